@@ -1,0 +1,1 @@
+"""Numerics and file readers: arrays in, results out."""

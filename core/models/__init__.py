@@ -1,0 +1,1 @@
+"""Models: each is fitted to training records, and predicts."""

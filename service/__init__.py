@@ -1,0 +1,1 @@
+"""The HTTP API, the report, the client and the command line."""

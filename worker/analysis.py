@@ -1,0 +1,121 @@
+"""The contract between a job type and the machinery that queues, shards and stores it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from kinfold.core.errors import Notice
+from kinfold.core.workspace import Workspace
+from kinfold.worker.specs.base import DatasetKind, Schema, Spec
+
+SpecT = TypeVar("SpecT", bound=Spec)
+Tables = Mapping[str, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Input:
+    """A finished dataset or job, as far as it is known without opening its files.
+
+    `type` is the dataset's kind or the job's type. `summary` is an object for a dataset, and rows for a job.
+    """
+
+    id: str
+    type: str
+    spec: Mapping[str, Any]
+    summary: Any
+
+
+Inputs = Mapping[str, Input]
+"""By id: what a spec refers to, and the datasets that a stored model among those keeps."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a job will need, estimated before it runs.
+
+    `memory` is the peak bytes of one step, mapped files apart. `operations` counts floating-point operations to within
+    a factor of a few, and tells small jobs from long ones. `advice` says how to make the job smaller.
+    """
+
+    memory: int = 0
+    operations: float = 0
+    fits: int = 1
+    rows: int = 0
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What one step of a job works with.
+
+    `folder` gives the files of an input: what its steps wrote to `output`, and `tables/<name>.parquet`.
+    `output` is empty, and is kept if the step succeeds. `prepared` is the `output` of `run`, for shards and `combine`.
+    `uploads` are the files of a dataset, in the order sent; the last part of each path is the name that the user gave.
+    """
+
+    inputs: Inputs
+    folder: Callable[[str], Path]
+    workspace: Workspace
+    output: Path
+    prepared: Path
+    uploads: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
+class NewDataset:
+    """Files in `output` that become a dataset, as though they had been uploaded."""
+
+    kind: DatasetKind
+    name: str
+    files: Sequence[Path]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of a job. NaN and infinite numbers in `tables` are stored as null.
+
+    A job's tables include `summary` and `excluded`; a dataset gives its summary as `description`.
+    `keeps` lists the ids of the datasets that a stored model needs, which cannot be deleted while the job exists.
+    """
+
+    tables: Tables
+    notices: Sequence[Notice] = ()
+    description: Schema | None = None
+    passed: bool | None = None
+    keeps: Sequence[str] = ()
+    datasets: Sequence[NewDataset] = ()
+
+
+@dataclass(frozen=True)
+class Shards:
+    """The job is long: run `count` shards, which any worker can take. `done` is the share of the work behind us."""
+
+    count: int
+    done: float = 0.0
+
+
+@dataclass(frozen=True)
+class Sharding(Generic[SpecT]):
+    """How the rest of a long job is done. `combine` gets the shards' tables in the order of their indices."""
+
+    shard: Callable[[SpecT, Context, int], Tables]
+    combine: Callable[[SpecT, Context, Sequence[Tables]], Result]
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[SpecT]):
+    """A job type. Any of its functions may raise `InputError`, and any may be called twice.
+
+    `summary` describes a row of the `summary` table. `assess` opens no file: it checks the spec against the summaries
+    of its inputs, at submission if they are ready and otherwise before `run`.
+    """
+
+    spec: type[SpecT]
+    summary: type[Schema]
+    assess: Callable[[SpecT, Inputs], Cost]
+    run: Callable[[SpecT, Context], Result | Shards]
+    sharding: Sharding[SpecT] | None = None

@@ -1,0 +1,44 @@
+"""What every request and every job spec has in common."""
+
+from dataclasses import dataclass
+from secrets import randbelow
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+DatasetKind = Literal["genotypes", "phenotypes", "pedigree", "kinship"]
+
+# PostgreSQL cannot store the character NUL in text or JSON.
+Name = Annotated[str, StringConstraints(min_length=1, max_length=300, pattern=r"^[^\x00]*$")]
+ResourceId = Annotated[str, StringConstraints(min_length=1, max_length=64, pattern=r"^[A-Za-z0-9_-]+$")]
+Seed = Annotated[int, Field(ge=0, le=2**31 - 1)]
+
+
+def random_seed() -> int:
+    return randbelow(2**31)
+
+
+class Schema(BaseModel):
+    """Refuses unknown fields. The docstring under a field is its description in OpenAPI."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A dataset or job that a spec names: in which field, and the dataset kinds or job types that the field takes."""
+
+    field: str
+    id: str
+    types: tuple[str, ...]
+
+
+class Spec(Schema):
+    """The base of every job spec, and of the spec that reads a dataset."""
+
+    labels: dict[Name, Name] = Field(default_factory=dict, max_length=32)
+    """Your own tags, such as a trial code. They are returned as given, and lists can be filtered by them."""
+
+    def references(self) -> list[Reference]:
+        """What must have succeeded before this can run."""
+        return []
