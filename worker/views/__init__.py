@@ -1,0 +1,1 @@
+"""Views of a result's tables: pages, downloads and plots."""
