@@ -1,10 +1,14 @@
 """Genotypes: dosages of the counted allele, one marker after another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Array
+from kinfold.core.data.tally import Tally
+from kinfold.core.workspace import content_key
 
 MISSING = 255
 """The code of a missing call in a byte array. In an array of fractional dosages it is NaN."""
@@ -39,3 +43,36 @@ class Genotypes:
     calls: Array
     ploidy: int
     fingerprint: str
+
+    @classmethod
+    def of(
+        cls, ids: Sequence[str], dosages: Array, *, ploidy: int = 2, markers: pl.DataFrame | None = None
+    ) -> "Genotypes":
+        """In memory, from (n, p) dosages with NaN for missing. Markers are named m1, m2, ... unless given."""
+        calls = compact(np.ascontiguousarray(dosages.T, dtype=np.float32))
+        if markers is None:
+            markers = pl.DataFrame({"marker": [f"m{j + 1}" for j in range(len(calls))]})
+        tally = Tally(len(ids), ploidy)
+        tally.add(calls)
+        table = marker_table(markers.with_columns(tally.markers()))
+        return cls(list(ids), table, calls, ploidy, content_key(np.array(ids), table.write_csv(), ploidy, calls))
+
+
+def marker_table(columns: pl.DataFrame) -> pl.DataFrame:
+    """The columns of `MARKER_SCHEMA`, null where they are not given."""
+    return columns.select(
+        (pl.col(name) if name in columns else pl.lit(None).alias(name)).cast(dtype)
+        for name, dtype in MARKER_SCHEMA.items()
+    )
+
+
+def compact(dosages: Array) -> Array:
+    """Dosages as bytes if they are all whole, and otherwise as they are."""
+    filled = np.where(np.isnan(dosages), MISSING, dosages)
+    whole = filled.astype(np.uint8)
+    return whole if np.array_equal(whole, filled) else dosages
+
+
+def as_floats(calls: Array) -> Array:
+    """Calls of either type as float32, with NaN for missing."""
+    return np.where(calls == MISSING, np.float32(np.nan), calls) if calls.dtype == np.uint8 else calls
