@@ -49,6 +49,10 @@ class Page(Schema):
     """Send this as `cursor`, with the same `sort` and `filter`, for the following page. Null on the last page."""
 
 
+def table_path(folder: Path, name: str) -> Path:
+    return folder / "tables" / f"{name}.parquet"
+
+
 def scan(path: Path) -> pl.LazyFrame:
     """The table in JSON's four types: what is not a finite number is null, and any other type is text."""
     floats = cs.float()

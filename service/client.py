@@ -1,0 +1,214 @@
+"""A client for scripts. It needs only httpx and polars, and imports nothing of the server.
+
+with Client("http://127.0.0.1:8000") as kinfold:
+    genotypes = kinfold.upload("genotypes", "genotypes.csv", "map.csv")
+    phenotypes = kinfold.upload("phenotypes", "plots.csv")
+    data = {"genotypes": genotypes.id, "phenotypes": phenotypes.id}
+    fit = kinfold.run({"type": "fit", "data": data, "traits": ["yield"]})
+    ranked = kinfold.table(fit, "predictions").sort("rank")
+"""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self
+from urllib.parse import quote
+
+import httpx
+import polars as pl
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+PASSING_STATUSES = (429, 502, 503, 504)
+
+Json = Mapping[str, Any]
+FilePath = str | os.PathLike[str]
+
+
+class KinfoldError(Exception):
+    """The service refused a request or could not be reached, or the work failed. `code` is stable."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A dataset or a job as the service last described it. Any field can be read as `job["summary"]`."""
+
+    collection: Literal["datasets", "jobs"]
+    fields: Json
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    @property
+    def id(self) -> str:
+        return str(self["id"])
+
+    @property
+    def path(self) -> str:
+        return f"/v1/{self.collection}/{quote(self.id, safe='')}"
+
+    @property
+    def ended(self) -> bool:
+        return self["status"] not in ("queued", "running")
+
+
+class Client:
+    """`url` and `api_key` default to `KINFOLD_URL` and `KINFOLD_API_KEY`.
+
+    `progress` is called with the resource, about once a second, while the client waits for it. A request that meets
+    a broken connection or a busy service is sent again for `retry_for` seconds, and never creates anything twice.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        progress: Callable[[Resource], None] | None = None,
+        retry_for: float = 60,
+    ) -> None:
+        address = httpx.URL(url or os.environ.get("KINFOLD_URL") or DEFAULT_URL)
+        if address.scheme not in ("http", "https"):
+            raise KinfoldError("invalid_url", f"The service's URL must be like {DEFAULT_URL}, not {str(address)!r}.")
+        key = api_key or os.environ.get("KINFOLD_API_KEY")
+        self.progress = progress
+        self.retry_for = retry_for
+        self.http = httpx.Client(
+            base_url=address,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(600, connect=10),
+            # A proxy named in the environment cannot reach this machine's own service, and must not see its data.
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.http.close()
+
+    def upload(
+        self,
+        kind: str,
+        *files: FilePath,
+        name: str | None = None,
+        options: Json | None = None,
+        labels: Json | None = None,
+    ) -> Resource:
+        """Streams the files of one dataset, and waits until they have been read."""
+        form = {"kind": kind, "options": json.dumps(options or {}), "labels": json.dumps(labels or {})}
+        with ExitStack() as stack:
+            parts = [("file", (Path(file).name, stack.enter_context(Path(file).open("rb")))) for file in files]
+            dataset = self._create("datasets", data=form | ({"name": name} if name else {}), files=parts)
+        return self.wait(dataset)
+
+    def create_dataset(self, kind: str, **fields: Any) -> Resource:
+        """A dataset from `records=[{...}]`, or from `sources=[ids]` combined. Waits until it has been read."""
+        return self.wait(self._create("datasets", json={"kind": kind, **fields}))
+
+    def submit(self, spec: Json) -> Resource:
+        """Starts a job and returns at once."""
+        return self._create("jobs", json=spec)
+
+    def run(self, spec: Json) -> Resource:
+        return self.wait(self.submit(spec))
+
+    def wait(self, resource: Resource, timeout: float = float("inf")) -> Resource:
+        """The resource once it has succeeded. A timeout ends the waiting, not the work."""
+        deadline = time.monotonic() + timeout
+        while not resource.ended:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise KinfoldError("timeout", f"{resource.id} is still {resource['status']} after {timeout:g} s.")
+            if self.progress:
+                self.progress(resource)
+            resource = self._get(resource, wait=1 if self.progress or left < 30 else 30)
+        if resource["status"] != "succeeded":
+            error = resource["error"] or {"code": "cancelled", "message": f"{resource.id} was cancelled."}
+            raise KinfoldError(error["code"], error["message"])
+        return resource
+
+    def job(self, id: str) -> Resource:
+        return self._get(Resource("jobs", {"id": id}))
+
+    def dataset(self, id: str) -> Resource:
+        return self._get(Resource("datasets", {"id": id}))
+
+    def cancel(self, job: Resource) -> Resource:
+        return Resource("jobs", json.loads(self._call("POST", f"{job.path}/cancel")))
+
+    def delete(self, resource: Resource) -> None:
+        self._call("DELETE", resource.path)
+
+    def table(self, resource: Resource, name: str) -> pl.DataFrame:
+        return pl.read_parquet(self._call("GET", f"{resource.path}/tables/{name}", params={"format": "parquet"}))
+
+    def save(self, resource: Resource, view: str, target: FilePath) -> Path:
+        """`view` is `report`, `tables/<name>` or `plots/<name>`. The ending of `target` picks the format."""
+        target = Path(target)
+        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+        query = {} if view == "report" else {"format": target.suffix.removeprefix(".")}
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                self._transfer(file, "GET", f"{resource.path}/{view}", params=query)
+            return partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _create(self, collection: Literal["datasets", "jobs"], **body: Any) -> Resource:
+        headers = {"Idempotency-Key": uuid.uuid4().hex}
+        return Resource(collection, json.loads(self._call("POST", f"/v1/{collection}", headers=headers, **body)))
+
+    def _get(self, resource: Resource, wait: int = 0) -> Resource:
+        answer = self._call("GET", resource.path, headers={"Prefer": f"wait={wait}"})
+        return Resource(resource.collection, json.loads(answer))
+
+    def _call(self, method: str, path: str, **request: Any) -> bytes:
+        self._transfer(body := BytesIO(), method, path, **request)
+        return body.getvalue()
+
+    def _transfer(self, sink: BinaryIO, method: str, path: str, **request: Any) -> None:
+        """Writes the answer's body to `sink`, trying again after a failure that may pass."""
+        waited, pause = 0.0, 0.25
+        while failure := self._attempt(sink, method, path, **request):
+            if waited >= self.retry_for:
+                raise failure
+            time.sleep(pause)
+            waited, pause = waited + pause, min(2 * pause, 5)
+
+    def _attempt(self, sink: BinaryIO, method: str, path: str, **request: Any) -> KinfoldError | None:
+        try:
+            with self.http.stream(method, path, **request) as answer:
+                if answer.status_code in PASSING_STATUSES:
+                    return refusal(answer)
+                if not answer.is_success:
+                    raise refusal(answer)
+                sink.seek(0)
+                sink.truncate()
+                sink.writelines(answer.iter_bytes())
+        except httpx.TransportError as error:
+            return KinfoldError("unreachable", f"No answer from {self.http.base_url}: {error}")
+        return None
+
+
+def refusal(answer: httpx.Response) -> KinfoldError:
+    """What answers may be a proxy in front of the service, which sends no problem document."""
+    answer.read()
+    if answer.headers.get("content-type", "").startswith("application/problem+json"):
+        return KinfoldError(answer.json()["code"], answer.json()["detail"])
+    return KinfoldError(
+        f"http_{answer.status_code}", f"{answer.url} answered {answer.status_code} {answer.reason_phrase}."
+    )

@@ -1,0 +1,76 @@
+"""What a plot is: a table, the columns that it needs, and a function that draws one panel.
+
+Nothing here imports matplotlib, so that listing a result's plots stays quick.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from kinfold.worker.views.tables import scan, table_path
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Key = Mapping[str, Any]
+"""The values that pick a panel's rows, such as `{"trait": "yield"}`."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One pair of axes, and its rows of the plot's table. None of the columns that the plot needs is null in them."""
+
+    axes: "Axes"
+    rows: pl.DataFrame
+    key: Key
+    folder: Path
+
+    def table(self, name: str) -> pl.DataFrame:
+        """This panel's rows of another table."""
+        return matching(scan(table_path(self.folder, name)), self.key).collect()
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Offered by any result of one of `types` whose `table` has rows with values in all the columns of `needs`.
+
+    There is a panel for each combination of the columns in `by`, as far as the table has them. `uses` names the
+    further columns that `draw` reads. `caption` tells a reader what to look for.
+    """
+
+    name: str
+    types: tuple[str, ...]
+    table: str
+    needs: tuple[str, ...]
+    draw: Callable[[Panel], None]
+    caption: str
+    uses: tuple[str, ...] = ()
+    by: tuple[str, ...] = ("trait",)
+    wide: bool = False
+
+    def keys(self, folder: Path) -> Sequence[Key]:
+        """A key for each panel, in the table's order."""
+        if not (path := table_path(folder, self.table)).exists():
+            return []
+        columns = pl.read_parquet_schema(path)
+        if not set(self.needs) <= set(columns):
+            return []
+        by = [name for name in self.by if name in columns]
+        if not by:
+            return [{}] * self.complete_rows(folder).head(1).collect().height
+        distinct = self.complete_rows(folder).select(by).unique(maintain_order=True).collect()
+        return distinct.to_dicts()
+
+    def rows(self, folder: Path, key: Key) -> pl.DataFrame:
+        return matching(self.complete_rows(folder), key).select(*self.needs, *self.uses).collect()
+
+    def complete_rows(self, folder: Path) -> pl.LazyFrame:
+        return scan(table_path(folder, self.table)).drop_nulls(self.needs)
+
+
+def matching(table: pl.LazyFrame, key: Key) -> pl.LazyFrame:
+    columns = table.collect_schema()
+    return table.filter(True, *(pl.col(name).eq_missing(value) for name, value in key.items() if name in columns))
