@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 from kinfold.core.errors import unknown_name
-from kinfold.worker.views.plots import scan
+from kinfold.worker.views.plots import learning, prediction, quality, scan, simulation, validation
 from kinfold.worker.views.plots.plot import Key, Plot
 
 PlotFormat = Literal["png", "svg"]
 MEDIA_TYPES: dict[PlotFormat, str] = {"png": "image/png", "svg": "image/svg+xml"}
 
-PLOTS = (*scan.PLOTS,)
+PLOTS = tuple(plot for topic in (scan, prediction, validation, learning, simulation, quality) for plot in topic.PLOTS)
 PANELS_PER_FIGURE = 12
 
 

@@ -4,7 +4,7 @@ Nothing here imports matplotlib, so that listing a result's plots stays quick.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,8 +37,8 @@ class Panel:
 class Plot:
     """Offered by any result of one of `types` whose `table` has rows with values in all the columns of `needs`.
 
-    There is a panel for each combination of the columns in `by`, as far as the table has them. `uses` names the
-    further columns that `draw` reads. `caption` tells a reader what to look for.
+    It shows the rows that match `where`, with a panel for each combination of those columns of `by` that the table
+    has. `uses` names the further columns that `draw` reads. `caption` tells a reader what to look for.
     """
 
     name: str
@@ -48,6 +48,7 @@ class Plot:
     draw: Callable[[Panel], None]
     caption: str
     uses: tuple[str, ...] = ()
+    where: Key = field(default_factory=dict)
     by: tuple[str, ...] = ("trait",)
     wide: bool = False
 
@@ -68,7 +69,7 @@ class Plot:
         return matching(self.complete_rows(folder), key).select(*self.needs, *self.uses).collect()
 
     def complete_rows(self, folder: Path) -> pl.LazyFrame:
-        return scan(table_path(folder, self.table)).drop_nulls(self.needs)
+        return matching(scan(table_path(folder, self.table)), self.where).drop_nulls(self.needs)
 
 
 def matching(table: pl.LazyFrame, key: Key) -> pl.LazyFrame:

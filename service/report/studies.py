@@ -1,0 +1,87 @@
+"""The answers of the jobs that study data or a design: `learning_curve`, `simulate` and `qc`."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from kinfold.service.report.story import Finding, Outcome, counted, excerpt, number
+
+
+def learning_curve(outcome: Outcome) -> Iterator[Finding]:
+    for (trait, model), curves in outcome.table("curve").partition_by("trait", "model", as_dict=True).items():
+        scored = curves.drop_nulls("test_mse_mean")
+        if scored.is_empty():
+            yield Finding(f"{trait}: the predictions of {model} could not be scored", tone="caution")
+            continue
+        best = scored.sort("size", "test_mse_mean", descending=[True, False]).row(0, named=True)
+        curve = scored.filter(pl.col("markers").eq_missing(best["markers"])).sort("size")
+        columns = ("size", "markers", "test_mse_mean", "test_mse_sd", "test_predictive_ability_mean", "train_mse_mean")
+        details = [*last_step(curve), f"Each point is the mean of {counted(best['repeats'], 'random split')}."]
+        if scored["markers"].n_unique() > 1:
+            details.insert(0, f"This is with {counted(best['markers'], 'marker')}, the best count at the largest size.")
+        yield Finding(f"{trait}: {course(model, curve)}", details, excerpt=excerpt("Curve", curve, *columns, most=30))
+
+
+def course(model: str, curve: pl.DataFrame) -> str:
+    sizes, errors = curve["size"], curve["test_mse_mean"]
+    end = f"{number(errors[-1])} with {sizes[-1]:,}"
+    if curve.height == 1:
+        return f"the mean squared error of {model} is {end} individuals in training"
+    return f"the mean squared error of {model} goes from {number(errors[0])} with {sizes[0]:,} individuals to {end}"
+
+
+def last_step(curve: pl.DataFrame) -> Iterator[str]:
+    sizes, errors = curve["size"], curve["test_mse_mean"]
+    if curve.height > 1 and errors[-2] > 0:
+        change = errors[-1] / errors[-2] - 1
+        yield f"The last step, from {sizes[-2]:,} to {sizes[-1]:,} individuals, changed the error by {change:+.1%}."
+
+
+def simulation(outcome: Outcome) -> Iterator[Finding]:
+    traits = outcome.table("summary")
+    first = traits.row(0, named=True)
+    sizes = f"{counted(first['individuals'], 'individual')}, {counted(first['markers'], 'marker')}"
+    columns = (
+        "trait",
+        "qtl",
+        "heritability",
+        "additive_variance",
+        "epistatic_variance",
+        "residual_variance",
+        "outliers",
+    )
+    yield Finding(
+        f"Simulated {sizes} and {counted(first['records'], 'record')}",
+        ["They are stored as datasets, which any job can use. The table truth has the values to check its answers by."],
+        excerpt=excerpt("Traits", traits, *columns, most=30),
+    )
+
+
+PROBLEMS = (
+    (
+        "near_matches",
+        "near match",
+        "These ids are spelt nearly alike, and are not joined. If two are one individual, use the option synonyms.",
+    ),
+    (
+        "duplicates",
+        "likely duplicate",
+        "These pairs have nearly the same markers: one sample under two names, clones or close sister lines.",
+    ),
+    (
+        "pedigree_conflicts",
+        "doubtful pedigree link",
+        "The markers contradict these parents: check the cross and the samples.",
+    ),
+)
+
+
+def quality(outcome: Outcome) -> Iterator[Finding]:
+    checked = [(outcome.table(name), noun, advice) for name, noun, advice in PROBLEMS if outcome.has(name)]
+    for table, noun, advice in checked:
+        if table.height:
+            yield Finding(f"To check: {counted(table.height, noun)}", [advice], "caution", excerpt("Cases", table))
+    if (overlap := outcome.table("overlap")).height:
+        apart = overlap.filter(shared=0).height
+        headline = "Some of these datasets share no individual" if apart else "The datasets have individuals in common"
+        yield Finding(headline, tone="caution" if apart else "plain", excerpt=excerpt("Shared ids", overlap))
