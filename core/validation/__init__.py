@@ -1,0 +1,1 @@
+"""How far a prediction can be trusted: schemes that hide phenotypes, routes that predict them, and metrics."""

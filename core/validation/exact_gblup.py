@@ -1,0 +1,103 @@
+"""GBLUP of a training set, variances and all, from one decomposition of K over training and test records together.
+
+Giving each test record a fixed effect of its own takes it out of the likelihood exactly. So the training set's fit
+is the fit of all n records with the design D = [E X], where E holds the t test records' indicators, and
+
+    V ∝ hK + (1 - h)I = U diag(v) U',   -2 log L = Σ log v + log|D'V⁻¹D| + df log y'Py
+
+ML has only E in the determinant. Each value of h costs 2t²n operations, where a refit costs n³.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import get_blas_funcs
+
+from kinfold.core.arrays import Floats
+from kinfold.core.linear import inverse_cholesky
+
+MOST_ITERATIONS = 60
+LAST_STEP = 3e-3
+"""A step in h that moves no v by this share is taken along the tangent, without a new factorisation."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """The fit at one h: `β` for the columns of D and `Py`, their derivatives in h, and those of -2 log L."""
+
+    h: float
+    β: Floats
+    Py: Floats
+    dβ: Floats
+    dPy: Floats
+    slope: float
+    curvature: float
+
+    def moved(self, step: float) -> tuple[float, Floats, Floats]:
+        return self.h + step, self.β + step * self.dβ, self.Py + step * self.dPy
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """Everything is rotated by U'. `d` is (n,) eigenvalues of mean 1, `Dt` is D' (t + r, n), and `y` is (n,).
+
+    `profiled` is how many leading columns of D cost the likelihood a degree of freedom: all for REML, t for ML.
+    """
+
+    d: Floats
+    Dt: Floats
+    y: Floats
+    profiled: int
+
+    def precision(self, h: float) -> type[np.floating[Any]]:
+        """Single precision moves a prediction by under 1e-6 standard deviations, so long as V is far from singular."""
+        return np.float32 if h < 0.95 and len(self.Dt) * self.Dt.size > 1e6 else np.float64
+
+    def at(self, h: float) -> Point:
+        """With Q an orthonormal basis of the whitened design, and S = dV/dh = diag(d - 1):
+
+        slope = tr(PS) - df y'PSPy / y'Py,   curvature ≈ df (y'PSPSPy / y'Py - (y'PSPy / y'Py)²)
+        """
+        dtype = self.precision(h)
+        syrk, trmm, gemv = get_blas_funcs(("syrk", "trmm", "gemv"), dtype=dtype)
+        s, df = self.d - 1, len(self.y) - self.profiled
+        root = (1 + h * s) ** -0.5
+        whitened = np.multiply(self.Dt, root, dtype=dtype).T
+        inverse = inverse_cholesky(syrk(1.0, whitened, trans=True, lower=True))
+        Q = trmm(1.0, inverse, whitened, side=1, lower=True, trans_a=True, overwrite_b=True)
+
+        def regress(z: Floats) -> tuple[Floats, Floats]:
+            """The coefficients of z on D, and Pz."""
+            projection = gemv(1.0, Q, root * z, trans=True)
+            return gemv(1.0, inverse, projection, trans=True), root * (root * z - gemv(1.0, Q, projection))
+
+        β, Py = regress(self.y)
+        dβ, dPy = regress(-s * Py)
+        leverage = np.einsum("ij,ij->i", Q[:, : self.profiled], Q[:, : self.profiled])
+        yPy = np.sum((Py / root) ** 2)
+        ratio = s @ Py**2 / yPy
+        slope = s @ (root**2 * (1 - leverage)) - df * ratio
+        return Point(h, β, Py, dβ, dPy, slope, df * (-(s * Py) @ dPy / yPy - ratio**2))
+
+    def most_likely(self) -> tuple[float, Floats, Floats]:
+        """h, β and Py at the optimum: Newton's steps by average information, then by secants, inside a bracket."""
+        ceiling = 1 - max(1e-6, 1e3 * float(np.finfo(self.Dt.dtype).eps))
+        below, above, point = -np.inf, np.inf, self.at(0.5)
+        s, curvature = self.d - 1, point.curvature
+        for _ in range(MOST_ITERATIONS):
+            below, above = (point.h, above) if point.slope < 0 else (below, point.h)
+            # V may be singular at h = 1, so no step goes more than nine tenths of the way there.
+            h = min(max(point.h - point.slope / max(curvature, 1e-9), 0), 0.9 + 0.1 * point.h, ceiling)
+            if abs((h - point.h) * s / (1 + h * s)).max() < LAST_STEP:
+                return point.moved(h - point.h)
+            earlier, point = point, self.at(h if below < h < above else (max(below, 0) + min(above, ceiling)) / 2)
+            curvature = local_curvature(earlier, point)
+        raise np.linalg.LinAlgError("The search for the variances did not converge.")
+
+
+def local_curvature(earlier: Point, point: Point) -> float:
+    """The average information, corrected by how far it missed the change in slope over the last step."""
+    secant = (point.slope - earlier.slope) / (point.h - earlier.h)
+    correction = secant / max(np.sqrt(abs(point.curvature * earlier.curvature)), 1e-9)
+    return float(point.curvature * max(correction, 0.05))

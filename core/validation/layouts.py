@@ -1,0 +1,83 @@
+"""Which cells train and which test. A cell is one trait of one record."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinfold.core.arrays import Array, Bools, Floats, Ints
+
+NEVER_TESTED = -1
+
+
+def stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
+    """The random numbers of one replicate, which owe nothing to the replicates drawn before it or beside it."""
+    return np.random.default_rng([seed, int.from_bytes(purpose.encode()), *index])
+
+
+def codes(values: Array) -> Ints:
+    """Each value's place among the sorted distinct values."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`y` is (records, traits), NaN where nothing was recorded.
+
+    `individual` numbers each record's individual in the order of the ids, so no split depends on the order of rows.
+    `testable` is false for the records of individuals that no model can predict, such as checks without genotypes.
+    """
+
+    y: Floats
+    individual: Ints
+    testable: Bools
+
+    @property
+    def observed(self) -> Bools:
+        return ~np.isnan(self.y)
+
+    @property
+    def candidates(self) -> Bools:
+        """The cells that can be tested."""
+        return self.observed & self.testable[:, None]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One repeat of a scheme. `fold` is (records, traits): the fold that tests each cell, from 0 to `count - 1`.
+
+    A fold trains on all the other cells or, if `forward`, on those of earlier folds and those that are never tested.
+    """
+
+    fold: Ints
+    count: int
+    labels: tuple[str, ...] = ()
+    forward: bool = False
+
+    def hides(self, own: Ints, fold: int | Ints) -> Bools:
+        """Whether cells of the fold `own` are kept out of the training set of `fold`."""
+        return np.asarray(own >= fold if self.forward else own == fold)
+
+    def training(self, y: Floats, fold: int) -> Floats:
+        """All that a model may see."""
+        return np.where(self.hides(self.fold, fold), np.nan, y)
+
+    def seen(self, cells: Cells) -> Bools:
+        """For each cell, whether its individual has some phenotype in the training set of its fold."""
+        first, last = self.span(cells.individual, cells.observed)[:, cells.individual, None]
+        return ~(self.hides(first, self.fold) & self.hides(last, self.fold))
+
+    def training_individuals(self, cells: Cells, trait: int) -> Ints:
+        """For each fold, how many individuals have this trait in its training set."""
+        first, last = self.span(cells.individual, cells.observed & (np.arange(cells.y.shape[1]) == trait))
+        first, last = first[first <= last], last[first <= last]
+        if self.forward:
+            return np.searchsorted(np.sort(first), np.arange(self.count))
+        return len(first) - np.bincount(first[(first == last) & (first != NEVER_TESTED)], minlength=self.count)
+
+    def span(self, individual: Ints, among: Bools) -> Ints:
+        """(2, individuals): each one's first and last fold among these cells. With none, the first is the greater."""
+        span = np.repeat([[self.count], [NEVER_TESTED]], individual.max() + 1, axis=1)
+        owners = individual[np.nonzero(among)[0]]
+        np.minimum.at(span[0], owners, self.fold[among])
+        np.maximum.at(span[1], owners, self.fold[among])
+        return span

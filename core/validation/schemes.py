@@ -1,0 +1,166 @@
+"""Validation schemes. Each lays the cells out in folds, and knows nothing of models."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from kinfold.core.arrays import Bools, Ints
+from kinfold.core.errors import InputError
+from kinfold.core.validation.layouts import NEVER_TESTED, Cells, Layout, codes
+
+
+class Scheme(Protocol):
+    def draw(self, rng: Generator) -> Layout:
+        """One repeat."""
+
+
+@dataclass(frozen=True)
+class Units:
+    """What a random scheme hides as a whole. `of_cell` is (records, traits), and `owner` is each unit's individual."""
+
+    of_cell: Ints
+    owner: Ints
+    noun: str
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def layout(self, fold: Ints, count: int) -> Layout:
+        """From each unit's fold."""
+        return Layout(np.where(self.of_cell == NEVER_TESTED, NEVER_TESTED, fold[self.of_cell]), count)
+
+    def shuffled(self, rng: Generator) -> Ints:
+        """The units in a random order that keeps those of an individual next to one another."""
+        return np.lexsort((rng.random(len(self)), rng.permutation(self.owner[-1] + 1)[self.owner]))
+
+
+def units_by(cells: Cells, key: Ints, noun: str) -> Units:
+    candidates = cells.candidates
+    if not candidates.any():
+        raise InputError("nothing_to_test", "No individual has both a phenotype and the data to predict it from.")
+    _, first, unit = np.unique(np.broadcast_to(key, candidates.shape)[candidates], True, True)
+    of_cell = np.full(candidates.shape, NEVER_TESTED)
+    of_cell[candidates] = unit
+    return Units(of_cell, codes(cells.individual[np.nonzero(candidates)[0]][first]), noun)
+
+
+def whole_individuals(cells: Cells) -> Units:
+    return units_by(cells, cells.individual[:, None], "individuals")
+
+
+def sparse_cells(cells: Cells, environment: Ints) -> Units:
+    """A unit is one trait of one individual in one environment, so replicates of a plot stay together."""
+    traits = cells.y.shape[1]
+    place = cells.individual * (environment.max() + 1) + environment
+    units = units_by(cells, place[:, None] * traits + np.arange(traits), "cells")
+    if len(units) == units.owner[-1] + 1:
+        raise InputError(
+            "no_sparse_cells",
+            "The unit 'cell' hides an individual in some environments or traits and shows it in others, but each "
+            "individual has only one. Name the scheme's `environment`, add traits, or use the unit 'individual'.",
+        )
+    return units
+
+
+def too_few(asked: str, count: int, noun: str) -> InputError:
+    return InputError("too_few_to_split", f"The scheme asks for {asked}, but only {count} {noun} can be tested.")
+
+
+@dataclass(frozen=True)
+class KFold:
+    """Deals the units out like cards, so that an individual's cells fall in different folds."""
+
+    units: Units
+    folds: int
+
+    def __post_init__(self) -> None:
+        if self.folds > len(self.units):
+            raise too_few(f"{self.folds} folds", len(self.units), self.units.noun)
+
+    def draw(self, rng: Generator) -> Layout:
+        return self.units.layout(np.argsort(self.units.shuffled(rng)) % self.folds, self.folds)
+
+
+@dataclass(frozen=True)
+class RandomSplit:
+    """Tests `test_size` units, or that fraction if it is under 1. An individual loses its last cell only if need be."""
+
+    units: Units
+    test_size: float
+
+    def __post_init__(self) -> None:
+        if self.size >= len(self.units):
+            raise too_few(f"{self.size} in test and the rest in training", len(self.units), self.units.noun)
+
+    @property
+    def size(self) -> int:
+        return int(self.test_size) if self.test_size >= 1 else max(1, round(self.test_size * len(self.units)))
+
+    def draw(self, rng: Generator) -> Layout:
+        order, owner = self.units.shuffled(rng), self.units.owner
+        spared = np.zeros(len(order), bool)
+        spared[order] = np.diff(owner[order], prepend=-1) != 0
+        tested = np.argsort(np.lexsort((rng.random(len(order)), spared))) < self.size
+        return self.units.layout(np.where(tested, 0, NEVER_TESTED), 1)
+
+
+@dataclass(frozen=True)
+class Given:
+    """A layout that owes nothing to chance."""
+
+    layout: Layout
+
+    def draw(self, rng: Generator) -> Layout:
+        return self.layout
+
+
+def leave_one_out(units: Units) -> Given:
+    return Given(units.layout(np.arange(len(units)), len(units)))
+
+
+def by_group(cells: Cells, group: Ints, labels: list[str], forward: bool) -> Given:
+    """`group` is each record's place in `labels`. Going `forward`, the first group only trains.
+
+    A group is hidden whole, its checks too: they would give away its mean.
+    """
+    first = int(forward)
+    return Given(
+        Layout(
+            np.broadcast_to(group[:, None] - first, cells.y.shape), len(labels) - first, tuple(labels[first:]), forward
+        )
+    )
+
+
+def holdout(cells: Cells, tested: Bools) -> Given:
+    """`tested` marks records."""
+    return Given(Layout(np.broadcast_to(np.where(tested, 0, NEVER_TESTED)[:, None], cells.y.shape), 1))
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """Trains on the individuals with the highest, or lowest, mean of one trait, and tests on the rest.
+
+    Each other trait trains on a random set of the same size. Ties go to the id that sorts first.
+    """
+
+    cells: Cells
+    trait: int
+    highest: bool
+    train_size: int
+
+    def draw(self, rng: Generator) -> Layout:
+        return Layout(np.column_stack([self.folds_of(trait, rng) for trait in range(self.cells.y.shape[1])]), 1)
+
+    def folds_of(self, trait: int, rng: Generator) -> Ints:
+        rows = self.cells.candidates[:, trait]
+        individual = codes(self.cells.individual[rows])
+        mean = np.bincount(individual, self.cells.y[rows, trait]) / np.bincount(individual)
+        if self.train_size >= len(mean):
+            raise too_few(f"{self.train_size} in training and the rest in test", len(mean), "individuals")
+        merit = (mean if self.highest else -mean) if trait == self.trait else rng.random(len(mean))
+        place = np.argsort(np.argsort(-merit, kind="stable"))
+        fold = np.full(len(rows), NEVER_TESTED)
+        fold[rows] = np.where(place[individual] < self.train_size, NEVER_TESTED, 0)
+        return fold
