@@ -1,0 +1,117 @@
+"""The markers that an analysis uses, and their dosages in blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import DTypeLike
+
+from kinfold.core import kernels
+from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.errors import InputError, quoted, unknown_name
+from kinfold.core.exclusions import excluded, gather
+from kinfold.core.linear import slices
+
+BLOCK_BYTES = 2**25
+"""Large enough for BLAS to reach its full speed, and a small part of any job's memory."""
+
+
+@dataclass(frozen=True)
+class Markers:
+    """`used` are the rows of `genotypes` that passed the filters, in ascending order."""
+
+    genotypes: Genotypes
+    used: Ints
+    min_maf: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.used)
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        return self.genotypes.markers[self.used]
+
+    @cached_property
+    def means(self) -> Floats:
+        return self.genotypes.markers["mean"].to_numpy()[self.used]
+
+    def subset(self, which: Bools | Ints | slice) -> "Markers":
+        return replace(self, used=self.used[which])
+
+    def named(self, names: list[str]) -> "Markers":
+        """These markers in this order, whether or not they passed the filters."""
+        row = {name: j for j, name in enumerate(self.genotypes.markers["marker"].to_list())}
+        for name in names:
+            if name not in row:
+                raise unknown_name("marker", name, row)
+        return replace(self, used=np.array([row[name] for name in names], np.int64))
+
+    def centred(self, individuals: Ints, dtype: DTypeLike = np.float64, scales: Floats | None = None) -> Floats:
+        """W' (markers, individuals): dosage less the marker's mean, so 0 for a missing call, times `scales`."""
+        out = np.empty((len(self), len(individuals)), dtype)
+        scales = np.ones(len(self), dtype) if scales is None else scales.astype(dtype)
+        calls, columns = np.asarray(self.genotypes.calls).view(), np.array(individuals, np.int64)
+        # One kind of array means one compiled kernel.
+        calls.flags.writeable = False
+        kernels.centre(calls, np.array(self.used, np.int64), columns, self.means.astype(dtype), scales, out)
+        return out
+
+    def blocks(self, individuals: int, dtype: DTypeLike, size: int | None = None) -> Iterator[slice]:
+        """Runs of markers whose dosages for this many individuals take about `size` bytes."""
+        return slices(len(self), (size or BLOCK_BYTES) // (max(individuals, 1) * np.dtype(dtype).itemsize))
+
+    def among(self, individuals: Ints) -> tuple[Ints, Floats, Bools]:
+        """Among these individuals: each marker's count of calls, its allele frequency, and whether it varies."""
+        genotypes = self.genotypes
+        if len(individuals) == len(genotypes.ids):
+            return self.table["called"].to_numpy(), self.means / genotypes.ploidy, self.table["variance"].to_numpy() > 0
+        calls = np.asarray(genotypes.calls).view()
+        calls.flags.writeable = False
+        count, total, squares = kernels.tally(calls, np.array(self.used, np.int64), np.array(individuals, np.int64))
+        mean = total / np.maximum(count, 1)
+        return count.astype(np.int64), mean / genotypes.ploidy, squares - mean * total > 1e-12 * squares
+
+    def testable_among(self, individuals: Ints, trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
+        """The markers that a scan of these individuals can test, and the others with their reasons."""
+        _, frequency, varies = self.among(individuals)
+        failures = {
+            "does not vary among the analysed individuals": ~varies,
+            f"minor allele frequency below {self.min_maf:g} among the analysed": too_rare(frequency, self.min_maf),
+        }
+        return sift(self.table["marker"], failures, trait)
+
+
+def too_rare(frequency: Floats, min_maf: float) -> Bools:
+    # The margin keeps a marker that lies exactly on the limit, whichever of its alleles is counted.
+    return np.minimum(frequency, 1 - frequency) < min_maf - 1e-12
+
+
+def filter_markers(genotypes: Genotypes, min_maf: float, max_missing: float) -> tuple[Markers, pl.DataFrame]:
+    """The markers that vary and pass both limits over all genotyped individuals, and the others with their reasons."""
+    table = genotypes.markers
+    missing = 1 - table["called"].to_numpy() / len(genotypes.ids)
+    failures = {
+        "does not vary": table["variance"].to_numpy() == 0,
+        f"more than {max_missing:g} of its calls are missing": missing > max_missing + 1e-12,
+        f"minor allele frequency below {min_maf:g}": too_rare(table["mean"].to_numpy() / genotypes.ploidy, min_maf),
+    }
+    used, left_out = sift(table["marker"], failures)
+    if not used.any():
+        raise InputError(
+            "no_markers",
+            f"None of the {len(table):,} markers can be used: {quoted(left_out['reason'].unique().sort())}. "
+            "Check the genotypes and their ploidy, or relax `markers`.",
+        )
+    return Markers(genotypes, np.flatnonzero(used), min_maf), left_out
+
+
+def sift(names: pl.Series, failures: dict[str, Bools], trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
+    """The markers that fail in no way, and each of the others with the first reason that applies to it."""
+    used, parts = np.ones(len(names), bool), []
+    for reason, failed in failures.items():
+        parts.append(excluded("marker", names.filter(used & failed), reason, trait))
+        used &= ~failed
+    return used, gather(parts)

@@ -1,0 +1,86 @@
+"""Iterated bagging (Breiman 2001), which takes bias out of a base model at some cost in variance.
+
+A stage averages the base model over bootstrap samples of individuals. The next stage's response is this one's less its
+out-of-bag predictions. The prediction is the sum of the stages up to the least out-of-bag error.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.models.effects import Effects, predict_records
+from kinfold.core.models.linear import LinearModel
+from kinfold.core.models.model import Fit, Model, TraitFit
+from kinfold.core.models.student_t import StudentT
+from kinfold.core.models.training import Training
+
+GIVE_UP_AT = 1.1
+"""Stages stop once the out-of-bag error passes this multiple of its minimum."""
+
+
+@dataclass(frozen=True)
+class IteratedBagging(Model):
+    base: LinearModel | StudentT
+    bags: int = 30
+    max_stages: int = 10
+
+    def fit_traits(self, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
+        """Variances are estimated once and held: REML on duplicated records would drive the heritability to 1."""
+        gaussian = self.base.gaussian if isinstance(self.base, StudentT) else self.base
+        # Every trait gets the same draws, so that its result does not depend on which others are in the job.
+        seed = rng.integers(2**63)
+        for fit in gaussian.fit_traits(y, rng):
+            yield self._iterate(replace(fit, inference=None), np.random.default_rng(seed))
+
+    def holding(self, fit: Fit) -> Self:
+        return replace(self, base=self.base.holding(fit))
+
+    def _iterate(self, fit: TraitFit, rng: np.random.Generator) -> TraitFit:
+        training, theta = fit.training, np.array([*fit.variances.by_name.values()])
+        response, stages, errors = training.y, [], []
+        for stage in range(self.max_stages):
+            effects, response, error = self._stage(training, response, theta, rng, stage)
+            stages.append(effects)
+            errors.append(error)
+            if error > GIVE_UP_AT * min(errors):
+                break
+        used = int(np.argmin(errors)) + 1
+        history = pl.DataFrame({"stage": range(1, len(errors) + 1), "out_of_bag_mse": errors})
+        return replace(
+            fit, effects=reduce(add, stages[:used]), stages=history.with_columns(used=pl.col("stage") <= used)
+        )
+
+    def _stage(
+        self, training: Training, response: Floats, theta: Floats, rng: np.random.Generator, stage: int
+    ) -> tuple[Effects, Floats, float]:
+        """The bagged effects, the next response, and the mean squared out-of-bag residual."""
+        design, unit, m = training.design, _units(training), len(training.structure.individuals)
+        bags, predictions, left_out = [], np.empty((self.bags, len(unit))), np.empty((self.bags, len(unit)), bool)
+        for bag in range(self.bags):
+            design.study.workspace.progress((stage + bag / self.bags) / self.max_stages, f"bagging, stage {stage + 1}")
+            # An unlinked record, of unit -1, takes the count at the end: it is in every bag.
+            counts = np.append(np.bincount(rng.integers(m, size=m), minlength=m), 1.0)[unit]
+            bags.append(self.base.refit(training, response, counts, theta))
+            predictions[bag], left_out[bag] = predict_records(design, bags[-1], training.records).predicted, counts == 0
+        tested = left_out.any(axis=0)
+        # A record that was in every bag has no better prediction than that of all of them.
+        residual = response - np.mean(predictions, axis=0, where=left_out | ~tested)
+        error = np.average(residual**2, weights=design.weights[training.records] * (tested | ~tested.any()))
+        return reduce(add, bags) / self.bags, residual, float(error)
+
+
+def _units(training: Training) -> Ints:
+    """Each record's individual, numbered by mean phenotype so that no id or row order changes what a seed draws."""
+    structure, design = training.structure, training.design
+    Z, individuals = structure.Z, structure.individuals
+    means = (Z.T @ training.y) / Z.sum(axis=0)
+    genetic = design.relationship.diagonal(individuals) if design.relationship else np.zeros(len(individuals))
+    ids = np.array([design.population.ids[i] for i in individuals])
+    order = np.lexsort((ids, genetic.round(5), ((means - means.mean()) / training.y.std()).round(9)))
+    return np.asarray(np.rint(Z @ (np.argsort(order) + 1)) - 1, np.int64)

@@ -1,0 +1,144 @@
+"""A design: the terms of one model laid over the records of a study. It knows nothing of the trait's values."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.exclusions import excluded, gather
+from kinfold.core.models.classes import Classes, classes_of
+from kinfold.core.models.fixed import Column, GenotypeTerms, RecordTerms, check_size, marker_products
+from kinfold.core.models.population import Population, markers_of, population_of
+from kinfold.core.models.terms import Product, Terms
+from kinfold.core.records import Records
+from kinfold.core.relationships.base import Relationship
+from kinfold.core.relationships.components import principal_components
+from kinfold.core.study import Study
+
+
+@dataclass(frozen=True)
+class Design:
+    """Arrays have a row for each record of the study, and mean nothing where it is not `usable`.
+
+    X is `background` (the record terms) beside `scores` (the genotype terms, which have a row for each member of the
+    population). `codes` has each record's level of every `random` term, and `environment` its level of `gxe`.
+    """
+
+    study: Study
+    terms: Terms
+    population: Population
+    usable: Bools
+    record_terms: RecordTerms
+    background: Floats
+    genotype_terms: GenotypeTerms
+    scores: Floats
+    random: tuple[Classes, ...]
+    codes: dict[str, Ints]
+    environments: Classes | None
+    environment: Ints | None
+    weights: Floats
+    excluded: pl.DataFrame
+
+    @property
+    def relationship(self) -> Relationship | None:
+        return self.population.relationship
+
+    @property
+    def individual(self) -> Ints:
+        return self.population.individual
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return self.study.notices + self.population.notices
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return self.record_terms.columns + self.genotype_terms.columns
+
+    def X(self, records: Ints) -> Floats:
+        """An unlinked individual has its own effect, and the mean of every genotype term."""
+        individual = self.individual[records]
+        scores = self.scores[individual]
+        scores[individual < 0] = self.genotype_terms.centres
+        return np.hstack([self.background[records], scores])
+
+    def with_markers(self, products: tuple[Product, ...]) -> "Design":
+        if not products:
+            return self
+        markers = markers_of(self.study)
+        check_size(max(len(self.usable), len(markers.genotypes.ids)), len(self.columns) + len(products))
+        values = marker_products(markers, products, np.arange(len(markers.genotypes.ids)))
+        terms = self.genotype_terms.adding(products, values.mean(axis=0))
+        return replace(self, genotype_terms=terms, scores=np.hstack([self.scores, _of(self.population, values)]))
+
+
+def design_of(study: Study, terms: Terms) -> Design:
+    records, population = study.records, population_of(study, terms)
+    weights = records.numbers(terms.weights) if terms.weights else np.ones(len(records))
+    usable, left_out = _usable(records, terms, population, weights)
+    unlinked = sorted({records.ids[i] for i in np.flatnonzero(usable & (population.individual < 0))})
+    factors = tuple(classes_of(records, columns, usable) for columns in terms.factors)
+    record_terms = RecordTerms(factors, terms.covariates, tuple(unlinked))
+    random = tuple(classes_of(records, columns, usable) for columns in terms.random)
+    environments = classes_of(records, (terms.gxe,), usable) if terms.gxe else None
+    design = Design(
+        study,
+        terms,
+        population,
+        usable,
+        record_terms,
+        record_terms.values(records),
+        *_principal_components(study, terms, population),
+        random=random,
+        codes={classes.name: classes.codes(records) for classes in random},
+        environments=environments,
+        environment=environments.codes(records) if environments else None,
+        weights=weights,
+        excluded=gather([study.excluded, left_out]),
+    )
+    return design.with_markers(terms.fixed_markers)
+
+
+def _usable(records: Records, terms: Terms, population: Population, weights: Floats) -> tuple[Bools, pl.DataFrame]:
+    """The records that have all that the model needs, and each of the others with the first thing that it lacks."""
+    if (weights < 0).any():
+        raise InputError(
+            "negative_weight",
+            f"Record {records.numbering[np.argmax(weights < 0)]} has a negative weight in {quoted([terms.weights])}. "
+            "A weight divides the residual variance, so it must be positive; 0 leaves a record out.",
+        )
+    failures, parts = {}, []
+    if terms.unlinked == "exclude":
+        for source, absent in population.absent_from.items():
+            failures[f"its individual is not in the {source}"] = absent
+            strangers = dict.fromkeys(records.ids[i] for i in np.flatnonzero(absent))
+            parts.append(excluded("individual", strangers, f"has records but is not in the {source}"))
+    for column in terms.columns:
+        failures[f"no value for {quoted([column])}"] = np.array([label is None for label in records.labels(column)])
+    failures["its weight is zero"] = weights == 0
+    usable = np.ones(len(records), bool)
+    for reason, failed in failures.items():
+        parts.append(excluded("record", records.numbering[usable & failed], reason))
+        usable &= ~failed
+    left_out = gather(parts)
+    if not (usable & (population.individual >= 0)).any():
+        reasons = "; ".join(left_out.filter(kind="record")["reason"].unique(maintain_order=True))
+        raise InputError("no_records", f"No record can be used: {reasons}. Check those columns, or change the model.")
+    return usable, left_out
+
+
+def _principal_components(study: Study, terms: Terms, population: Population) -> tuple[GenotypeTerms, Floats]:
+    count, scaling = terms.principal_components, terms.marker_scaling
+    if not count:
+        return GenotypeTerms(np.zeros((0, 0)), scaling, (), np.zeros(0)), np.zeros((len(population.ids), 0))
+    components = principal_components(markers_of(study), count, scaling, study.workspace)
+    return GenotypeTerms(components.loadings, scaling, (), np.zeros(count)), _of(population, components.scores)
+
+
+def _of(population: Population, values: Floats) -> Floats:
+    """From a row for each genotyped individual to one for each member of the population, NaN without genotypes."""
+    rows = population.genotype_rows
+    return np.where(rows[:, None] < 0, np.nan, values[rows])

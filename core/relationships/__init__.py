@@ -1,0 +1,1 @@
+"""Relationship matrices K: from markers, from a pedigree, or as uploaded."""

@@ -1,0 +1,122 @@
+"""What the models ask of a relationship matrix, whatever it is made from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh
+
+from kinfold.core.arrays import Array, Floats, Ints
+from kinfold.core.linear import precision, product, slices
+from kinfold.core.workspace import Workspace, content_key
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """K = U diag(d) U'. `values` is d ≥ 0, and the columns of `vectors` are U, in single precision when large."""
+
+    values: Floats
+    vectors: Floats
+
+
+@dataclass(frozen=True)
+class Relationship(ABC):
+    """K among the individuals `ids`, who are addressed by their positions in that list.
+
+    The block among `members`, the individuals with records, is computed once and kept. The rest is computed as it is
+    asked for, so that many candidates without records never cost a square matrix.
+    """
+
+    ids: list[str]
+    members: Ints
+    workspace: Workspace
+    _spectra: dict[str, Spectrum] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Names the content of K."""
+
+    @abstractmethod
+    def diagonal(self, rows: Ints) -> Floats:
+        """Kii."""
+
+    @abstractmethod
+    def _compute(self, rows: Ints, columns: Ints) -> Floats: ...
+
+    @property
+    def in_marker_space(self) -> bool:
+        """Whether K = FF' with so few columns in F that K itself is better never formed."""
+        return False
+
+    def features(self, rows: Ints) -> Floats:
+        """F (rows, features), with FF' = K."""
+        spectrum = self.spectrum(rows)
+        return spectrum.vectors * np.sqrt(spectrum.values)
+
+    def block(self, rows: Ints, columns: Ints) -> Floats:
+        """K[rows, columns]. It may be the kept matrix itself, so do not write to it."""
+        if not (self._keeps(rows) and self._keeps(columns)):
+            return self._compute(rows, columns)
+        K = self._among_members
+        if not np.array_equal(rows, self.members):
+            K = K[self._place[rows]]
+        return K if np.array_equal(columns, self.members) else K.take(self._place[columns], axis=1)
+
+    def times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
+        """K[rows, columns] a, for distinct `columns`."""
+        if not (self._keeps(rows) and self._keeps(columns)):
+            return self._compute_times(rows, columns, a)
+        spread = np.zeros((len(self.members), *a.shape[1:]))
+        spread[self._place[columns]] = a
+        if 2 * len(rows) < len(self.members):
+            return product(self._among_members[self._place[rows]], spread)
+        return product(self._among_members, spread)[self._place[rows]]
+
+    def spread(self, rows: Ints) -> float:
+        """d = mean(diag K) - mean(K): the variance among these individuals' genetic values, per unit of σg²."""
+        mean = self.times(rows, rows, np.full(len(rows), 1 / len(rows))).mean()
+        return float(self.diagonal(rows).mean() - mean)
+
+    def spectrum(self, rows: Ints) -> Spectrum:
+        """The eigendecomposition of K[rows, rows], kept for the next trait or job."""
+        key = self._spectrum_key(rows)
+        if key not in self._spectra:
+            arrays = self.workspace.remembered(key, lambda: self._decompose(rows))
+            self._spectra.clear()
+            self._spectra[key] = Spectrum(np.asarray(arrays["values"]), np.asarray(arrays["rotation"]).T)
+        return self._spectra[key]
+
+    def has_spectrum(self, rows: Ints) -> bool:
+        key = self._spectrum_key(rows)
+        return key in self._spectra or self.workspace.cache.get(key) is not None
+
+    def _spectrum_key(self, rows: Ints) -> str:
+        return content_key("spectrum", self.key, rows.astype(np.int64))
+
+    def _decompose(self, rows: Ints) -> dict[str, Array]:
+        K = np.array(self.block(rows, rows), precision(len(rows) ** 3), order="C")
+        self.workspace.progress(0.4, "decomposing the relationship matrix")
+        values, vectors = eigh(K.T, driver="evd", overwrite_a=True, check_finite=False)
+        return {"values": np.maximum(values, 0, dtype=np.float64), "rotation": vectors.T}
+
+    def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
+        parts = [product(self._compute(rows[part], columns), a) for part in slices(len(rows), 2**24 // len(columns))]
+        return np.concatenate([np.zeros((0, *a.shape[1:])), *parts])
+
+    @cached_property
+    def _among_members(self) -> Floats:
+        return self._compute_members()
+
+    def _compute_members(self) -> Floats:
+        return self._compute(self.members, self.members).astype(precision(len(self.members) ** 3), copy=False)
+
+    @cached_property
+    def _place(self) -> Ints:
+        place = np.full(len(self.ids), -1)
+        place[self.members] = np.arange(len(self.members))
+        return place
+
+    def _keeps(self, rows: Ints) -> bool:
+        return not self.in_marker_space and bool((self._place[rows] >= 0).all())

@@ -1,0 +1,49 @@
+"""The numerator relationship matrix A = TDT' of a diploid pedigree, with inbreeding and selfing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kinfold.core import kernels
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.data.pedigree import UNKNOWN, Pedigree
+from kinfold.core.linear import slices
+from kinfold.core.relationships.base import Relationship
+from kinfold.core.workspace import content_key
+
+
+@dataclass(frozen=True)
+class PedigreeRelationship(Relationship):
+    parents: Ints
+
+    @cached_property
+    def key(self) -> str:
+        return content_key("pedigree", self.parents)
+
+    @cached_property
+    def _variances(self) -> tuple[Floats, Floats]:
+        return kernels.mendelian_variances(np.array(self.parents, np.int64))
+
+    def diagonal(self, rows: Ints) -> Floats:
+        return self._variances[1][rows]
+
+    def _compute(self, rows: Ints, columns: Ints) -> Floats:
+        A = np.empty((len(rows), len(columns)))
+        for part in slices(len(columns), 2**23 // len(self.ids)):
+            self.workspace.progress(0.4 * part.start / len(columns), "tracing the pedigree")
+            A[:, part] = self._compute_times(rows, columns[part], np.eye(part.stop - part.start))
+        return A
+
+    def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
+        x = np.zeros((len(self.ids), *a.shape[1:]))
+        np.add.at(x, columns, a)
+        kernels.pedigree_times(np.array(self.parents, np.int64), self._variances[0], x.reshape(len(x), -1))
+        return x[rows]
+
+
+def with_founders(pedigree: Pedigree, ids: Iterable[str]) -> Pedigree:
+    """The pedigree, and as founders those of `ids` that it lacks."""
+    absent = sorted(set(ids) - set(pedigree.ids))
+    return Pedigree(pedigree.ids + absent, np.vstack([pedigree.parents, np.full((len(absent), 2), UNKNOWN)]))

@@ -1,0 +1,1 @@
+"""Genome-wide association: one marker at a time, on top of a null model."""

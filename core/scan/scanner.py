@@ -1,0 +1,115 @@
+"""The scan: generalised least squares for each marker x, with the residual variance estimated anew.
+
+    b = x'Py / x'Px,   rss = y'Py - b x'Py,   se² = rss / (df x'Px),   df = N - rank - 1
+
+Markers belong to individuals, so the records are summed away once: x'Px = x'(Z'V⁻¹Z)x - |A'Z x|². A block of markers
+then costs one matrix product, which several null models can share.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.linear import QuadraticForm, precision, product
+from kinfold.core.markers import Markers
+from kinfold.core.mixed.gls import Solution
+from kinfold.core.relationships.genomic import CACHED_BLOCK_BYTES
+from kinfold.core.workspace import Progress, no_progress
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """s null models on the same m `individuals`, who are given as columns of the genotypes.
+
+    With V scaled to σe² = 1: `form` is Z'V⁻¹Z, `fixed` (s, m, r) is Z'A, `response` (s, m) is Z'Py, and `total` (s,)
+    is y'Py. A model with fewer than r fixed effects has columns of zeros.
+    """
+
+    individuals: Ints
+    form: QuadraticForm
+    fixed: Floats
+    response: Floats
+    total: Floats
+    df: Floats
+
+
+@dataclass(frozen=True)
+class Moments:
+    """x'Px and x'Py, (s, markers). Both are NaN for a marker that the fixed effects already explain."""
+
+    xx: Floats
+    xy: Floats
+
+
+@dataclass(frozen=True)
+class Tests:
+    """Each is (s, markers). `r_squared` is the marker's share of what the null model left unexplained."""
+
+    effect: Floats
+    se: Floats
+    r_squared: Floats
+    residual_variance: Floats
+
+
+def scanner_of(null: Solution, individuals: Ints) -> Scanner:
+    Z, residual = null.equations.covariance.structure.Z, float(null.theta[-1])
+    form = null.inverse.on_individuals().times(residual)
+    return Scanner(
+        individuals,
+        QuadraticForm(form.diagonal[None], form.factor, form.weights[None], form.triangular),
+        (Z.T @ null.on_records(null.A))[None] * np.sqrt(residual),
+        (Z.T @ null.on_records(null.Py))[None] * residual,
+        np.array([null.yPy * residual]),
+        np.array([null.degrees("reml") - 1.0]),
+    )
+
+
+def together(scanners: Sequence[Scanner]) -> Scanner:
+    """One pass for scanners whose forms have the same factor."""
+    first, rank = scanners[0].form, max(each.fixed.shape[2] for each in scanners)
+    diagonal, weights = (np.vstack([getattr(each.form, name) for each in scanners]) for name in ("diagonal", "weights"))
+    return Scanner(
+        scanners[0].individuals,
+        QuadraticForm(diagonal, first.factor, weights, first.triangular),
+        np.concatenate([np.pad(each.fixed, ((0, 0), (0, 0), (0, rank - each.fixed.shape[2]))) for each in scanners]),
+        np.vstack([each.response for each in scanners]),
+        np.concatenate([each.total for each in scanners]),
+        np.concatenate([each.df for each in scanners]),
+    )
+
+
+def tests_of(moments: Moments, total: Floats, df: Floats) -> Tests:
+    effect = moments.xy / moments.xx
+    r_squared = np.minimum(effect * moments.xy / total, 1 - 1e-15)
+    residual_variance = total * (1 - r_squared) / df
+    return Tests(effect, np.sqrt(residual_variance / moments.xx), r_squared, residual_variance)
+
+
+def scan(
+    scanner: Scanner,
+    markers: Markers,
+    progress: Progress = no_progress,
+    test: Callable[[Moments], Tests] | None = None,
+) -> Tests:
+    """`test` turns a block's moments into its tests, where that is more than one test for each null model."""
+    (s, m, r), factor = scanner.fixed.shape, scanner.form.factor
+    dtype = precision(min(factor.size, m * m) * len(markers)) if factor.dtype == np.float64 else factor.dtype
+    form = QuadraticForm(
+        scanner.form.diagonal, factor.astype(dtype, copy=False), scanner.form.weights, scanner.form.triangular
+    )
+    length = np.sqrt(scanner.total)[:, None]
+    linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)]).astype(dtype)
+    # What the fixed effects leave of a marker must stand clear of the rounding error.
+    least = max(1e-9, 500 * float(np.finfo(dtype).eps))
+    tests = []
+    for block in markers.blocks(max(m, s * r), dtype, None if factor.size else max(CACHED_BLOCK_BYTES, 64 * m)):
+        progress(block.start / len(markers), "testing markers")
+        x = markers.subset(block).centred(scanner.individuals, dtype)
+        sums, whole = product(x, linear.T).T, form(x)
+        left = whole - np.square(sums[s:]).reshape(s, r, -1).sum(axis=1)
+        moments = Moments(np.where(left > least * whole, left, np.nan), sums[:s] * length)
+        tests.append(test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None]))
+    columns = zip(*((each.effect, each.se, each.r_squared, each.residual_variance) for each in tests), strict=True)
+    return Tests(*map(np.hstack, columns)) if tests else Tests(*np.zeros((4, s, 0)))

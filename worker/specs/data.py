@@ -1,0 +1,111 @@
+"""The parts of a spec that say which data a job analyses."""
+
+from contextlib import suppress
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from kinfold.core.records import Condition
+from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
+
+Direction = Literal["higher", "lower"]
+
+
+class Data(Schema):
+    """The datasets to use, by id. One that the model would ignore is refused."""
+
+    genotypes: ResourceId | None = None
+    """A `genotypes` dataset: the marker calls of each individual."""
+    phenotypes: ResourceId | None = None
+    """A `phenotypes` dataset: the records, with their traits and columns such as site or sex."""
+    pedigree: ResourceId | None = None
+    """A `pedigree` dataset, for a model whose `relationship` is `pedigree`."""
+    kinship: ResourceId | None = None
+    """A `kinship` dataset, for a model whose `relationship` is `kinship`."""
+    covariates: ResourceId | None = None
+    """A second `phenotypes` dataset with one row per individual, whose columns are joined to the records by id."""
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: dataset for name, dataset in self if dataset}
+
+    def references(self) -> list[Reference]:
+        kinds = {"covariates": "phenotypes"}
+        return [Reference(f"data.{name}", dataset, (kinds.get(name, name),)) for name, dataset in self.given.items()]
+
+
+class MarkerFilter(Schema):
+    """Which markers to use. Those that do not vary are always left out, and each one left out is listed."""
+
+    min_maf: float = Field(default=0.01, ge=0, le=0.5)
+    """The least frequency of a marker's rarer allele, as a fraction. 0 keeps even the rarest."""
+    max_missing: float = Field(default=0.5, ge=0, le=1)
+    """The largest fraction of individuals that may lack a call for a marker."""
+
+
+class Where(Schema):
+    """A condition that a record must meet."""
+
+    column: Name
+    """A column of the phenotypes or covariates."""
+    op: Literal["in", "not_in", "lt", "gt"]
+    """The value must be in the list, not in the list, less than the bound, or greater than it."""
+    value: Annotated[list[Name | float], Field(min_length=1, max_length=10_000)] | float | Name
+    """A list for `in` and `not_in`, in which text is matched as typed and a number by its value. For `lt` and `gt`, a
+    number, or a date written as 2024-05-31."""
+
+    def condition(self) -> Condition:
+        if self.op in ("in", "not_in"):
+            return Condition(self.column, self.op, tuple(self.value) if isinstance(self.value, list) else (self.value,))
+        if not isinstance(self.value, list):
+            with suppress(ValueError):
+                return Condition(self.column, self.op, (float(self.value),))
+            with suppress(ValueError):
+                return Condition(self.column, self.op, (date.fromisoformat(str(self.value)),))
+        raise ValueError(f"`{self.op}` needs one number, or one date written as 2024-05-31.")
+
+    @model_validator(mode="after")
+    def _is_a_condition(self) -> Self:
+        self.condition()
+        return self
+
+
+class StudySpec(Spec):
+    """The base of the jobs that analyse traits."""
+
+    data: Data
+    """The datasets to analyse."""
+    traits: list[Name] = Field(min_length=1, max_length=100)
+    """The numeric columns of the phenotypes to analyse. Each keeps its own missing records."""
+    where: list[Where] = Field(default=[], max_length=20)
+    """Keeps the records that meet all of these conditions."""
+    markers: MarkerFilter = MarkerFilter()
+    """Which markers to use."""
+
+    def references(self) -> list[Reference]:
+        return self.data.references()
+
+    @model_validator(mode="after")
+    def _has_traits(self) -> Self:
+        if self.data.phenotypes is None:
+            raise ValueError("`data.phenotypes` is needed: it holds the traits.")
+        if repeated := [trait for trait in self.traits if self.traits.count(trait) > 1]:
+            raise ValueError(f"`traits` lists `{repeated[0]}` twice. List it once.")
+        return self
+
+
+class RankedStudySpec(StudySpec):
+    """The base of the jobs that also rank individuals."""
+
+    direction: dict[Name, Direction] = Field(default={}, max_length=100)
+    """For each trait, whether `higher` or `lower` values are better and rank first. The default is `higher`."""
+
+    def lower_is_better(self, trait: str) -> bool:
+        return self.direction.get(trait) == "lower"
+
+    @model_validator(mode="after")
+    def _directs_its_traits(self) -> Self:
+        if strangers := [trait for trait in self.direction if trait not in self.traits]:
+            raise ValueError(f"`direction` names `{strangers[0]}`, which is not in `traits`.")
+        return self

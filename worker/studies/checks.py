@@ -1,0 +1,74 @@
+"""What can be refused at once, from a spec and the summaries of its datasets."""
+
+from collections.abc import Iterable, Sequence
+
+from kinfold.core.errors import InputError, quoted, unknown_name
+from kinfold.core.models.terms import Terms
+from kinfold.core.models.training import repeated_records_in_least_squares
+from kinfold.worker.analysis import Inputs
+from kinfold.worker.specs.data import StudySpec
+from kinfold.worker.specs.model import ModelSpec
+from kinfold.worker.studies.models import terms_of
+
+
+def check_study(
+    spec: StudySpec, models: Iterable[ModelSpec], inputs: Inputs, *, columns: Sequence[str] = (), scanned: bool = False
+) -> None:
+    """`columns` are those that the job reads beside its models' own. `scanned` models need genotypes anyway."""
+    models = list(models)
+    terms = [terms_of(model) for model in models]
+    read = [*columns, *(each.column for each in spec.where), *(column for each in terms for column in each.columns)]
+    _check_data(spec, terms, scanned)
+    _check_columns(spec, read, inputs)
+    for model, each in zip(models, terms, strict=True):
+        _check_model(spec, model, each, inputs)
+
+
+def _check_data(spec: StudySpec, terms: list[Terms], scanned: bool) -> None:
+    needed = {each.relationship for each in terms} & {"pedigree", "kinship"}
+    uses = {
+        "genotypes": scanned or any(each.uses_genotypes for each in terms),
+        "pedigree": "pedigree" in needed,
+        "kinship": "kinship" in needed,
+    }
+    hints = {
+        "genotypes": "Name `fixed_markers` or `principal_components`, or use genomic relationships",
+        "pedigree": "Set the model's `relationship` to `pedigree`",
+        "kinship": "Set the model's `relationship` to `kinship`",
+    }
+    for kind, used in uses.items():
+        if kind in spec.data.given and not used:
+            raise InputError("unused_data", f"The model would ignore `data.{kind}`. {hints[kind]}, or leave it out.")
+    for kind, used in uses.items():
+        if used and kind not in spec.data.given:
+            raise InputError("missing_data", f"The model needs `data.{kind}`: the id of a `{kind}` dataset.")
+
+
+def _check_columns(spec: StudySpec, read: list[str], inputs: Inputs) -> None:
+    own = inputs[spec.data.given["phenotypes"]].summary["columns"]
+    joined = inputs[spec.data.covariates].summary["columns"] if spec.data.covariates else []
+    for trait in spec.traits:
+        if trait not in own:
+            raise unknown_name("trait", trait, own)
+    for column in read:
+        if column not in own and column not in joined:
+            raise unknown_name("column", column, [*own, *joined])
+    if joined and not set(read) & set(joined):
+        raise InputError(
+            "unused_data",
+            f"The model uses no column of `data.covariates`, which has {quoted(joined, 10)}. "
+            "List some in its `covariates` or `factors`, or leave the dataset out.",
+        )
+
+
+def _check_model(spec: StudySpec, model: ModelSpec, terms: Terms, inputs: Inputs) -> None:
+    if both := [column for column in terms.columns if column in spec.traits]:
+        raise InputError(
+            "trait_as_term", f"{quoted(both[:1])} is both a trait and a term of the model. It cannot explain itself."
+        )
+    if model.method == "multitrait_gblup" and not 2 <= len(spec.traits) <= 12:
+        raise InputError("wrong_trait_count", "`multitrait_gblup` needs from 2 to 12 `traits`. For one, use `gblup`.")
+    summary = inputs[spec.data.given["phenotypes"]].summary
+    repeated = summary["records"] > summary["individuals"] and not spec.where
+    if repeated and terms.relationship is None and terms.individual_effect is None:
+        raise repeated_records_in_least_squares()
