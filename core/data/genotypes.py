@@ -76,3 +76,8 @@ def compact(dosages: Array) -> Array:
 def as_floats(calls: Array) -> Array:
     """Calls of either type as float32, with NaN for missing."""
     return np.where(calls == MISSING, np.float32(np.nan), calls) if calls.dtype == np.uint8 else calls
+
+
+def flipped(calls: Array, ploidy: int) -> Array:
+    """The dosages of the other allele."""
+    return np.where(calls == MISSING, calls, ploidy - calls)

@@ -1,0 +1,65 @@
+"""Numbers as they are written in different countries, rewritten with a decimal point and no grouping."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from kinfold.core.readers.tables import Table
+
+_GROUPING = " \u00a0\u202f'’"
+_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+"""1,234 and 1.234 are each a small number in one country and a large one in another."""
+
+
+def with_decimal_points(table: Table, columns: list[str], decimal: str | None, separator: str) -> Table:
+    """Rewrites those of `columns` that mostly hold numbers. A cell that is no number stays as it is."""
+    cells = (table.cells[name].str.replace("^−", "-") for name in columns)
+    numeric = [column for column in cells if _mostly_numbers(column)]
+    marks = {decimal} if decimal else {mark for column in numeric for mark in _certain_marks(column)}
+    rewritten = [_rewritten(column, decimal or _mark(table, column, marks, separator)) for column in numeric]
+    return replace(table, cells=table.cells.with_columns(rewritten))
+
+
+def _pattern(mark: str) -> str:
+    grouping = _GROUPING + ("," if mark == "." else ".")
+    return rf"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
+
+
+def _mostly_numbers(column: pl.Series) -> bool:
+    numbers = column.str.contains(f"{_pattern('.')}|{_pattern(',')}").sum()
+    return 2 * numbers >= max(column.count(), 1)
+
+
+def _certain_marks(column: pl.Series) -> set[str]:
+    """The decimal marks that some cell calls for, because it is no number under the other."""
+    point, comma = column.str.contains(_pattern(".")), column.str.contains(_pattern(","))
+    return {mark for mark, only in {".": point & ~comma, ",": comma & ~point}.items() if only.any()}
+
+
+def _mark(table: Table, column: pl.Series, in_file: set[str], separator: str) -> str | None:
+    """A column's own cells decide, then the rest of the file. None where each cell can speak for itself."""
+    doubtful = column.str.contains(_EITHER).fill_null(False)
+    if not doubtful.any():
+        return None
+    own, written = _certain_marks(column), set(column.filter(doubtful).str.extract(r"([.,])"))
+    customary = [{"."}, {","}] if separator == ";" else [{"."}]
+    if written in ([own or in_file] if in_file else customary) and len(written) == 1:
+        return str(written.pop())
+    if len(own) == 1 and _is_grouped_throughout(column, mark := own.pop()):
+        return mark
+    advice = 'Give the `decimal` option: "," or ".".'
+    problem = f"where the mark may be a decimal mark or may separate thousands. {advice}"
+    raise table.error_at("ambiguous_number", doubtful, column.name, problem)
+
+
+def _is_grouped_throughout(column: pl.Series, mark: str) -> bool:
+    """Whether some cell, like 1,234.5 or 1,234,567, shows that this column separates its thousands."""
+    other = "," if mark == "." else "."
+    return bool(column.str.contains(rf"\d[{other}]\d{{3}}[.,]\d").any())
+
+
+def _rewritten(column: pl.Series, mark: str | None) -> pl.Series:
+    for tried in mark or ".,":
+        plain = column.str.replace_all(f"[{_GROUPING}{',' if tried == '.' else '.'}]", "").str.replace(",", ".")
+        column = plain.zip_with(column.str.contains(_pattern(tried)).fill_null(False), column)
+    return column

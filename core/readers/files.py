@@ -1,0 +1,149 @@
+"""An uploaded file as a stream of bytes or of numbered lines, within the limits."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import charset_normalizer
+
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.workspace import Progress, no_progress
+
+MAX_LINE = 64 * 2**20
+MAX_UNPACKED = 256 * 2**30
+MAX_TABLE = 512 * 2**20
+"""For what is held in memory whole: any table but the genotypes and the kinship."""
+MAX_RATIO, RATIO_FROM = 500, 16 * 2**20
+"""Real genotypes pack to no less than a few hundredths of their size."""
+
+_GZIP = b"\x1f\x8b"
+_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_SAMPLE = 8 * 2**20
+_HEAD_LINES = 40
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """`name` is the user's. `separator` is known for the text that we made of a workbook or of JSON records."""
+
+    name: str
+    path: Path
+    separator: str | None = None
+    first_row: int = 1
+
+    def error(self, code: str, problem: str, row: int | None = None) -> InputError:
+        """`problem` goes on from "File 'a.csv'" or "Row 3 of 'a.csv'"."""
+        subject = "File" if row is None else f"Row {row} of"
+        return InputError(code, f"{subject} {quoted([self.name])} {problem}")
+
+    def has_suffix(self, suffix: str) -> bool:
+        return self.name.lower().removesuffix(".gz").endswith(suffix)
+
+    @contextmanager
+    def open(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[IO[bytes]]:
+        """The bytes, unpacked if they are gzipped."""
+        with self.path.open("rb") as packed:
+            try:
+                yield io.BufferedReader(_Metered(self, packed, progress, limit), 2**18)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise self.error("damaged_file", f"is cut short or damaged ({error}). Upload it again.") from None
+
+    def start(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def lines(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[Line]:
+        """Every line, without its line end."""
+        with self.open(progress, limit) as stream, io.TextIOWrapper(stream, self._encoding) as text:
+            try:
+                for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), self.first_row):
+                    if len(line) > MAX_LINE:
+                        raise self.error("line_too_long", f"is longer than the limit of {size(MAX_LINE)}.", number)
+                    if "\0" in line:
+                        raise self._not_text()
+                    yield Line(number, line.removeprefix("\ufeff").removesuffix("\n"))
+            except UnicodeError:
+                raise self._not_text() from None
+
+    def filled_lines(self, progress: Progress = no_progress) -> Iterator[Line]:
+        return (line for line in self.lines(progress) if line.text.strip(' \t,;"'))
+
+    @cached_property
+    def head(self) -> list[Line]:
+        """The first lines that hold something: enough to tell the layout by, and fewer where they are very long."""
+        head, length = [], 0
+        for line in islice(self.filled_lines(), _HEAD_LINES):
+            head.append(line)
+            if (length := length + len(line.text)) > 2**21 and len(head) > 4:
+                break
+        if not head:
+            raise self.error("empty_file", "is empty. Check that it was saved, and upload it again.")
+        return head
+
+    @cached_property
+    def _encoding(self) -> str:
+        sample = self.start(_SAMPLE)
+        if len(sample) == _SAMPLE:
+            sample = sample.rstrip(bytes(range(128, 256)))  # The cut may have fallen inside a character.
+        match = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+        if match is None:
+            raise self._not_text()
+        return match.encoding
+
+    def _not_text(self) -> InputError:
+        return self.error(
+            "unreadable_file",
+            "holds bytes that are not text: it is damaged, or in a format that Kinfold does not read. "
+            "Save it as UTF-8 text or xlsx, and upload it again.",
+        )
+
+
+class _Metered(io.RawIOBase):
+    """Unpacks, counts what comes out against the limits, and reports how far into the file it is."""
+
+    def __init__(self, source: Source, packed: io.BufferedReader, progress: Progress, limit: int) -> None:
+        self.source, self.packed, self.progress, self.limit = source, packed, progress, limit
+        self.size, self.unpacked = max(source.path.stat().st_size, 1), 0
+        start = packed.read(16)
+        # bgzip writes many small gzip files in a row, so only its end marker shows that none was lost.
+        if start == _BGZIP_END[:16]:
+            packed.seek(max(self.size - len(_BGZIP_END), 0))
+            if packed.read() != _BGZIP_END:
+                raise source.error("damaged_file", "is cut short: it lacks bgzip's end marker. Upload it again.")
+        packed.seek(0)
+        self.stream = gzip.GzipFile(fileobj=packed) if start.startswith(_GZIP) else packed
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.stream.readinto(memoryview(buffer)[: 2**20])
+        before, self.unpacked = self.unpacked, self.unpacked + count
+        if before >> 20 != self.unpacked >> 20:
+            check_unpacked(self.source, self.packed.tell(), self.unpacked, self.limit)
+            self.progress(self.packed.tell() / self.size, "reading")
+        return count
+
+
+def check_unpacked(source: Source, packed: int, unpacked: int, limit: int) -> None:
+    if unpacked > limit:
+        raise source.error("file_too_large", f"holds more than the limit of {size(limit)} for its kind. Split it.")
+    if unpacked > max(RATIO_FROM, MAX_RATIO * packed):
+        problem = f"unpacks to over {MAX_RATIO} times its size, which is the limit. If it is sound, upload it unpacked."
+        raise source.error("file_too_large", problem)
+
+
+def size(count: int) -> str:
+    return f"{count / 2**30:g} GiB" if count >= 2**30 else f"{count / 2**20:g} MiB"

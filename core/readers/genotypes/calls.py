@@ -1,0 +1,69 @@
+"""What the reader of each format is given, and what it hands to the one writer of the stored form."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from kinfold.core.arrays import Array
+from kinfold.core.readers.options import Options, Reading
+from kinfold.core.workspace import Progress
+
+BLOCK_CELLS = 2**22
+
+DESCRIPTION = pl.Schema(
+    {
+        "marker": pl.String,
+        "chromosome": pl.String,
+        "position": pl.Float64,
+        "effect_allele": pl.String,
+        "other_allele": pl.String,
+        "problem": pl.String,
+    }
+)
+"""What a file says of its markers. One with a `problem` is left out, for that reason."""
+
+Block = tuple[pl.DataFrame, Array]
+"""The description of some markers, and their calls (markers, individuals) as they are stored."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`marker_map` is the description from a further file, if one came with the calls."""
+
+    options: Options
+    scratch: Path
+    progress: Progress
+    marker_map: pl.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Calls:
+    """`blocks` takes `markers`, once the map has been joined to them, and goes through them in order."""
+
+    ids: Sequence[str]
+    markers: pl.DataFrame
+    blocks: Callable[[pl.DataFrame], Iterator[Block]]
+    ploidy: int
+    reading: Reading
+
+
+def described(marker: Iterable[str], **columns: pl.Series | pl.Expr) -> pl.DataFrame:
+    """A frame of `DESCRIPTION`, null where a column is not given."""
+    given = pl.DataFrame({"marker": pl.Series(marker, dtype=pl.String)}).with_columns(**columns)
+    return given.select(
+        (pl.col(name) if name in given else pl.lit(None).alias(name)).cast(dtype) for name, dtype in DESCRIPTION.items()
+    )
+
+
+def beside(markers: pl.DataFrame, arrays: Iterable[Array]) -> Iterator[Block]:
+    """Each array of calls with its own rows of `markers`."""
+    start = 0
+    for array in arrays:
+        yield markers.slice(start, len(array)), array
+        start += len(array)
+
+
+def block_size(individuals: int) -> int:
+    return max(1, BLOCK_CELLS // individuals)

@@ -1,0 +1,93 @@
+"""Batches of genotypes joined into one dataset, on the markers and counted alleles of the first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Array, Bools, Ints
+from kinfold.core.data.genotypes import MISSING, Genotypes, as_floats, flipped
+from kinfold.core.data.matching import match_markers
+from kinfold.core.errors import InputError, Notice
+from kinfold.core.exclusions import gather
+from kinfold.core.readers.genotypes.calls import DESCRIPTION, Calls, beside, block_size
+from kinfold.core.readers.options import Reading
+
+_ABSENT = -1
+
+
+@dataclass(frozen=True)
+class _Aligned:
+    """For each marker of the reference: its row in this batch, or `_ABSENT`, and whether it is flipped there."""
+
+    batch: Genotypes
+    rows: Ints
+    flips: Bools
+
+    def calls(self, markers: slice) -> Array:
+        rows, flips = self.rows[markers], self.flips[markers]
+        calls = self.batch.calls[rows]
+        calls[flips] = flipped(calls[flips], self.batch.ploidy)
+        calls[rows == _ABSENT] = MISSING if calls.dtype == np.uint8 else np.nan
+        return calls
+
+
+def combine_calls(batches: Sequence[Genotypes]) -> tuple[Calls, pl.DataFrame]:
+    """The calls, and the markers that only later batches have. A marker that a batch lacks is missing in it."""
+    if len(ploidies := sorted({batch.ploidy for batch in batches})) > 1:
+        advice = "Upload them with the same `ploidy` option."
+        raise InputError("wrong_ploidy", f"Genotypes of ploidies {ploidies} cannot be combined. {advice}")
+    markers = batches[0].markers.with_columns(problem=pl.lit(None, pl.String)).select(*DESCRIPTION)
+    aligned, left_out = [], []
+    for batch in batches:
+        markers, part, extra = _align(markers, batch)
+        aligned.append(part)
+        left_out.append(extra)
+    ids = [name for batch in batches for name in batch.ids]
+    notices = _notices(aligned, extras := gather(left_out))
+    reading = Reading("combined", counted_allele="as in the first source", notices=notices)
+    return Calls(ids, markers, lambda rows: beside(rows, _blocks(aligned, len(ids))), ploidies[0], reading), extras
+
+
+def _align(markers: pl.DataFrame, batch: Genotypes) -> tuple[pl.DataFrame, _Aligned, pl.DataFrame]:
+    """Also gives `markers` the alleles that earlier batches did not show, so that later ones are held to them."""
+    match = match_markers(markers, batch.markers)
+    rows, flips = np.full(len(markers), _ABSENT), np.zeros(len(markers), bool)
+    rows[match.reference], flips[match.reference] = match.batch, match.flipped
+    theirs = batch.markers[rows]
+    effect, other, found, flip = theirs["effect_allele"], theirs["other_allele"], pl.Series(rows >= 0), pl.Series(flips)
+    known = pl.col("effect_allele").is_not_null() | pl.col("other_allele").is_not_null()
+    clashes = match.excluded.join(batch.markers, left_on="name", right_on="marker", how="semi")
+    reason = pl.col("marker").replace_strict(clashes["name"], clashes["reason"], default=None, return_dtype=pl.String)
+    markers = markers.with_columns(
+        pl.coalesce("effect_allele", pl.when(known & found).then(other.zip_with(flip, effect))),
+        pl.coalesce("other_allele", pl.when(known & found).then(effect.zip_with(flip, other))),
+        pl.coalesce("problem", reason),
+    )
+    return markers, _Aligned(batch, rows, flips), clashes.join(markers, left_on="name", right_on="marker", how="anti")
+
+
+def _blocks(aligned: Sequence[_Aligned], n: int) -> Iterator[Array]:
+    whole = all(part.batch.calls.dtype == np.uint8 for part in aligned)
+    for start in range(0, len(aligned[0].rows), step := block_size(n)):
+        parts = [part.calls(slice(start, start + step)) for part in aligned]
+        yield np.hstack(parts if whole else [as_floats(part) for part in parts])
+
+
+def _notices(aligned: Sequence[_Aligned], extras: pl.DataFrame) -> list[Notice]:
+    lacking = np.any([part.rows == _ABSENT for part in aligned], axis=0).sum()
+    swapped = np.any([part.flips for part in aligned], axis=0).sum()
+    unlabelled = [
+        part.batch.markers.select(pl.coalesce("effect_allele", "other_allele")).count().item() == 0 for part in aligned
+    ]
+    messages = {
+        "markers_not_shared": (lacking or len(extras))
+        and f"{lacking} markers of the first source have no usable calls in a later one, and {len(extras)} markers "
+        "that only later sources have were left out.",
+        "alleles_flipped": swapped
+        and f"At {swapped} markers a later source counted the other allele, and was flipped.",
+        "alleles_unchecked": any(unlabelled)
+        and "A source does not name its alleles, so all were taken to count the same allele of each marker.",
+    }
+    return [Notice(code, message) for code, message in messages.items() if message]

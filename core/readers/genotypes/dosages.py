@@ -1,0 +1,101 @@
+"""The one decoder of calls that are written as numbers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Array, Floats
+from kinfold.core.data.genotypes import MISSING
+from kinfold.core.errors import InputError, Notice
+from kinfold.core.readers.genotypes.calls import Block, Setting, beside
+from kinfold.core.readers.genotypes.spool import Spool
+from kinfold.core.readers.grids import Cells
+from kinfold.core.readers.sheets import MISSING_WORDS
+
+MISSING_CALLS = (*MISSING_WORDS, "-", "--", "?", "N", "./.", "N/A", "#N/A")
+_ABSENT = -128
+
+
+@dataclass(frozen=True)
+class Dosages:
+    """The numbers of a file. Adding `shift` brings them to the range from 0 to `ploidy`."""
+
+    leading: pl.DataFrame
+    spool: Spool
+    whole: bool
+    ploidy: int
+    shift: int
+    missing_codes: list[str]
+    notices: list[Notice]
+
+    def blocks(self, markers: pl.DataFrame) -> Iterator[Block]:
+        return beside(markers, map(self._stored, self.spool.blocks()))
+
+    def _stored(self, values: Array) -> Array:
+        calls = (values + self.shift).astype(np.uint8 if self.whole else np.float32)
+        np.putmask(calls, values == _ABSENT, MISSING if self.whole else np.nan)
+        return calls
+
+
+def read_dosages(
+    batches: Iterable[Cells],
+    setting: Setting,
+    *,
+    by_individual: bool,
+    ploidy: int | None = None,
+    missing: Sequence[str] = MISSING_CALLS,
+) -> Dosages:
+    """`ploidy` is given where the format fixes it. Otherwise the numbers may also be -1/0/1, or 0/1 for ploidy 1."""
+    spool, leading, codes = Spool(setting.scratch, by_individual), [], set()
+    stated = ploidy or setting.options.ploidy
+    lowest, highest, whole, negative = 0.0, 0.0, True, None
+    for cells in batches:
+        values, absent = cells.numbers([*missing, *setting.options.missing])
+        _check_range(cells, np.where(absent, 0, values), -1 if ploidy is None and stated in (None, 2) else 0, stated)
+        if negative is None and (values < 0).any():
+            negative = cells.error_about(values < 0, _outside(stated))
+        lowest, highest = values[~absent].min(initial=lowest), values[~absent].max(initial=highest)
+        values = np.where(absent, _ABSENT, values)
+        whole = whole and bool((values == values.round()).all())
+        spool.append(values.astype(np.int8 if whole else np.float32).take(cells.codes))
+        leading.append(cells.leading)
+        codes |= set(cells.tokens.filter(absent))
+    ploidy, shift, notices = _coding(lowest, highest, stated, negative)
+    return Dosages(pl.concat(leading), spool, whole, ploidy, shift, sorted(codes), notices)
+
+
+def _check_range(cells: Cells, values: Floats, least: int, ploidy: int | None) -> None:
+    if (words := np.isnan(values)).any():
+        raise cells.error_about(words, "which is not a dosage. If it means a missing call, list it in `missing`.")
+    if (outside := (values < least) | (values > (ploidy or 2))).any():
+        raise cells.error_about(outside, _outside(ploidy))
+
+
+def _outside(ploidy: int | None) -> str:
+    return (
+        f"which is outside the dosages 0 to {ploidy or 2} of ploidy {ploidy or 2}. Give the `ploidy` option for a "
+        "polyploid, or list the value in the `missing` option if it means a missing call."
+    )
+
+
+def _coding(
+    lowest: float, highest: float, ploidy: int | None, negative: InputError | None
+) -> tuple[int, int, list[Notice]]:
+    """The ploidy and the shift, with a notice where they were inferred."""
+    if negative is not None:
+        if highest > 1 or lowest > -0.5:
+            raise negative
+        message = (
+            "Calls run from -1 to 1, and were read as the dosages 0, 1 and 2. "
+            "If -1 means a missing call, upload again with it in the `missing` option."
+        )
+        return 2, 1, [Notice("centered_dosages", message)]
+    if ploidy is None and 0 < highest <= 1:
+        message = (
+            "No call is above 1, so the ploidy was taken as 1: presence and absence, or the two homozygotes of inbred "
+            "lines. If 1 is the heterozygote of a diploid, upload again with `ploidy` 2."
+        )
+        return 1, 0, [Notice("ploidy_inferred", message)]
+    return ploidy or 2, 0, []

@@ -1,0 +1,111 @@
+"""Which file of an upload holds the calls, and in which format. Content decides, not the name."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kinfold.core.errors import InputError
+from kinfold.core.readers import names
+from kinfold.core.readers.files import Source
+from kinfold.core.readers.genotypes import blupf90, dart, matrices, plink, reports, vcf
+from kinfold.core.readers.genotypes.calls import Calls, Setting
+from kinfold.core.readers.genotypes.maps import names_a_map, read_map, with_map, with_unique_names
+from kinfold.core.readers.options import Options
+from kinfold.core.readers.sheets import SPACES, Row, Sheet
+from kinfold.core.workspace import Progress
+
+Reader = Callable[[Sheet, Setting], Calls]
+
+_READERS: dict[str, Reader] = {
+    "dosage": matrices.read_matrix,
+    "letters": matrices.read_matrix,
+    "hapmap": matrices.read_hapmap,
+    "plink_ped": plink.read_ped,
+    "plink_raw": plink.read_raw,
+    "vcf": vcf.read_vcf,
+    "dart_one_row": dart.read_dart,
+    "dart_two_row": dart.read_dart,
+    "dart_silico": dart.read_dart,
+    "illumina": reports.read_report,
+    "long": reports.read_report,
+    "blupf90": blupf90.read_blupf90,
+}
+_BY_HEADER: dict[Callable[[Row], bool], Reader] = {
+    matrices.is_hapmap_header: matrices.read_hapmap,
+    plink.is_raw_header: plink.read_raw,
+    dart.is_dart_header: dart.read_dart,
+    reports.is_report_header: reports.read_report,
+}
+_REFUSED = {
+    ("probesetid",): "an Axiom report. Export VCF or PLINK files from the Axiom Analysis Suite",
+    ("kbiosciencesgenotypingreport",): "an LGC genotyping report. Export its grid of samples by markers",
+    ("platename", "well", "sampleid"): "an AgriPlex table. Keep only the column of ids and those of the markers",
+    ("markerid", "avgcountref"): "a DArTag report. Keep the columns of the markers' names and of the samples' dosages",
+}
+"""By the names that start a row: layouts that would pass for a matrix or a report, and be misread."""
+
+
+def read_calls(sources: Sequence[Source], options: Options, scratch: Path, progress: Progress) -> Calls:
+    setting = Setting(options, scratch, progress)
+    beds = [source for source in sources if source.start(2) == plink.BED_MAGIC or source.has_suffix(".bed")]
+    if beds or options.format == "plink_bed":
+        bed = (beds or sources)[0]
+        calls = plink.read_bed(bed, [source for source in sources if source is not bed], setting)
+    elif any(source.has_suffix(".fam") for source in sources):
+        raise InputError("missing_file", "A .fam file needs its .bed and its .bim in the same upload.")
+    else:
+        calls = _read_text(sources, setting)
+    if options.ploidy not in (None, calls.ploidy):
+        problem = f"The format {calls.reading.format} has ploidy {calls.ploidy}, not {options.ploidy}."
+        raise InputError("wrong_ploidy", f"{problem} Leave the `ploidy` option out.")
+    markers, notices = with_unique_names(calls.markers)
+    return replace(calls, markers=markers, reading=replace(calls.reading, notices=[*calls.reading.notices, *notices]))
+
+
+def _read_text(sources: Sequence[Source], setting: Setting) -> Calls:
+    options = setting.options
+    identified = sorted((_identified(source, options) for source in sources), key=_map_likeness)
+    (sheet, reader), others = identified[0], [sheet for sheet, _ in identified[1:]]
+    reader = _READERS.get(options.format or "", reader)
+    parts = [sheet for sheet, each in identified[1:] if each is reader is reports.read_report]
+    maps = [other for other in others if other not in parts]
+    if len(maps) > 1 or any(each is not matrices.read_matrix for other, each in identified[1:] if other in maps):
+        advice = "To join several, upload each alone and combine them with `sources`."
+        raise InputError("too_many_files", f"An upload has one file of genotypes, and at most one map. {advice}")
+    marker_map = read_map(maps[0], options) if maps else None
+    setting = replace(setting, marker_map=marker_map)
+    calls = reports.read_reports([sheet, *parts], setting) if parts else reader(sheet, setting)
+    if marker_map is None or calls.markers is marker_map:
+        return calls
+    markers, notices = with_map(calls.markers, marker_map, maps[0].source)
+    return replace(calls, markers=markers, reading=replace(calls.reading, notices=[*calls.reading.notices, *notices]))
+
+
+def _identified(source: Source, options: Options) -> tuple[Sheet, Reader]:
+    if vcf.is_vcf(source):
+        return Sheet(source, "\t"), vcf.read_vcf
+    if blupf90.is_blupf90(source):
+        return Sheet(source, SPACES), blupf90.read_blupf90
+    if plink.is_ped(source):
+        return Sheet(source, SPACES), plink.read_ped
+    sheet = Sheet.of(source, options)
+    for row in sheet.head:
+        start = tuple(map(names.folded, row.cells[:3]))
+        for layout in (layout for key, layout in _REFUSED.items() if start[: len(key)] == key and not options.format):
+            raise source.error("unsupported_format", f"is {layout}, and upload that: this layout is not read.")
+        for reader in (reader for is_header, reader in _BY_HEADER.items() if is_header(row)):
+            return sheet, reader
+    if sheet.head[0].cells[:2] == ["*", "*"] and not options.format:
+        problem = "starts with DArT's lines of stars, but has no AlleleID or CloneID column. Give the `format` option."
+        raise source.error("ambiguous_format", problem)
+    return sheet, matrices.read_matrix
+
+
+def _map_likeness(identified: tuple[Sheet, Reader]) -> tuple[bool, bool, int]:
+    """A map is in no format of its own, and has a map's header or fewer columns than the calls."""
+    sheet, reader = identified
+    if reader is not matrices.read_matrix:
+        return False, False, 0
+    top = sheet.top_row(Options())
+    is_map = sheet.source.has_suffix(".map") or (names_a_map(top.cells) and top.width <= 20)
+    return True, is_map, -top.width

@@ -1,0 +1,178 @@
+"""A large table, read in batches of rows. A batch has few distinct cells, so each is interpreted only once."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numba import njit
+
+from kinfold.core.arrays import Array, Bools, Floats, Ints
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.readers.files import Line
+from kinfold.core.readers.sheets import SPACES, Header, Sheet
+from kinfold.core.workspace import Progress
+
+BATCH_CHARACTERS = 2**22
+WHOLE_CELL = -1
+
+_NEWLINE, _QUOTE, _COLON = b'\n":'
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Cell (i, j) holds `tokens[codes[i, j]]`, and token k occurs `counts[k]` times.
+
+    `leading` has the cells that describe each row, in columns "0", "1" and so on, and its number in `row`. `error`
+    makes the error about a cell from its position and the rest of a sentence.
+    """
+
+    leading: pl.DataFrame
+    codes: Ints
+    tokens: pl.Series
+    counts: Ints
+    error: Callable[[int, int, str], InputError]
+
+    def error_about(self, bad_tokens: Bools, problem: str) -> InputError:
+        i, j = np.unravel_index(bad_tokens[self.codes].argmax(), self.codes.shape)
+        return self.error(int(i), int(j), f"{quoted([self.tokens[int(self.codes[i, j])]])}, {problem}")
+
+    def numbers(self, missing: Sequence[str]) -> tuple[Floats, Bools]:
+        """Each token's value, NaN if it has none, and whether it is one of the codes for `missing`."""
+        values = self.tokens.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        coded = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+        absent = (self.tokens.is_in(missing) | values.is_in(coded.to_list())).fill_null(False).to_numpy()
+        return np.where(absent, np.nan, values.to_numpy()), absent
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Each row has `leading` cells that describe it, and then one for each of `columns`.
+
+    Where a cell has parts between colons, as in VCF, `part` says from a row's leading cells which part to take.
+    """
+
+    sheet: Sheet
+    leading: int
+    columns: Sequence[str]
+    code: str = "bad_genotype"
+    part: Callable[[Sequence[str]], int] = lambda _: WHOLE_CELL
+
+    def below(self, header: Header, progress: Progress) -> Iterator[Cells]:
+        return self.batches(line for line in self.sheet.source.filled_lines(progress) if line.number > header.last)
+
+    def batches(self, lines: Iterable[Line]) -> Iterator[Cells]:
+        empty = True
+        for batch in in_batches(lines):
+            empty = False
+            yield self._cells(batch)
+        if empty:
+            raise self.sheet.source.error("empty_file", "has a header but no rows below it.")
+
+    def _cells(self, lines: Sequence[Line]) -> Cells:
+        leading, rests = zip(*map(self._split, lines), strict=True)
+        width, numbers = len(self.columns), [line.number for line in lines]
+        parts = np.array([self.part(cells) for cells in leading])
+        codes, tokens, counts, widths = factorize(rests, self.sheet.separator, width, parts)
+        for i in np.flatnonzero(widths != width):
+            raise self.sheet.ragged(numbers[i], self.leading + widths[i], self.leading + width)
+
+        def error(i: int, j: int, problem: str) -> InputError:
+            return self.sheet.source.error(
+                self.code, f"has in column {quoted([self.columns[j]])} {problem}", numbers[i]
+            )
+
+        described = {str(k): cells for k, cells in enumerate(zip(*leading, strict=True))}
+        return Cells(pl.DataFrame({**described, "row": numbers}), codes, tokens, counts, error)
+
+    def _split(self, line: Line) -> tuple[list[str], str]:
+        """A row's leading cells, and the rest of it."""
+        separator, text = self.sheet.separator, line.text
+        if separator == SPACES:
+            text = self.sheet.tidy(text) if "  " in text or "\t" in text else text.strip()
+        *cells, rest = text.split(separator, self.leading)
+        if any('"' in cell for cell in cells):
+            cell = rf'(?: *"(?:[^"]|"")*" *|[^{re.escape(separator)}]*){re.escape(separator)}'
+            if start := re.match(f"(?>{cell}){{{self.leading}}}", text):
+                cells, rest = (
+                    next(csv.reader([start[0][:-1]], delimiter=separator, skipinitialspace=True)),
+                    text[start.end() :],
+                )
+        if len(cells) != self.leading or len(rest) + 1 < len(self.columns):
+            raise self.sheet.ragged(line.number, text.count(separator) + 1, self.leading + len(self.columns))
+        return [cell.strip() for cell in cells], rest
+
+
+def in_batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    batch, length = [], 0
+    for line in lines:
+        batch.append(line)
+        # A short line costs more than its characters.
+        if (length := length + len(line.text) + 100) >= BATCH_CHARACTERS:
+            yield batch
+            batch, length = [], 0
+    if batch:
+        yield batch
+
+
+def factorize(rows: Sequence[str], separator: str, width: int, parts: Ints) -> tuple[Ints, pl.Series, Ints, Ints]:
+    """Codes (rows, width), the tokens that they stand for, the count of each, and each row's number of cells."""
+    text = np.frombuffer("\n".join([*rows, ""]).encode(), np.uint8)
+    codes, widths = np.zeros((len(rows), width), np.uint32), np.zeros(len(rows), np.int64)
+    slots = np.zeros(1 << (2 * codes.size).bit_length(), np.uint32)
+    hashes, counts = np.empty(codes.size, np.uint64), np.empty(codes.size, np.int64)
+    spelled = np.empty(len(text), np.uint8)
+    found, end = _factorize(text, ord(separator), parts, codes, widths, slots, hashes, counts, spelled)
+    tokens = pl.Series([spelled[: max(end - 1, 0)].tobytes().decode()]).str.split("\n")[0]
+    return codes, tokens.str.strip_chars(), counts[:found], widths
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _factorize(
+    text: Array,
+    separator: int,
+    parts: Array,
+    codes: Array,
+    widths: Array,
+    slots: Array,
+    hashes: Array,
+    counts: Array,
+    spelled: Array,
+) -> tuple[int, int]:
+    """Looks each cell up in a table of 64-bit FNV-1a hashes, and spells new ones out, a line each, in `spelled`.
+
+    `slots` holds a token's code + 1. Empty cells past the end of a row are not counted in its width.
+    """
+    basis, prime, mask = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3), np.uint64(len(slots) - 1)
+    found = start = end = row = column = part = 0
+    digest, in_quotes, wanted, width = basis, False, parts[0], codes.shape[1]
+    for byte in text:
+        if byte == _NEWLINE or (byte == separator and not in_quotes):
+            if column < width:
+                slot = (digest ^ (digest >> np.uint64(32))) & mask
+                while slots[slot] and hashes[slots[slot] - 1] != digest:
+                    slot = (slot + np.uint64(1)) & mask
+                if not slots[slot]:
+                    hashes[found], counts[found], spelled[end] = digest, 0, _NEWLINE
+                    found, start = found + 1, end + 1
+                    slots[slot] = found
+                code = np.uint32(slots[slot] - 1)
+                codes[row, column] = code
+                counts[code] += 1
+            elif end > start:
+                widths[row] = column + 1
+            column, part, end, digest = column + 1, 0, start, basis
+            if byte == _NEWLINE:
+                widths[row] = max(widths[row], min(column, width))
+                row, column, in_quotes = row + 1, 0, False
+                wanted = parts[min(row, len(parts) - 1)]
+        elif byte == _QUOTE:
+            in_quotes = not in_quotes
+        elif byte == _COLON and wanted != WHOLE_CELL:
+            part += 1
+        elif part == wanted or wanted == WHOLE_CELL:
+            spelled[end] = byte
+            end, digest = end + 1, (digest ^ np.uint64(byte)) * prime
+    return found, start

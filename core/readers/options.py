@@ -1,0 +1,69 @@
+"""What a user can say about their files, and what a reader says back about how it took them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kinfold.core.errors import Notice
+
+GenotypeFormat = Literal[
+    "dosage",
+    "letters",
+    "hapmap",
+    "plink_bed",
+    "plink_ped",
+    "plink_raw",
+    "vcf",
+    "dart_one_row",
+    "dart_two_row",
+    "dart_silico",
+    "illumina",
+    "long",
+    "blupf90",
+]
+PhenotypeFormat = Literal["wide", "long"]
+Orientation = Literal["individuals_in_rows", "markers_in_rows"]
+Strand = Literal["top", "forward", "plus", "ab"]
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """Part number `part`, counted from 1, of `column` cut at each `split`."""
+
+    column: str
+    split: str
+    part: int
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a choice to the reader. The fields are described where the API publishes them."""
+
+    format: GenotypeFormat | PhenotypeFormat | None = None
+    ploidy: int | None = None
+    orientation: Orientation | None = None
+    id_column: str | None = None
+    missing: Sequence[str] = ()
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+    derive: Mapping[str, Derivation] = field(default_factory=dict)
+    duplicates: Literal["error", "first", "last"] = "error"
+    separator: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None
+    columns: Sequence[str] | None = None
+    sheet: str | None = None
+    vcf_field: Literal["GT", "DS"] = "GT"
+    strand: Strand | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the files were taken. `missing_codes` are the spellings of a missing value that were met."""
+
+    format: str
+    orientation: Orientation | None = None
+    counted_allele: str | None = None
+    id_column: str | None = None
+    header_row: int | None = None
+    missing_codes: Sequence[str] = ()
+    notices: Sequence[Notice] = ()

@@ -1,0 +1,170 @@
+"""A delimited file as rows of cells, and where among them the table starts."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from statistics import median_high, mode
+
+import clevercsv
+
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.readers import names
+from kinfold.core.readers.files import MAX_LINE, MAX_TABLE, Line, Source
+from kinfold.core.readers.options import Options
+
+SPACES = " "
+"""As a separator: any run of spaces and tabs."""
+MISSING_WORDS = ("", "NA", "NaN", "nan", "NAN", ".")
+
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_TELLING = frozenset((*names.INDIVIDUAL, *names.MARKER))
+
+csv.field_size_limit(MAX_LINE)
+
+
+@dataclass(frozen=True)
+class Row:
+    """A quoted cell can hold line ends, so a row runs from line `number` to line `last`."""
+
+    number: int
+    last: int
+    cells: list[str]
+
+    @cached_property
+    def width(self) -> int:
+        """Up to the last cell that holds something."""
+        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1]), 0)
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return any(map(is_number, self.cells[1:200]))
+
+    @cached_property
+    def names_its_ids(self) -> bool:
+        cells = self.cells[:2] if self.has_numbers else self.cells[:200]
+        return not _TELLING.isdisjoint(map(names.folded, cells))
+
+
+@dataclass(frozen=True)
+class Header:
+    """The names of the columns. The table's rows follow line `last`. `row` is None if the file has no header."""
+
+    names: list[str]
+    last: int
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class Sheet:
+    source: Source
+    separator: str
+
+    @classmethod
+    def of(cls, source: Source, options: Options) -> "Sheet":
+        return cls(source, source.separator or options.separator or _separator(source))
+
+    def rows(self, lines: Iterable[Line] | None = None) -> Iterator[Row]:
+        """The rows that hold something, each cell less its outer spaces."""
+        numbers: list[int] = []
+
+        def texts() -> Iterator[str]:
+            for number, text in self.source.lines(limit=MAX_TABLE) if lines is None else lines:
+                numbers.append(number)
+                yield self.tidy(text)
+
+        try:
+            for cells in csv.reader(texts(), delimiter=self.separator, skipinitialspace=True, strict=True):
+                if any(cells := [cell.strip() for cell in cells]):
+                    yield Row(numbers[0], numbers[-1], cells)
+                numbers.clear()
+        except csv.Error:
+            problem = 'has a quotation mark (") that is not closed, or text just after a closing one. Correct it.'
+            raise self.source.error("unbalanced_quotes", problem, numbers[0]) from None
+
+    def tidy(self, text: str) -> str:
+        return " ".join(text.split()) if self.separator == SPACES else text
+
+    @cached_property
+    def head(self) -> list[Row]:
+        last, head = self.source.head[-1].number, []
+        for row in self.rows():
+            head.append(row)
+            if row.last >= last:
+                break
+        if not head:
+            raise self.source.error("empty_file", "holds only empty cells.")
+        return head
+
+    def below(self, header: Header) -> list[Row]:
+        """The first rows of the table itself."""
+        return [row for row in self.head if row.number > header.last]
+
+    def top_row(self, options: Options) -> Row:
+        """The first row of the table, below any titles: its header, if it has one."""
+        if options.header_row is None:
+            return _top_row(self.head)
+        for row in takewhile(lambda row: row.number <= (options.header_row or 0), self.rows()):
+            if row.number == options.header_row:
+                return row
+        raise self.source.error("missing_header", "is empty, yet `header_row` points to it.", options.header_row)
+
+    def header(self, row: Row) -> Header:
+        """With an unnamed first column where the header is one cell short, as R writes row names."""
+        below = [other for other in self.head if other.number > row.number]
+        longer = [other for other in below if len(other.cells) == len(row.cells) + 1]
+        if 2 * len(longer) > len(below) and any(other.width > row.width for other in longer):
+            return Header(["", *row.cells[: row.width]], row.last, row.number)
+        return Header(row.cells[: row.width], row.last, row.number)
+
+    def given_header(self, options: Options) -> Header | None:
+        """The `columns` option names the columns of a file that has no header, or replaces `header_row`."""
+        if options.columns is None:
+            return None
+        return Header(list(options.columns), self.top_row(options).last if options.header_row else -1)
+
+    def ragged(self, number: int, found: int, expected: int) -> InputError:
+        between = "spaces" if self.separator == SPACES else quoted([self.separator])
+        problem = (
+            f"has {found} cells where {expected} are expected, with {between} as the separator. Look there for a "
+            "missing or extra cell, a column without a name, or the end of a file that was cut short."
+        )
+        return self.source.error("ragged_row", problem, number)
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_value(cell: str) -> bool:
+    return cell in MISSING_WORDS or is_number(cell)
+
+
+def _separator(source: Source) -> str:
+    sample = "\n".join(line.text[:2000] for line in source.head)
+    dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", SPACES])
+    if dialect is None or not dialect.delimiter:
+        problem = "does not split into columns at commas, semicolons, tabs or spaces. Give the `separator` option."
+        raise source.error("unknown_separator", problem)
+    return str(dialect.delimiter)
+
+
+def _top_row(head: Sequence[Row]) -> Row:
+    """Titles are narrower than the table, or at least do not name its ids. The header comes before any numbers."""
+    body = head[len(head) // 2 :]
+    width, length = median_high(row.width for row in body), mode(len(row.cells) for row in reversed(body))
+    end = next((i for i, row in enumerate(head) if _is_data(row, width, length)), len(head))
+    candidates = [i for i, row in enumerate(head[: end + 1]) if row.width >= max(width - 1, min(width, 2))]
+
+    def doubts(i: int) -> tuple[bool, ...]:
+        row, below = head[i], head[i + 1 : i + 2]
+        above_header = i + 1 < end < len(head) and below[0].width > row.width and not any(map(is_value, below[0].cells))
+        return not row.names_its_ids, row.cells[0].startswith("# "), row.width > length, above_header
+
+    return head[min(candidates, key=doubts, default=0)]
+
+
+def _is_data(row: Row, width: int, length: int) -> bool:
+    return row.has_numbers and width <= row.width <= length and not row.cells[0].startswith("#")

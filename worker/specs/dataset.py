@@ -1,0 +1,157 @@
+"""What a user says about a dataset, and what they are told of it."""
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from kinfold.core.readers.options import Derivation, GenotypeFormat, Options, Orientation, PhenotypeFormat, Strand
+from kinfold.worker.specs.base import DatasetKind, Name, Reference, ResourceId, Schema, Spec
+
+Code = Annotated[str, StringConstraints(max_length=100, pattern=r"^[^\x00]*$")]
+
+_OF_TEXT = {"separator", "header_row", "sheet", "synonyms"}
+_OF_TABLES = _OF_TEXT | {"id_column", "missing"}
+_APPLICABLE: dict[DatasetKind, set[str]] = {
+    "genotypes": _OF_TABLES | {"format", "ploidy", "orientation", "duplicates", "decimal", "vcf_field", "strand"},
+    "phenotypes": _OF_TABLES | {"format", "columns", "decimal", "derive"},
+    "pedigree": _OF_TABLES | {"columns"},
+    "kinship": _OF_TEXT,
+}
+_WHEN_COMBINING = {"synonyms", "derive", "duplicates"}
+
+
+def _as_codes(given: object) -> object:
+    """People write -999 as a number, and one code without a list."""
+    codes = given if isinstance(given, list) else [given]
+    return [str(code) if type(code) in (int, float) else code for code in codes]
+
+
+class DerivedColumn(Schema):
+    """A new column, cut out of another: part 2 of `IA_2012`, split at `_`, is `2012`."""
+
+    column: Name
+    """The column to cut."""
+    split: Name
+    """The text at which to cut it."""
+    part: int = Field(ge=1, le=100)
+    """Which part to keep, counted from 1."""
+
+
+class DatasetOptions(Schema):
+    """How to read the files. Most need no option, and an error names the one that settles a doubt."""
+
+    format: GenotypeFormat | PhenotypeFormat | None = None
+    """The layout of the file, if it should not be told from the content. `wide` and `long` are for phenotypes."""
+    ploidy: int | None = Field(None, ge=1, le=12)
+    """Copies of each chromosome, which is the highest possible dosage: 4 for potato. Letter calls and VCF show their
+    own. Dosages are taken to have 2, or 1 if none is above 1."""
+    orientation: Orientation | None = None
+    """What the rows of a genotype matrix are. By default the header or the map tells, and else they are individuals."""
+    id_column: Name | None = None
+    """The column that identifies individuals. By default one with a usual name such as `id`, `taxa` or
+    `germplasmName`, else the first, unless that only numbers the rows."""
+    missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = []
+    """Further cell values that mean "no value", such as `-999`. Empty cells, `NA`, `NaN` and `.` always do."""
+    synonyms: dict[Name, Name] = Field({}, max_length=100_000)
+    """Ids to rename, each with the id that it stands for. A file with the columns `synonym` and `id` does the same."""
+    derive: dict[Name, DerivedColumn] = Field({}, max_length=50)
+    """Columns to add to phenotypes, by name."""
+    duplicates: Literal["error", "first", "last"] = "error"
+    """What to do when an id is genotyped more than once: stop, or keep its first or its last sample."""
+    separator: Literal[",", ";", "\t", " ", "|"] | None = None
+    """The character between cells, if it should not be told from the content. A space stands for any run of them."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. It is only needed where a number such as `1,234` can be read in two ways."""
+    header_row: int | None = Field(None, ge=1, le=10_000)
+    """The row that names the columns, counted from 1. By default the first that is not a title."""
+    columns: list[Name] | None = Field(None, min_length=2, max_length=10_000)
+    """Names for the columns of a file that has no header. With `header_row`, they replace that row."""
+    sheet: Name | None = None
+    """The sheet to read, in a workbook that has several."""
+    vcf_field: Literal["GT", "DS"] = "GT"
+    """What to take from a VCF: the calls (`GT`), or the expected dosages that imputation gives (`DS`)."""
+    strand: Strand | None = None
+    """Which allele columns of an Illumina Final Report to read. By default the first of these that it has."""
+
+    def for_readers(self) -> Options:
+        derive = {name: Derivation(**rule.model_dump()) for name, rule in self.derive.items()}
+        return Options(**self.model_dump(exclude={"derive"}), derive=derive)
+
+
+class DatasetSpec(Spec):
+    """A dataset to be read from files or records, or combined from others."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"kind": "genotypes", "name": "Potato panel", "options": {"ploidy": 4}}]}
+    )
+
+    kind: DatasetKind
+    """What it holds: marker calls, measured traits, parents, or a matrix of relationships."""
+    name: Name | None = None
+    """A name for people to read."""
+    options: DatasetOptions = DatasetOptions()
+    """How to read it."""
+    sources: list[ResourceId] = Field([], max_length=100)
+    """Ids of datasets of the same kind to combine, instead of files. Genotypes keep the markers of the first."""
+
+    def references(self) -> list[Reference]:
+        return [Reference("sources", source, (self.kind,)) for source in self.sources]
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        applicable = _APPLICABLE[self.kind] & _WHEN_COMBINING if self.sources else _APPLICABLE[self.kind]
+        if idle := sorted(self.options.model_dump(exclude_defaults=True).keys() - applicable):
+            what = f"combined {self.kind}" if self.sources else self.kind
+            raise ValueError(f"Leave out the options {', '.join(idle)}: they do not apply to {what}.")
+        formats = get_args(PhenotypeFormat if self.kind == "phenotypes" else GenotypeFormat)
+        if self.options.format not in (None, *formats):
+            raise ValueError(f"The format of {self.kind} is one of {', '.join(formats)}.")
+        return self
+
+    @model_validator(mode="after")
+    def _sources_combine(self) -> Self:
+        if self.sources and self.kind == "kinship":
+            raise ValueError("Kinships cannot be combined: the relationships between them are unknown.")
+        if len(set(self.sources)) < len(self.sources):
+            raise ValueError("Name each of the sources once.")
+        return self
+
+
+class DatasetSummary(Schema):
+    """How the dataset was read. Check it against what you know of the files. What does not apply is null."""
+
+    format: str
+    """The layout that was read, such as `vcf`, `dosage`, `wide`, or `combined` for a dataset made from others."""
+    individuals: int
+    """The number of distinct ids."""
+    markers: int | None = None
+    """The number of markers that were kept."""
+    records: int | None = None
+    """The number of phenotype records. An individual may have several."""
+    columns: list[str] | None = None
+    """The columns of the phenotypes, which jobs can name as traits, factors or covariates."""
+    levels: dict[str, int] | None = None
+    """For each of `columns`, the number of distinct values."""
+    ploidy: int | None = None
+    """The highest possible dosage."""
+    chromosomes: int | None = None
+    """The number of distinct chromosome labels, which is 0 without a map."""
+    call_rate: float | None = None
+    """The share of the genotype calls that are not missing."""
+    orientation: Orientation | None = None
+    """What the rows of the genotype file were."""
+    counted_allele: str | None = None
+    """Which allele of each marker the dosages count. The table `markers` names it as `effect_allele`."""
+    id_column: str | None = None
+    """The column from which the ids were taken."""
+    header_row: int | None = None
+    """The row that named the columns. Any rows above it were taken as titles."""
+    missing_codes: list[str] = []
+    """The spellings of a missing value that were found."""
+    first_ids: list[str] = []
+    """The first few ids."""
+    first_markers: list[str] | None = None
+    """The first few markers."""
+    first_values: list[list[float | str | None]] = []
+    """A row for each of `first_ids`: dosages at `first_markers`, cells of the first `columns`, parents, or
+    relationships with `first_ids`."""
