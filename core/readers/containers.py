@@ -11,7 +11,7 @@ from datetime import datetime, time
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 
 from kinfold.core.errors import quoted, unknown_name
 from kinfold.core.readers import names
@@ -96,11 +96,13 @@ def _sheet_rows(source: Source, chosen: str | None) -> Sequence[Sequence[object]
         if source.start(4) == _ZIP:
             with zipfile.ZipFile(source.path) as archive:
                 _wanted(source, archive, MAX_TABLE)
-        with source.path.open("rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as workbook:
+        with source.path.open("rb") as file, load_workbook(file) as workbook:
             if chosen is not None and chosen not in workbook.sheet_names:
                 raise unknown_name("sheet", chosen, workbook.sheet_names)
             visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = [workbook.get_sheet_by_name(name) for name in ([chosen] if chosen else visible)]
+            sheets = [
+                workbook.get_sheet_by_name(name, load_merged_cells=False) for name in ([chosen] if chosen else visible)
+            ]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise source.error("damaged_file", f"cannot be read as a workbook ({error}). Save it again.") from None
     filled = [sheet for sheet in sheets if sheet.height]

@@ -50,7 +50,7 @@ class DatasetOptions(Schema):
     id_column: Name | None = None
     """The column that identifies individuals. By default one with a usual name such as `id`, `taxa` or
     `germplasmName`, else the first, unless that only numbers the rows."""
-    missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = []
+    missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = Field([])
     """Further cell values that mean "no value", such as `-999`. Empty cells, `NA`, `NaN` and `.` always do."""
     synonyms: dict[Name, Name] = Field({}, max_length=100_000)
     """Ids to rename, each with the id that it stands for. A file with the columns `synonym` and `id` does the same."""
@@ -146,12 +146,12 @@ class DatasetSummary(Schema):
     """The column from which the ids were taken."""
     header_row: int | None = None
     """The row that named the columns. Any rows above it were taken as titles."""
-    missing_codes: list[str] = []
+    missing_codes: list[str]
     """The spellings of a missing value that were found."""
-    first_ids: list[str] = []
+    first_ids: list[str]
     """The first few ids."""
     first_markers: list[str] | None = None
     """The first few markers."""
-    first_values: list[list[float | str | None]] = []
+    first_values: list[list[float | str | None]]
     """A row for each of `first_ids`: dosages at `first_markers`, cells of the first `columns`, parents, or
     relationships with `first_ids`."""

@@ -60,7 +60,7 @@ def _alleles(cell: str) -> Call | None:
 
 @dataclass(frozen=True)
 class Letters:
-    """The spool holds positions in `calls`. With `declared_gaps`, a dash is an allele only where the marker lists it."""
+    """The spool holds positions in `calls`. With `declared_gaps`, a dash is an allele only if the marker lists it."""
 
     leading: pl.DataFrame
     spool: Spool
