@@ -51,9 +51,11 @@ class Cost:
 class Context:
     """What one step of a job works with.
 
-    `folder` gives the files of an input: what its steps wrote to `output`, and `tables/<name>.parquet`.
+    `folder` gives the files of an input: what its last step wrote to `output`, and `tables/<name>.parquet`.
     `output` is empty, and is kept if the step succeeds. `prepared` is the `output` of `run`, for shards and `combine`.
     `uploads` are the files of a dataset, in the order sent; the last part of each path is the name that the user gave.
+    `shard_operations` is the number of floating-point operations that one shard should hold.
+    The workspace's progress is that of the whole job in `run`, and from 0 to 1 within a shard and within `combine`.
     """
 
     inputs: Inputs
@@ -62,6 +64,7 @@ class Context:
     output: Path
     prepared: Path
     uploads: Sequence[Path] = ()
+    shard_operations: float = 4e11
 
 
 @dataclass(frozen=True)

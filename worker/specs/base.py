@@ -39,6 +39,9 @@ class Spec(Schema):
     labels: dict[Name, Name] = Field(default_factory=dict, max_length=32)
     """Your own tags, such as a trial code. They are returned as given, and lists can be filtered by them."""
 
+    webhook: Annotated[str, StringConstraints(max_length=2000, pattern=r"^https?://[!-~]+$")] | None = None
+    """A URL that is sent a signed POST when the work ends, however it ends. The operator must have listed its host."""
+
     def references(self) -> list[Reference]:
         """What must have succeeded before this can run."""
         return []

@@ -1,0 +1,60 @@
+"""Who may call: the holder of a key or, while there are no keys, a program on this machine."""
+
+from contextlib import suppress
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.datastructures import Headers
+
+from kinfold.service.api.problems import Refusal
+from kinfold.service.api.state import State
+from kinfold.store import keys
+from kinfold.store.settings import is_loopback
+
+_bearer = HTTPBearer(
+    scheme_name="ApiKey",
+    description="A key from `kinfold keys create`. A service on loopback needs none until its first key is made.",
+    auto_error=False,
+)
+
+
+def _authorize(
+    request: Request, state: State, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> str:
+    """The caller's project."""
+    with state.backend.database.read() as session:
+        key = keys.find(session, bearer.credentials) if bearer else None
+        if key is None and not request.app.state.is_public and not keys.in_use(session):
+            return keys.DEFAULT_PROJECT
+    if key is None:
+        detail = "This key is unknown or revoked." if bearer else "Send an API key as `Authorization: Bearer <key>`."
+        raise Refusal(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
+    if key.read_only and request.method not in ("GET", "HEAD"):
+        raise Refusal(403, "read_only_key", "This key can only read. Ask the operator for one that can write.")
+    return key.project
+
+
+Project = Annotated[str, Depends(_authorize)]
+AUTHORIZED = Depends(_authorize)
+
+
+def keyless_refusal(headers: Headers, cors_origins: tuple[str, ...]) -> Refusal | None:
+    """A browser lets any web page send requests to loopback, under that page's own host name if it likes."""
+    host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+    if not _names_loopback(host):
+        detail = "Without keys, the service answers only as localhost. Make a key with `kinfold keys create`."
+        return Refusal(403, "forbidden_host", detail)
+    if origin in (*cors_origins, f"http://{host}", f"https://{host}"):
+        return None
+    if origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        detail = "Without keys, the service refuses other sites' pages. List this one in KINFOLD_CORS_ORIGINS."
+        return Refusal(403, "cross_site_request", detail)
+    return None
+
+
+def _names_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return "@" not in host and is_loopback(urlsplit(f"//{host}").hostname or "")
+    return False

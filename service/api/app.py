@@ -1,0 +1,66 @@
+"""The FastAPI application, and the server that runs it."""
+
+import socket
+from collections.abc import Sequence
+from importlib.metadata import version
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+
+from kinfold.service.api import datasets, health, jobs, views
+from kinfold.service.api.middleware import Guard, Observe
+from kinfold.service.api.openapi import DESCRIPTION, TAGS, complete_openapi
+from kinfold.service.api.problems import answer_with_problems
+from kinfold.service.api.state import ServiceState
+from kinfold.store.backend import Backend
+from kinfold.store.settings import is_loopback
+
+
+def create_app(cors_origins: Sequence[str] = ()) -> FastAPI:
+    app = FastAPIOffline(
+        title="Kinfold",
+        version=version("kinfold"),
+        description=DESCRIPTION,
+        openapi_tags=TAGS,
+        redoc_url=None,
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: route.name,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    for module in (datasets, jobs, views, health):
+        app.include_router(module.router)
+    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    answer_with_problems(app)
+    complete_openapi(app)
+    app.add_middleware(Guard)
+    if cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=cors_origins,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["Authorization", "Content-Type", "Idempotency-Key", "Prefer", "X-Request-Id"],
+            expose_headers=["Content-Disposition", "Location", "Preference-Applied", "Retry-After", "X-Request-Id"],
+        )
+    app.add_middleware(Observe)
+    return app
+
+
+def run_api(backend: Backend, listener: socket.socket) -> None:
+    """Answer until SIGTERM or SIGINT."""
+    app = create_app(backend.settings.cors_origins)
+    app.state.kinfold = state = ServiceState.around(backend)
+    app.state.is_public = not is_loopback(listener.getsockname()[0])
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            state.watcher.closing = self.should_exit = True  # Those who wait are answered now.
+
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=5
+    )
+    Server(config).run([listener])

@@ -1,0 +1,88 @@
+"""The OpenAPI document. The two POST routes read their own bodies, within limits, so those are described here."""
+
+import json
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from kinfold.service.api.datasets import DatasetRequest
+from kinfold.service.api.problems import Problem
+from kinfold.service.api.schemas import JobSpec
+from kinfold.service.api.uploads import MOST_FILES
+from kinfold.worker.analyses import ANALYSES
+
+DESCRIPTION = """\
+Genome-wide association, genomic prediction and validation for breeding programs.
+
+1. Upload each kind of data with `POST /v1/datasets`.
+2. Name the datasets in a job with `POST /v1/jobs`.
+3. Wait with the header `Prefer: wait=60`, then follow the job's links to its tables, plots and report.
+
+Errors are problem documents with a stable `code`. A request with an unknown field is refused.
+"""
+TAGS = [
+    {"name": "datasets", "description": "Uploaded data, read once and never changed."},
+    {"name": "jobs", "description": "Analyses of datasets, and their results."},
+    {"name": "operations", "description": "Probes and metrics."},
+]
+Json = dict[str, Any]
+
+
+def complete_openapi(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def openapi() -> Json:
+        return app.openapi_schema or _add_request_bodies(generate())
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+def openapi_text(app: FastAPI) -> str:
+    return json.dumps(app.openapi(), indent=1, ensure_ascii=False) + "\n"
+
+
+def _add_request_bodies(document: Json) -> Json:
+    models: Any = [(model, "validation") for model in (JobSpec, DatasetRequest, Problem)]
+    ours = models_json_schema(models, ref_template="#/components/schemas/{model}")[1]["$defs"]
+    ours["DatasetUpload"] = _upload_form(ours["DatasetRequest"]["properties"])
+    schemas = document["components"]["schemas"] = dict(sorted((document["components"]["schemas"] | ours).items()))
+    examples = {name: {"value": schemas[each.spec.__name__]["examples"][0]} for name, each in ANALYSES.items()}
+    bodies = {
+        "/v1/jobs": {"application/json": _body("JobSpec") | {"examples": examples}},
+        "/v1/datasets": {"multipart/form-data": _body("DatasetUpload"), "application/json": _body("DatasetRequest")},
+    }
+    for path, content in bodies.items():
+        document["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
+    return document
+
+
+def _body(name: str) -> Json:
+    return {"schema": {"$ref": f"#/components/schemas/{name}"}}
+
+
+def _upload_form(as_json: Json) -> Json:
+    def text(name: str, note: str = "", **more: Any) -> Json:
+        return {"type": "string", "description": f"{as_json[name]['description']} {note}".strip(), **more}
+
+    files = {
+        "type": "array",
+        "items": {"type": "string", "format": "binary"},
+        "minItems": 1,
+        "maxItems": MOST_FILES,
+        "description": "The files of the dataset, such as a .bed with its .bim and .fam, or a matrix and its map.",
+    }
+    return {
+        "type": "object",
+        "description": "A dataset sent as files. The format is told from their content.",
+        "required": ["kind", "file"],
+        "additionalProperties": False,
+        "properties": {
+            "kind": as_json["kind"],
+            "file": files,
+            "name": text("name", default=""),
+            "options": text("options", "A `DatasetOptions` object, as JSON text.", default="{}"),
+            "labels": text("labels", "An object of strings, as JSON text.", default="{}"),
+            "webhook": text("webhook", default=""),
+        },
+    }

@@ -1,0 +1,54 @@
+"""From a row of SQL to the JSON that `schemas` describes."""
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from kinfold.store.tables import Resource
+
+
+def url_of(resource: Resource) -> str:
+    return f"/v1/{resource.collection}/{resource.id}"
+
+
+def present(resource: Resource) -> dict[str, Any]:
+    result = resource.result
+    return {
+        "id": resource.id,
+        "status": resource.status,
+        "progress": {"fraction": round(resource.fraction, 4), "stage": resource.stage},
+        "error": resource.error,
+        "warnings": result.get("warnings", []),
+        **(_dataset(resource) if resource.collection == "datasets" else _job(resource)),
+        "summary": result.get("summary"),
+        "tables": _links(resource, "tables"),
+        "plots": _links(resource, "plots"),
+        "labels": resource.spec["labels"],
+        "created_at": _timestamp(resource.created_at),
+        "started_at": _timestamp(resource.started_at),
+        "finished_at": _timestamp(resource.finished_at),
+        "provenance": result.get("provenance"),
+    }
+
+
+def _dataset(resource: Resource) -> dict[str, Any]:
+    files = [file | {"url": f"{url_of(resource)}/files/{quote(file['name'])}"} for file in resource.files]
+    return {field: resource.spec[field] for field in ("kind", "name", "options", "sources")} | {"files": files}
+
+
+def _job(resource: Resource) -> dict[str, Any]:
+    return {
+        "type": resource.type,
+        "spec": resource.spec,
+        "passed": resource.result.get("passed"),
+        "datasets": resource.result.get("datasets", {}),
+        "report": f"{url_of(resource)}/report" if resource.status == "succeeded" else None,
+    }
+
+
+def _links(resource: Resource, what: str) -> list[dict[str, str]]:
+    return [{"name": name, "url": f"{url_of(resource)}/{what}/{name}"} for name in resource.result.get(what, [])]
+
+
+def _timestamp(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,182 @@
+"""Datasets and jobs as the API shows them. The schema of each job type follows from the registry."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Union
+
+from pydantic import Field, RootModel, create_model
+
+from kinfold.store.tables import Status
+from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.analyses.dataset import DatasetOptions, DatasetSummary
+from kinfold.worker.specs.base import DatasetKind, Schema
+
+
+class Progress(Schema):
+    """How far the work has come."""
+
+    fraction: float
+    """From 0 to 1. It never falls."""
+    stage: str
+    """What is being done now, for a person to read."""
+
+
+class Message(Schema):
+    """A warning or an error."""
+
+    code: str
+    """A stable name for the cause, for a program to act on."""
+    message: str
+    """The cause and what to do about it, for a person to read."""
+
+
+class Link(Schema):
+    """Something to download."""
+
+    name: str
+    """The name of the table or plot."""
+    url: str
+    """Where to GET it, relative to the service's address."""
+
+
+class File(Schema):
+    """A file that was uploaded."""
+
+    name: str
+    """The file's name, without folders. A name that was sent twice gets a number in front."""
+    size: int
+    """Its size in bytes."""
+    sha256: str
+    """Its SHA-256 checksum, in hexadecimal."""
+
+
+class FileLink(File):
+    """A file that was uploaded, and where to get it back."""
+
+    url: str
+    """Where to GET it, relative to the service's address."""
+
+
+class Origin(Schema):
+    """A dataset or job that a result was made from."""
+
+    id: str
+    """Its id."""
+    type: str
+    """The dataset's kind, or the job's type."""
+    checksum: str
+    """A SHA-256 of its files, its options and its own inputs. The same data read the same way gives the same value."""
+    files: list[File]
+    """The files that were uploaded for it."""
+
+
+class Provenance(Schema):
+    """What is needed, besides the spec, to repeat a result."""
+
+    inputs: list[Origin]
+    """What it was made from."""
+    versions: dict[str, str]
+    """The versions of Kinfold and of its numerical libraries."""
+
+
+class Work(Schema):
+    """What datasets and jobs share."""
+
+    id: str
+    """Names it in URLs and in job specs."""
+    status: Status
+    """`queued`, then `running`, then for good one of `succeeded`, `failed` and `cancelled`."""
+    progress: Progress
+    """How far the work has come."""
+    created_at: datetime
+    """When it was accepted."""
+    started_at: datetime | None
+    """When a worker first took it."""
+    finished_at: datetime | None
+    """When it succeeded, failed or was cancelled."""
+    labels: dict[str, str]
+    """Your own tags, as given."""
+    warnings: list[Message]
+    """What to know before trusting the result. Show these to your users."""
+    error: Message | None
+    """Why it failed."""
+    tables: list[Link]
+    """Its tables, once it has succeeded."""
+    plots: list[Link]
+    """Its plots, once it has succeeded."""
+    provenance: Provenance | None
+    """Checksums of its inputs and versions of the software, once it has succeeded."""
+
+
+class Dataset(Work):
+    """Data that was uploaded. It never changes."""
+
+    kind: DatasetKind
+    """What the data is, and so under which key of a job's `data` it goes."""
+    name: str | None
+    """Your name for it."""
+    options: DatasetOptions
+    """The options that it was read with."""
+    sources: list[str]
+    """The datasets that were combined to make it."""
+    files: list[FileLink]
+    """The files as uploaded."""
+    summary: DatasetSummary | None
+    """How it was read, once it has succeeded. Check this before running jobs on it."""
+
+
+class AnyJob(Work):
+    """An analysis and its result."""
+
+    type: str
+    """The kind of analysis."""
+    spec: dict[str, Any]
+    """The request with every default filled in, the seed too. POST it again to repeat the job."""
+    summary: list[dict[str, Any]] | None
+    """The rows of the `summary` table, once the job has succeeded."""
+    passed: bool | None
+    """Whether every bound in the spec's `require` holds. Null without bounds, and unless the job has succeeded."""
+    datasets: dict[str, str]
+    """The ids of the datasets that the job made, by kind."""
+    report: str | None
+    """Where to GET the HTML report, once the job has succeeded."""
+
+
+def _job_schema(name: str) -> type[AnyJob]:
+    analysis = ANALYSES[name]
+    types: dict[str, Any] = {"type": Literal[name], "spec": analysis.spec, "summary": list[analysis.summary] | None}  # type: ignore[name-defined]
+    fields: dict[str, Any] = {
+        field: (kind, Field(description=AnyJob.model_fields[field].description)) for field, kind in types.items()
+    }
+    title = f"{name.title().replace('_', '')}Job"
+    return create_model(title, __base__=AnyJob, __doc__=f"A `{name}` job and its result.", **fields)
+
+
+def _by_type(*schemas: type[Schema]) -> Any:
+    return Annotated[Union[schemas], Field(discriminator="type")]  # noqa: UP007
+
+
+class JobSpec(RootModel[_by_type(*(analysis.spec for analysis in ANALYSES.values()))]):  # type: ignore[misc]
+    """What to analyse and how. `type` decides which other fields there are."""
+
+
+class Job(RootModel[_by_type(*map(_job_schema, ANALYSES))]):  # type: ignore[misc]
+    """An analysis and its result. `type` decides the fields of `spec` and `summary`."""
+
+
+class Listing(Schema):
+    next: str | None
+    """Send this as `cursor`, with the same filters, for the following page. Null on the last page."""
+
+
+class DatasetList(Listing):
+    """A page of datasets."""
+
+    items: list[Dataset]
+    """Newest first."""
+
+
+class JobList(Listing):
+    """A page of jobs."""
+
+    items: list[Job]
+    """Newest first."""

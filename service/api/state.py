@@ -1,0 +1,34 @@
+"""What the routes share."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from kinfold.service.api.metrics import Metrics
+from kinfold.service.api.rendering import Renderer
+from kinfold.service.api.waiting import Watcher
+from kinfold.store.backend import Backend
+from kinfold.worker.runtime.broker import Doorbell, celery_app
+
+
+@dataclass(frozen=True)
+class ServiceState:
+    backend: Backend
+    doorbell: Doorbell
+    watcher: Watcher
+    renderer: Renderer
+    metrics: Metrics
+
+    @classmethod
+    def around(cls, backend: Backend) -> "ServiceState":
+        doorbell = Doorbell(celery_app(backend.settings))
+        return cls(backend, doorbell, Watcher(backend.database), Renderer(backend), Metrics(backend.database))
+
+
+async def _state(request: Request) -> ServiceState:
+    state: ServiceState = request.app.state.kinfold
+    return state
+
+
+State = Annotated[ServiceState, Depends(_state)]

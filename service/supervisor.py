@@ -1,0 +1,106 @@
+"""The API and a worker as two child processes, each started again if it dies."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+_RESTART_SECONDS, _STOP_SECONDS = 1, 15
+log = logging.getLogger(__name__)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    listener = socket.create_server(
+        (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+    )
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stop_with_supervisor() -> None:
+    """In a child: standard input ends when the supervisor does, even by kill -9."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _Child:
+    def __init__(self, arguments: list[str], stopping: threading.Event, **options: object) -> None:
+        command = [sys.executable, "-P", "-m", "kinfold.service.cli", *arguments, "--supervised"]
+        self._name, self._stopping = arguments[0], stopping
+        self._start = lambda: subprocess.Popen(command, stdin=subprocess.PIPE, **options)  # type: ignore[call-overload]
+        self._lock = threading.Lock()
+        self._process = self._start()
+        threading.Thread(target=self._restart_when_dead, daemon=True).start()
+
+    def _restart_when_dead(self) -> None:
+        while True:
+            code = self._process.wait()
+            self._stopping.wait(_RESTART_SECONDS)
+            with self._lock:
+                if self._stopping.is_set():
+                    return
+                log.warning("The %s ended with code %s, and is started again", self._name, code)
+                self._process.stdin.close()
+                self._process = self._start()
+
+    def ask_to_stop(self) -> None:
+        with self._lock:
+            self._process.stdin.close()
+
+    def join(self) -> None:
+        try:
+            self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+@contextmanager
+def supervised(listener: socket.socket, environment: Mapping[str, str]) -> Iterator[None]:
+    """The supervisor holds the socket, so a request that comes while the API starts waits instead of failing."""
+    stopping = threading.Event()
+    children = [
+        # Logs go to standard error. On standard output Celery only says goodbye.
+        _Child(["worker"], stopping, env=environment, stdout=subprocess.DEVNULL),
+        _Child(["api", "--socket", str(listener.fileno())], stopping, pass_fds=[listener.fileno()], env=environment),
+    ]
+    try:
+        yield
+    finally:
+        stopping.set()
+        for child in children:
+            child.ask_to_stop()
+        for child in children:
+            child.join()
+
+
+@contextmanager
+def embedded_service(workers: int | None = None) -> Iterator[str]:
+    """A private service in a temporary folder, on a free port of loopback. Yields its URL.
+
+    It takes none of the caller's `KINFOLD_*` settings, so it cannot touch a real service's data.
+    """
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kinfold-")))
+        environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("KINFOLD_")}
+        settings = {"DATA_DIR": folder, "WORKERS": workers or "", "LOG_LEVEL": "ERROR"}
+        environment |= {f"KINFOLD_{name}": str(value) for name, value in settings.items()}
+        listener = stack.enter_context(listen("127.0.0.1", 0))
+        stack.enter_context(supervised(listener, environment))
+        yield url_of(listener)

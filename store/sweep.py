@@ -1,0 +1,90 @@
+"""Freeing storage: what deleted resources, lost attempts and interrupted uploads have left behind."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kinfold.store import disk
+from kinfold.store.backend import Backend
+from kinfold.store.blobs import Blob, S3Blobs
+from kinfold.store.resources import upload_folder
+from kinfold.store.tables import UNFINISHED, Resource
+
+VIEW_PREFIX = "view-"
+
+
+@dataclass
+class _Folder:
+    size: int = 0
+    modified: float = 0
+
+
+def _folders(blobs: Iterable[Blob]) -> dict[str, _Folder]:
+    folders: dict[str, _Folder] = defaultdict(_Folder)
+    for blob in blobs:
+        folder = folders["/".join(blob.key.split("/")[:2])]
+        folder.size += blob.size
+        folder.modified = max(folder.modified, blob.modified)
+    return folders
+
+
+def _owner(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _load(backend: Backend, resource_id: str) -> Resource | None:
+    with backend.database.read() as session:
+        return session.get(Resource, resource_id)
+
+
+def _is_needed(resource: Resource, name: str) -> bool:
+    kept = (resource.output, upload_folder(resource.id))
+    return resource.status in UNFINISHED or name in kept or name.startswith(f"{resource.id}/{VIEW_PREFIX}")
+
+
+def erase(backend: Backend, resource_id: str) -> None:
+    """Remove all the files of a resource that is not in SQL."""
+    backend.blobs.delete(resource_id)
+    backend.shelf.drop(resource_id)
+    if backend.shared_cache:
+        backend.shared_cache.delete(resource_id)
+
+
+def tidy(backend: Backend, resource_id: str) -> None:
+    """Remove the files of a finished resource's shards and lost attempts."""
+    if (resource := _load(backend, resource_id)) is None:
+        erase(backend, resource_id)
+    elif resource.status not in UNFINISHED:
+        for name in _folders(backend.blobs.list(resource_id)):
+            if not _is_needed(resource, name):
+                backend.blobs.delete(name)
+
+
+def sweep_storage(backend: Backend, grace: float) -> None:
+    """An upload is stored just before its row, so files without a row are spared for `grace` seconds."""
+    for name, folder in _folders(backend.blobs.list()).items():
+        resource = _load(backend, _owner(name))
+        if not (_is_needed(resource, name) if resource else folder.modified > time.time() - grace):
+            backend.blobs.delete(name if resource else _owner(name))
+    if backend.shared_cache:
+        _trim(backend, backend.shared_cache)
+
+
+def _trim(backend: Backend, cache: S3Blobs) -> None:
+    room = int(backend.settings.cache_size)
+    for name, folder in sorted(_folders(cache.list()).items(), key=lambda item: -item[1].modified):
+        if folder.size <= room and _load(backend, _owner(name)):
+            room -= folder.size
+        else:
+            cache.delete(name)
+
+
+def sweep_host(backend: Backend) -> None:
+    """Remove from this host's disk the cached files of deleted resources, and the scratch files of dead processes."""
+    for owner in backend.shelf.owners():
+        if _load(backend, owner) is None:
+            backend.shelf.drop(owner)
+    backend.shelf.trim()
+    for folder in backend.settings.folder("scratch").iterdir():
+        disk.remove_if_abandoned(folder)

@@ -1,0 +1,104 @@
+"""Processes that tests start, disturb and stop. Each leads a process group, so a signal reaches its children too."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tests.harness.api import Api, eventually
+
+KINFOLD = [sys.executable, "-m", "kinfold.service.cli"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def environment(**settings):
+    """Ours, but with these as the only Kinfold settings."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("KINFOLD_", "AWS_"))}
+    named = {name if name.isupper() else f"KINFOLD_{name.upper()}": str(value) for name, value in settings.items()}
+    return inherited | named
+
+
+def kinfold(*arguments, **settings):
+    command = [*KINFOLD, *map(str, arguments)]
+    return subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=120)
+
+
+class Process:
+    def __init__(self, command, log, stop_signal=signal.SIGTERM, **options):
+        self.command, self.log, self.options, self.stop_signal = [*map(str, command)], Path(log), options, stop_signal
+        self.popen = None
+
+    def start(self):
+        with self.log.open("ab") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.popen = subprocess.Popen(self.command, start_new_session=True, **streams, **self.options)
+        return self
+
+    def is_running(self):
+        return self.popen is not None and self.popen.poll() is None
+
+    def until(self, condition):
+        def holds():
+            assert self.is_running(), self.log.read_text()[-3000:]
+            return condition()
+
+        return eventually(holds)
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.popen.wait()
+
+    def stop(self):
+        if self.is_running():
+            self.signal(signal.SIGCONT)
+            self.popen.send_signal(self.stop_signal)
+            with suppress(subprocess.TimeoutExpired):
+                self.popen.wait(30)
+            self.kill()
+
+    def events(self, message=None, **fields):
+        """The lines of a JSON log that have this message and these fields."""
+        lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1] if line.startswith("{")]
+        wanted = fields | ({"message": message} if message else {})
+        return [line for line in lines if wanted.items() <= line.items()]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        self.stop()
+
+
+class Service(Process):
+    """`kinfold serve`, or `kinfold api`, with its data and its log in `folder`."""
+
+    def __init__(self, folder, command="serve", key=None, **settings):
+        port = free_port()
+        self.data = Path(folder) / "data"
+        self.data.parent.mkdir(parents=True, exist_ok=True)
+        self.settings = {"data_dir": self.data, "workers": 1} | settings
+        super().__init__([*KINFOLD, command, "--port", port], Path(folder) / "log", env=environment(**self.settings))
+        self.api = Api(f"http://127.0.0.1:{port}", key)
+
+    def ready(self):
+        self.until(self.api.is_ready)
+        return self
+
+    def __enter__(self):
+        try:
+            return self.start().ready()
+        except BaseException:
+            self.stop()
+            raise

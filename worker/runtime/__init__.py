@@ -1,0 +1,1 @@
+"""The machinery around the analyses: admitting work, queueing it, running it and recovering it."""

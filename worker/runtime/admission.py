@@ -1,0 +1,109 @@
+"""What is checked before work runs: its inputs, its spec against them, and its cost against the limits."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import ByteSize
+from sqlalchemy.orm import Session
+
+from kinfold.core.errors import InputError
+from kinfold.store import resources, steps
+from kinfold.store.resources import Demand
+from kinfold.store.settings import MB, Settings
+from kinfold.store.tables import Collection, Resource, new_id
+from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.analyses.dataset import DATASET
+from kinfold.worker.analysis import Analysis, Cost, Input, Inputs
+from kinfold.worker.runtime.machine import memory_for_jobs
+from kinfold.worker.specs.base import Reference, Spec
+
+# A small job takes a few seconds on one core.
+_SMALL_OPERATIONS = 1e11
+_SMALL_UPLOAD = 100 * MB
+
+
+def analysis_of(collection: Collection, type_: str) -> Analysis[Any]:
+    return DATASET if collection == "datasets" else ANALYSES[type_]
+
+
+def new_resource(spec: Spec, project: str, request_id: str, files: Iterable[Mapping[str, Any]] = ()) -> Resource:
+    stored = spec.model_dump(mode="json", by_alias=True)
+    is_dataset = isinstance(spec, DATASET.spec)
+    return Resource(
+        id=new_id("ds" if is_dataset else "job"),
+        project=project,
+        collection="datasets" if is_dataset else "jobs",
+        type=stored["kind" if is_dataset else "type"],
+        spec=stored,
+        files=list(files),
+        request_id=request_id,
+    )
+
+
+def inputs_of(session: Session, project: str, spec: Spec) -> dict[str, Resource]:
+    """What the spec refers to, and what the stored models among those keep."""
+    references = spec.references()
+    found = resources.find(session, project, [reference.id for reference in references])
+    for reference in references:
+        _check(reference, found.get(reference.id))
+    models = [each.id for each in found.values() if each.collection == "jobs" and each.status == "succeeded"]
+    return found | {kept.id: kept for kept in (resources.used(session, models) if models else ())}
+
+
+def _check(reference: Reference, resource: Resource | None) -> None:
+    what = "job" if set(reference.types) <= set(ANALYSES) else "dataset"
+    if resource is None:
+        message = f"{reference.field}: there is no {what} with the id {reference.id!r}. GET /v1/{what}s lists them."
+        raise InputError(f"unknown_{what}", message)
+    if resource.type not in reference.types:
+        raise InputError(
+            "wrong_kind",
+            f"{reference.field} takes the id of a {' or '.join(reference.types)} {what}, "
+            f"but {resource.id} is a {resource.type} {resource.collection.removesuffix('s')}.",
+        )
+    if resource.status in ("failed", "cancelled"):
+        raise InputError("dependency_failed", f"{reference.field}: {resources.why_unusable(resource)}")
+
+
+def as_inputs(found: Mapping[str, Resource]) -> Inputs:
+    return {id_: Input(id_, each.type, each.spec, each.result["summary"]) for id_, each in found.items()}
+
+
+def memory_on_offer(session: Session, settings: Settings) -> int:
+    """That of the largest worker, or what a worker on this host would have."""
+    return max((worker.memory for worker in steps.live_workers(session)), default=0) or memory_for_jobs(settings)
+
+
+def demand_of(
+    resource: Resource, spec: Spec, inputs: Mapping[str, Resource], settings: Settings, memory: int
+) -> Demand:
+    """Raises `InputError` for work that must not run. Nothing is known until all the inputs have succeeded."""
+    if any(each.status != "succeeded" for each in inputs.values()):
+        return Demand()
+    cost = analysis_of(resource.collection, resource.type).assess(spec, as_inputs(inputs))
+    _check_limits(cost, settings, memory)
+    is_long = (
+        cost.operations > min(_SMALL_OPERATIONS, settings.shard_operations) or _size(resource.files) > _SMALL_UPLOAD
+    )
+    return Demand(long=bool(is_long), memory=int(cost.memory))
+
+
+def _size(files: Iterable[Mapping[str, Any]]) -> int:
+    return sum(file["size"] for file in files)
+
+
+def readable(size: float) -> str:
+    return ByteSize(size).human_readable(decimal=True, separator=" ")
+
+
+def _check_limits(cost: Cost, settings: Settings, memory: int) -> None:
+    def refusal(code: str, need: str, limit: str, setting: str) -> InputError:
+        ways_out = f"{cost.advice or 'Make it smaller, or split it.'} The operator can raise KINFOLD_{setting}."
+        return InputError(code, f"This needs about {need}, and the limit is {limit}. {ways_out}")
+
+    if cost.fits > settings.max_fits:
+        raise refusal("too_many_fits", f"{cost.fits:,} model fits", f"{settings.max_fits:,}", "MAX_FITS")
+    if cost.rows > settings.max_rows:
+        raise refusal("too_many_rows", f"{cost.rows:,} result rows", f"{settings.max_rows:,}", "MAX_ROWS")
+    if cost.memory > memory:
+        raise refusal("not_enough_memory", f"{readable(cost.memory)} of memory", readable(memory), "MEMORY_LIMIT")

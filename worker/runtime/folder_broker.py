@@ -1,0 +1,45 @@
+"""Kombu's filesystem transport, made to survive kill -9.
+
+As shipped, a reader can take a message before it is written, and Celery pairs it with a pool whose processes share one
+lock, which a killed process never gives back. Driven by the event loop, it gets the pool that Redis gets.
+"""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty
+from typing import Any
+from uuid import uuid4
+
+from kombu.transport import filesystem
+
+
+class Channel(filesystem.Channel):  # type: ignore[misc]
+    supports_fanout = False
+
+    def _put(self, queue: str, payload: Any, **options: Any) -> None:
+        draft = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid4()}"
+        draft.write_text(json.dumps(payload))
+        draft.rename(f"{draft}.{queue}.msg")
+
+    def _get(self, queue: str) -> Any:
+        for path in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
+            with suppress(FileNotFoundError, ValueError):  # Taken by another worker, or torn by a power cut.
+                payload = path.read_bytes()
+                path.unlink()
+                return json.loads(payload)
+        raise Empty
+
+
+class Transport(filesystem.Transport):  # type: ignore[misc]
+    Channel = Channel
+    implements = filesystem.Transport.implements.extend(asynchronous=True, exchange_type=frozenset(["direct"]))
+
+    def register_with_event_loop(self, connection: Any, loop: Any) -> None:
+        loop.call_repeatedly(self.polling_interval, self._deliver_waiting)
+
+    def _deliver_waiting(self) -> None:
+        with suppress(Empty):
+            while True:
+                self.cycle.get(self._deliver)

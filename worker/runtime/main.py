@@ -1,0 +1,100 @@
+"""A worker's main process: Celery's consumer and pool, with the keeper, the webhooks and the sweeper beside them."""
+
+import logging
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from kinfold.store import disk, steps, sweep
+from kinfold.store.backend import OUTAGES, Backend
+from kinfold.store.settings import Settings
+from kinfold.store.steps import Attempt, Capacity
+from kinfold.store.tables import new_id
+from kinfold.worker.runtime import machine
+from kinfold.worker.runtime.broker import Doorbell, celery_app
+from kinfold.worker.runtime.keeper import TICK_SECONDS, Keeper
+from kinfold.worker.runtime.roster import Assignment, Roster
+from kinfold.worker.runtime.startup import start
+from kinfold.worker.runtime.webhooks import deliver_due
+
+# Every pool process holds some 200 MB while idle, and one step can use any number of cores.
+_MOST_DEFAULT_WORKERS = 8
+_HOST_SWEEP_SECONDS = 10
+log = logging.getLogger(__name__)
+
+
+def run_worker(settings: Settings) -> int:
+    """Work until SIGTERM or SIGINT, and return the exit code."""
+    backend = start(settings)
+    # numpy and scipy each bring a BLAS pool, whose idle threads would otherwise spin against the other's work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    warnings.filterwarnings("ignore", category=SecurityWarning)  # About root, for fear of pickles. We take only JSON.
+    long_steps = settings.workers or min(machine.cores(), _MOST_DEFAULT_WORKERS)
+    capacity = Capacity(new_id("worker"), long_steps, machine.memory_for_jobs(settings))
+    backend.shelf.drop_unsynced()
+    _succeed_dead_workers(backend)
+    with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
+        app = celery_app(settings)
+        app.conf.kinfold_assignment = Assignment(settings, capacity, Roster(folder))
+        _start_chores(Keeper(backend, capacity, Roster(folder), Doorbell(app)))
+        worker = app.Worker(
+            hostname=capacity.worker_id,
+            concurrency=capacity.processes,
+            quiet=True,
+            redirect_stdouts=False,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        worker.start()
+        return int(worker.exitcode or 0)
+
+
+def _succeed_dead_workers(backend: Backend) -> None:
+    """A worker that died on this host no longer holds its folder, so its steps need not wait for their leases."""
+    for folder in backend.settings.folder("workers").iterdir():
+        if disk.remove_if_abandoned(folder):
+            with suppress(*OUTAGES), backend.database.write() as session:
+                for step in steps.running_on(session, folder.name):
+                    steps.crashed(session, Attempt.latest(step))
+                steps.retire(session, folder.name)
+
+
+def _start_chores(keeper: Keeper) -> None:
+    backend, sweep_seconds = keeper.backend, keeper.backend.settings.sweep_seconds
+    _repeat(TICK_SECONDS, keeper.tick)
+    _repeat(TICK_SECONDS, lambda: deliver_due(backend))
+    _repeat(min(_HOST_SWEEP_SECONDS, sweep_seconds), lambda: sweep.sweep_host(backend))
+    _repeat(sweep_seconds, lambda: sweep.sweep_storage(backend, grace=sweep_seconds))
+
+    def stop(**_: object) -> None:
+        # A signal handler calls this, and must not wait for the database.
+        threading.Thread(target=_attempt, args=[keeper.stop]).start()
+
+    signals.worker_shutting_down.connect(stop, weak=False)
+
+
+def _repeat(seconds: float, chore: Callable[[], None]) -> None:
+    def loop() -> None:
+        while True:
+            time.sleep(seconds if _attempt(chore) else max(seconds, 1))
+
+    threading.Thread(target=loop, daemon=True).start()
+
+
+def _attempt(chore: Callable[[], None]) -> bool:
+    try:
+        chore()
+    except OUTAGES as error:
+        log.warning("The database or the storage is away: %s", error)
+    except Exception:
+        log.exception("A chore failed")
+    else:
+        return True
+    return False

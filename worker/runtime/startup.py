@@ -1,0 +1,34 @@
+"""What the API and the workers both do first."""
+
+import logging
+import os
+import time
+
+from kinfold.store.backend import Backend, open_backend
+from kinfold.store.database import DATABASE_OUTAGES, Database
+from kinfold.store.migrations import migrate
+from kinfold.store.settings import Settings
+from kinfold.worker.runtime.logs import configure_logging
+
+log = logging.getLogger(__name__)
+
+
+def start(settings: Settings) -> Backend:
+    """Waits for a database that is still starting."""
+    configure_logging(settings.log_level)
+    _give_libraries_a_cache(settings)
+    database = Database(settings)
+    while True:
+        try:
+            migrate(database)
+            return open_backend(settings, database)
+        except DATABASE_OUTAGES as error:
+            log.warning("Waiting for the database: %s", error)
+            time.sleep(1)
+
+
+def _give_libraries_a_cache(settings: Settings) -> None:
+    """numba and matplotlib fall back on the home folder, which a service account may not have."""
+    if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111  Path.home() raises where there is none.
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(settings.folder("numba")))
+        os.environ.setdefault("MPLCONFIGDIR", str(settings.folder("matplotlib")))
