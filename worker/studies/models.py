@@ -4,6 +4,7 @@ from kinfold.core.models.bagging import IteratedBagging
 from kinfold.core.models.design import design_of
 from kinfold.core.models.linear import LinearModel
 from kinfold.core.models.model import Model
+from kinfold.core.models.multitrait import MultiTraitModel
 from kinfold.core.models.student_t import StudentT
 from kinfold.core.models.terms import MarkerRule, Slope, Terms
 from kinfold.core.models.variances import VarianceRule
@@ -17,6 +18,8 @@ def model_of(spec: ModelSpec, study: Study) -> Model:
     match spec.method:
         case "iterated_bagging":
             return IteratedBagging(linear.design, base, spec.bags, spec.max_stages)
+        case "multitrait_gblup":
+            return MultiTraitModel(linear.design, spec.likelihood, spec.residual_covariance)
         case _:
             return base
 

@@ -1,0 +1,157 @@
+"""Σg and Σe by REML or ML: average information, with each step kept among the positive semi-definite matrices.
+
+V is linear in the entries θ of the two matrices, so that with Vk = ∂V/∂θk
+
+    score_k = (y'PVkPy - tr(PVk)) / 2,   information_kl = y'PVk P VlPy / 2
+
+ML has V⁻¹ in place of P in the trace. Traits must have a variance near 1, and K a spread of 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinfold.core.arrays import Bools, Floats
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.mixed.gls import Likelihood
+from kinfold.core.mixed.reml import _secant as secant
+from kinfold.core.multitrait.gls import Equations, Solution, inner
+from kinfold.core.multitrait.step import best_step
+from kinfold.core.workspace import Progress, no_progress
+
+MOST_ITERATIONS = 200
+RESIDUAL_FLOOR = 1e-6
+"""The least eigenvalue of Σe, since V may be singular without it."""
+ENOUGH = 1e-9
+"""A gain of g in log likelihood is a step of √(2g) standard errors."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Σ = Σk θk `basis`[k] (p, 2, t, t), apart from entries that the records say nothing about, which are `unknown`.
+
+    `information` is that of θ. Given matrices have no parameters.
+    """
+
+    solution: Solution
+    basis: Floats
+    information: Floats
+    unknown: Bools
+    converged: bool = True
+
+
+def given_covariances(equations: Equations, sigma: Floats, unknown: Bools) -> Estimate:
+    return Estimate(equations.solve(sigma), np.zeros((0, *sigma.shape)), np.zeros((0, 0)), unknown)
+
+
+def estimate_covariances(
+    equations: Equations,
+    traits: Sequence[str],
+    likelihood: Likelihood,
+    diagonal: bool,
+    progress: Progress = no_progress,
+) -> Estimate:
+    """With `diagonal`, the residual covariances are zero.
+
+    An entry without information stays a parameter. It does not touch the likelihood, and moves only to let the others
+    be any that some positive semi-definite matrix has.
+    """
+    basis = _basis(len(traits), diagonal)
+    solution = equations.solve(_start(equations, basis))
+    score, information = _derivatives(solution, basis, likelihood)
+    informed = np.diag(information) > 1e-8
+    _check_separable(information, basis, informed, traits)
+    history: list[tuple[Floats, Floats]] = []
+    for iteration in range(MOST_ITERATIONS):
+        progress(1 - 0.8**iteration, "estimating covariances")
+        curvature = _curvature(information, history, informed)
+        step = best_step(score * informed, curvature, basis, _room(solution.sigma))
+        if converged := bool((score * informed) @ step - step @ curvature @ step / 2 < ENOUGH):
+            break
+        sigma, baseline = solution.sigma, solution.log_likelihood(likelihood)
+        # Two factorisations of a large V should not be held at once.
+        del solution
+        solution, share = _climb(equations, sigma, np.tensordot(step, basis, 1), baseline, likelihood)
+        if not share:
+            break
+        earlier, (score, information) = score, _derivatives(solution, basis, likelihood)
+        history.append((share * step, earlier - score))
+    unknown = basis[~informed].any(axis=0)
+    return Estimate(solution, basis[informed], information[np.ix_(informed, informed)], unknown, converged)
+
+
+def _basis(t: int, diagonal: bool) -> Floats:
+    """∂Σ/∂θk for each free entry: (p, 2, t, t)."""
+    entries = [(c, j, k) for c in (0, 1) for j in range(t) for k in range(j, t) if j == k or not (c and diagonal)]
+    basis = np.zeros((len(entries), 2, t, t))
+    for B, (c, j, k) in zip(basis, entries, strict=True):
+        B[c, j, k] = B[c, k, j] = 1
+    return basis
+
+
+def _start(equations: Equations, basis: Floats) -> Floats:
+    """Half of the traits' correlations for each matrix. Missing cells are 0, which shrinks them."""
+    y = equations.y[:, :, 0] / np.linalg.norm(equations.y[:, :, 0], axis=0)
+    return np.asarray(basis.sum(axis=0) * (0.99 * y.T @ y + 0.01 * np.eye(y.shape[1])) / 2)
+
+
+def _derivatives(solution: Solution, basis: Floats, likelihood: Likelihood) -> tuple[Floats, Floats]:
+    related, Py = solution.equations.covariance.related, solution.Py
+    vectors = np.concatenate([Py, solution.A], axis=2) if likelihood == "reml" else Py
+    products = np.stack([related(vectors.reshape(len(Py), -1)).reshape(vectors.shape), vectors])
+    gradient = (np.tensordot(products, vectors, ((1, 3), (0, 2))) - solution.inverse.traces()) / 2
+    VPy = np.tensordot(products[..., 0], basis.transpose(1, 2, 3, 0), ((0, 2), (0, 1)))
+    information = inner(VPy, solution.P(VPy)) / 2
+    return np.tensordot(basis, gradient, 3), (information + information.T) / 2
+
+
+def _check_separable(information: Floats, basis: Floats, informed: Bools, traits: Sequence[str]) -> None:
+    """A covariance may be unknown. A variance may not, nor may several entries be known only in combination."""
+    needed = informed | np.einsum("kcjj->k", basis).astype(bool)
+    unit = np.where(informed, np.diag(information), np.inf)[needed] ** -0.5
+    values, vectors = np.linalg.eigh(information[np.ix_(needed, needed)] * np.outer(unit, unit))
+    confounded = np.square(vectors[:, values < 1e-12]).sum(axis=1) > 1e-4
+    if confounded.any():
+        names = np.array(traits)[basis[needed][confounded].any(axis=(0, 1, 2))]
+        raise inseparable(list(names))
+
+
+def inseparable(traits: Sequence[str]) -> InputError:
+    return InputError(
+        "inseparable_variances",
+        f"The records cannot tell the genetic from the residual variation of {quoted(traits, 12)}. That happens when "
+        "individuals are unrelated, all alike or too few, and when the fixed terms take up the relationships. "
+        "Check the ids and the relationships, or use fewer traits or terms.",
+    )
+
+
+def _curvature(information: Floats, history: list[tuple[Floats, Floats]], informed: Bools) -> Floats:
+    """The information, corrected by the last steps. The ridge holds θ still where the records say nothing."""
+    for step, fall in history[-MEMORY:]:
+        information = secant(information, step, fall)
+    return np.asarray(information * np.outer(informed, informed) + 1e-6 * np.eye(len(informed)))
+
+
+MEMORY = 5
+
+
+def _room(sigma: Floats) -> Floats:
+    """How far each matrix may fall in one step: Σg to zero, and Σe tenfold."""
+    values, vectors = np.linalg.eigh(sigma[1])
+    return np.stack([sigma[0], (vectors * (values - np.maximum(values / 10, RESIDUAL_FLOOR))) @ vectors.T])
+
+
+def _climb(
+    equations: Equations, sigma: Floats, change: Floats, baseline: float, likelihood: Likelihood
+) -> tuple[Solution, float]:
+    """The share of the change at which the likelihood falls by no more than its rounding error, or 0 if none does."""
+    for share in 0.5 ** np.arange(20):
+        try:
+            solution = equations.solve(sigma + share * change)
+        except np.linalg.LinAlgError:
+            continue
+        if solution.log_likelihood(likelihood) >= baseline - 1e-11 * equations.cells:
+            return solution, float(share)
+        del solution
+    return equations.solve(sigma), 0.0

@@ -1,0 +1,132 @@
+"""What is reported about Σg and Σe: standard errors, correlations, heritabilities, and which answers are boundaries.
+
+Var(θ̂) is the inverse of the average information, and that of a function of θ follows by the delta method. A singular
+matrix is not held to its rank there: that would call a correlation of 1 certain.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from kinfold.core.arrays import Bools, Floats
+from kinfold.core.errors import Notice, quoted
+from kinfold.core.models.variances import NAN, Component, Variances
+from kinfold.core.multitrait.reml import Estimate
+
+NAMES = ("genetic", "residual")
+ZERO_BELOW = 2e-6
+"""For an eigenvalue, as a share of the traits' variance."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """`units` (2, t, t) takes Σ from the scale of the fit to the traits' own units and the scale of K."""
+
+    traits: list[str]
+    estimate: Estimate
+    units: Floats
+    log_likelihood: float
+
+    @property
+    def sigma(self) -> Floats:
+        return self.estimate.solution.sigma
+
+    @cached_property
+    def zero(self) -> Bools:
+        """The variances that were estimated as zero: (2, t)."""
+        return np.asarray((np.einsum("cjj->cj", self.sigma) < ZERO_BELOW) & bool(len(self.estimate.basis)))
+
+    @cached_property
+    def ranks(self) -> list[int]:
+        return [int((values >= ZERO_BELOW).sum()) for values in np.linalg.eigvalsh(self.sigma)]
+
+    def singular(self, c: int) -> bool:
+        """Whether matrix c is so for more reason than a variance of zero."""
+        return bool(len(self.estimate.basis)) and self.ranks[c] < (~self.zero[c]).sum()
+
+    def variances(self, j: int, spread: float) -> Variances:
+        """For trait j, among whose individuals K has this `spread`."""
+        covariances = [self._covariance(c, j, k) for c in (0, 1) for k in range(j + 1, len(self.traits))]
+        weights = self.units[:, j, j] * [spread, 1]
+        shares = weights * self.sigma[:, j, j]
+        heritability = float(shares[0] / shares.sum())
+        gradient = np.zeros(self.sigma.shape)
+        gradient[:, j, j] = weights * [1 - heritability, -heritability] / shares.sum()
+        return Variances(
+            (self._variance(0, j), self._variance(1, j), *covariances),
+            self.log_likelihood,
+            self.estimate.converged,
+            heritability,
+            NAN if self.zero[:, j].any() else self._se(gradient),
+            float(np.sqrt(shares[0])),
+        )
+
+    @property
+    def notices(self) -> list[Notice]:
+        singular = [self._singular_notice(c) for c in (0, 1) if self.singular(c)]
+        return singular + [self._unknown_notice(c) for c in (0, 1) if self.estimate.unknown[c].any()]
+
+    def _variance(self, c: int, j: int) -> Component:
+        estimate, se = self._entry(c, j, j)
+        return Component(NAMES[c], estimate, NAN if self.zero[c, j] else se, bool(self.zero[c, j]))
+
+    def _covariance(self, c: int, j: int, k: int) -> Component:
+        name, other, S = NAMES[c], self.traits[k], self.sigma[c]
+        if self.estimate.unknown[c, j, k]:
+            return Component(name, NAN, other_trait=other)
+        estimate, se = self._entry(c, j, k)
+        if min(S[j, j], S[k, k]) < ZERO_BELOW:
+            return Component(name, estimate, NAN, bool(self.zero[c, [j, k]].any()), other)
+        r, gradient = S[j, k] / np.sqrt(S[j, j] * S[k, k]), np.zeros(self.sigma.shape)
+        gradient[c, [j, j, k], [k, j, k]] = 1 / np.sqrt(S[j, j] * S[k, k]), -r / S[j, j] / 2, -r / S[k, k] / 2
+        boundary = self.singular(c) and not np.isnan(se)
+        correlation_se = NAN if np.isnan(se) else self._se(gradient)
+        return Component(name, estimate, se, boundary, other, float(np.clip(r, -1, 1)), correlation_se)
+
+    def _entry(self, c: int, j: int, k: int) -> tuple[float, float]:
+        """Σ[c, j, k] and its standard error, in the traits' units."""
+        unit, gradient = float(self.units[c, j, k]), np.zeros(self.sigma.shape)
+        gradient[c, j, k] = 1
+        return unit * float(self.sigma[c, j, k]), unit * self._se(gradient)
+
+    def _se(self, gradient: Floats) -> float:
+        """Of a function with this gradient by the entries of Σ. NaN if it depends on no parameter."""
+        slope = np.tensordot(self.estimate.basis, gradient, 3)
+        return float(np.linalg.norm(slope @ self._root)) if slope.any() else NAN
+
+    @cached_property
+    def _root(self) -> Floats:
+        """Var(θ̂) = root root'."""
+        unit = np.diag(self.estimate.information) ** -0.5
+        values, vectors = np.linalg.eigh(self.estimate.information * np.outer(unit, unit))
+        return np.asarray(unit[:, None] * vectors / np.sqrt(np.maximum(values, 1e-15)))
+
+    def _singular_notice(self, c: int) -> Notice:
+        consequence = (
+            "That is usual when traits are closely correlated or one has little genetic variance, and the predictions "
+            "stand.",
+            "The model then reproduces that combination of each individual's records, so its reliabilities may be too "
+            "hopeful. If the traits come from different plots, set `residual_covariance` to `diagonal`.",
+        )[c]
+        return Notice(
+            "singular_covariance",
+            f"The {NAMES[c]} covariance matrix is singular, of rank {self.ranks[c]} for {len(self.traits)} traits: the "
+            f"best fit lies on the boundary, where some combination of the traits has no {NAMES[c]} variance. "
+            f"{consequence} The standard errors of its entries and correlations are only a rough guide.",
+        )
+
+    def _unknown_notice(self, c: int) -> Notice:
+        pairs = [(j, k) for j, k in combinations(range(len(self.traits)), 2) if self.estimate.unknown[c, j, k]]
+        listed = "; ".join(f"{quoted([self.traits[j]])} and {quoted([self.traits[k]])}" for j, k in pairs[:6])
+        reason = (
+            "The individuals with one are not related to those with the other, so their values for the other trait "
+            "rest on an assumption.",
+            "No individual has usable records of both. No prediction depends on it.",
+        )[c]
+        more = f"; and {len(pairs) - 6} more pairs" * (len(pairs) > 6)
+        return Notice(
+            "unknown_covariance",
+            f"The {NAMES[c]} covariance cannot be estimated, and is null, for {listed}{more}. {reason}",
+        )

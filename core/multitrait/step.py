@@ -1,0 +1,56 @@
+"""Newton's step for covariance matrices that must stay positive semi-definite.
+
+    maximise  score'δ - δ'Hδ / 2   subject to   S = room + Σk δk Bk ⪰ 0
+
+The problem is convex, and a primal-dual interior-point method solves it (the direction of Helmberg, Rendl, Vanderbei
+and Wolkowicz 1996). A matrix can so lose rank and regain it, where the derivative by a Cholesky factor would vanish.
+"""
+
+import numpy as np
+
+from kinfold.core.arrays import Floats
+
+MOST_ITERATIONS = 80
+GAP = 1e-10
+"""How much of the best gain a step may miss."""
+
+
+def best_step(score: Floats, H: Floats, basis: Floats, room: Floats) -> Floats:
+    """δ (p,), for the matrices B in `basis` (p, 2, t, t), and `room` (2, t, t) of entries no larger than about 1."""
+    step = np.linalg.solve(H, score)
+    if np.linalg.eigvalsh(room + np.tensordot(step, basis, 1)).min() >= 0:
+        return step
+    return _follow_central_path(score, H, basis, room)
+
+
+def _follow_central_path(score: Floats, H: Floats, basis: Floats, room: Floats) -> Floats:
+    """Keep S and its multiplier Z positive definite, while SZ = μI falls to zero and score - Hδ + B·Z = 0 is met."""
+    B, size = basis.reshape(len(basis), -1), 2 * room.shape[-1]
+    step = 0.1 * np.einsum("kcjj->k", basis)
+    S = room + (step @ B).reshape(room.shape)
+    Z = np.linalg.inv(S) * max(1, np.abs(score).max())
+    length, unmet = 0.5, 1.0
+    for _ in range(MOST_ITERATIONS):
+        gap, gain = np.vdot(S, Z), score @ step - step @ H @ step / 2
+        if unmet < 1e-6 and gap < max(GAP, 1e-4 * gain):
+            break
+        mu, inverse = gap / size * max((1 - length) ** 2, 0.02), np.linalg.inv(S)
+        barrier = B @ (inverse @ basis @ Z).reshape(B.shape).T
+        change = np.linalg.solve(H + barrier, score - H @ step + mu * B @ inverse.ravel())
+        dS = (change @ B).reshape(room.shape)
+        dZ = mu * inverse - Z - inverse @ dS @ Z
+        dZ = (dZ + dZ.swapaxes(1, 2)) / 2
+        try:
+            length = _longest(np.concatenate([S, Z]), np.concatenate([dS, dZ]))
+        except np.linalg.LinAlgError:
+            # The boundary is within rounding error, so there is no more to gain.
+            break
+        step, S, Z, unmet = step + length * change, S + length * dS, Z + length * dZ, unmet * (1 - length)
+    return np.asarray(step)
+
+
+def _longest(matrices: Floats, changes: Floats) -> float:
+    """The share of the changes, up to all, that leaves each matrix well inside the cone."""
+    whiten = np.linalg.inv(np.linalg.cholesky(matrices))
+    shrinkage = -np.linalg.eigvalsh(whiten @ changes @ whiten.swapaxes(1, 2)).min()
+    return float(0.95 / max(shrinkage, 0.95))
