@@ -7,6 +7,7 @@ import polars as pl
 from kinfold.core.readers.tables import Table
 
 _GROUPING = " \u00a0\u202f'’"
+_OTHER = {".": ",", ",": "."}
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 """1,234 and 1.234 are each a small number in one country and a large one in another."""
 
@@ -21,7 +22,7 @@ def with_decimal_points(table: Table, columns: list[str], decimal: str | None, s
 
 
 def _pattern(mark: str) -> str:
-    grouping = _GROUPING + ("," if mark == "." else ".")
+    grouping = _GROUPING + _OTHER[mark]
     return rf"^[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
 
 
@@ -42,8 +43,8 @@ def _mark(table: Table, column: pl.Series, in_file: set[str], separator: str) ->
     if not doubtful.any():
         return None
     own, written = _certain_marks(column), set(column.filter(doubtful).str.extract(r"([.,])"))
-    customary = [{"."}, {","}] if separator == ";" else [{"."}]
-    if written in ([own or in_file] if in_file else customary) and len(written) == 1:
+    likely = written == (own or in_file) if in_file else written <= _customary(column, separator)
+    if likely and len(written) == 1:
         return str(written.pop())
     if len(own) == 1 and _is_grouped_throughout(column, mark := own.pop()):
         return mark
@@ -52,14 +53,21 @@ def _mark(table: Table, column: pl.Series, in_file: set[str], separator: str) ->
     raise table.error_at("ambiguous_number", doubtful, column.name, problem)
 
 
+def _customary(column: pl.Series, separator: str) -> set[str]:
+    """The decimal marks that go with a separator. Beside 987, though, 1.234 is as likely to be in the thousands."""
+    if separator != "," and column.str.contains(r"^[-+]?[1-9]\d\d$").any():
+        return set()
+    return {".", ","} if separator == ";" else {"."}
+
+
 def _is_grouped_throughout(column: pl.Series, mark: str) -> bool:
     """Whether some cell, like 1,234.5 or 1,234,567, shows that this column separates its thousands."""
-    other = "," if mark == "." else "."
-    return bool(column.str.contains(rf"\d[{other}]\d{{3}}[.,]\d").any())
+    return bool(column.str.contains(rf"\d[{_OTHER[mark]}]\d{{3}}[.,]\d").any())
 
 
 def _rewritten(column: pl.Series, mark: str | None) -> pl.Series:
-    for tried in mark or ".,":
-        plain = column.str.replace_all(f"[{_GROUPING}{',' if tried == '.' else '.'}]", "").str.replace(",", ".")
-        column = plain.zip_with(column.str.contains(_pattern(tried)).fill_null(False), column)
-    return column
+    rewritten = column
+    for tried in mark or ",.":
+        plain = column.str.replace_all(f"[{_GROUPING}{_OTHER[tried]}]", "").str.replace(",", ".")
+        rewritten = plain.zip_with(column.str.contains(_pattern(tried)).fill_null(False), rewritten)
+    return rewritten

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numba import njit
 
 from kinfold.core.arrays import Array, Bools, Floats, Ints
 from kinfold.core.errors import InputError, quoted
+from kinfold.core.kernels import compiled
 from kinfold.core.readers.files import Line
 from kinfold.core.readers.sheets import SPACES, Header, Sheet
 from kinfold.core.workspace import Progress
@@ -41,7 +41,7 @@ class Cells:
 
     def numbers(self, missing: Sequence[str]) -> tuple[Floats, Bools]:
         """Each token's value, NaN if it has none, and whether it is one of the codes for `missing`."""
-        values = self.tokens.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        values = self.tokens.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
         coded = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
         absent = (self.tokens.is_in(missing) | values.is_in(coded.to_list())).fill_null(False).to_numpy()
         return np.where(absent, np.nan, values.to_numpy()), absent
@@ -129,7 +129,7 @@ def factorize(rows: Sequence[str], separator: str, width: int, parts: Ints) -> t
     return codes, tokens.str.strip_chars(), counts[:found], widths
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def _factorize(
     text: Array,
     separator: int,

@@ -48,6 +48,8 @@ def _read_square(sheet: Sheet, options: Options, progress: Progress) -> tuple[li
     numbered = leading == 2 and names.counts_up([row.cells[0] for row in below])
     if n < 1 or not (leading in (0, 1) or numbered) or (leading == 0 and top.width != n):
         raise _not_square(sheet.source, count, width)
+    if headed and leading and is_number(top.cells[0]) and top.width == width:
+        raise sheet.source.error("missing_id", "is a square of numbers with no ids. Start each row with its id.")
     header = Header(top.cells[: top.width][-n:], top.last, top.number) if headed else Header([], top.number - 1)
     columns = header.names if len(header.names) == n else [str(j + 1) for j in range(n)]
     ids, matrix = _read_values(Grid(sheet, leading, columns, "bad_kinship"), header, progress)

@@ -1,10 +1,13 @@
 """Pedigrees in any row order, with either parent first."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
+import polars as pl
 
+from kinfold.core.data.ids import near_matches
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
 from kinfold.core.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers import names
@@ -38,7 +41,11 @@ def read_pedigree(sources: Sequence[Source], options: Options) -> tuple[Pedigree
         descents += _descents(table, id_column, parents, unknown)
         met = sorted({cell for name in parents for cell in table.cells[name].unique() if cell.casefold() in unknown})
         readings.append(Reading("pedigree", None, None, id_column, header.row, met, notices))
-    return assemble(descents, options.synonyms), readings[0]
+    notices = [
+        *(notice for each in readings for notice in each.notices),
+        *_misspelt_parents(descents, options.synonyms),
+    ]
+    return assemble(descents, options.synonyms), replace(readings[0], notices=notices)
 
 
 def assemble(descents: Iterable[Descent], synonyms: Mapping[str, str]) -> Pedigree:
@@ -125,5 +132,25 @@ def _columns(table: Table, options: Options) -> list[str]:
 def _descents(table: Table, id_column: str, parents: Sequence[str], unknown: set[str]) -> Iterator[Descent]:
     if (nameless := table.cells[id_column].str.to_lowercase().is_in(list(unknown))).any():
         raise table.error_at("missing_id", nameless, id_column, "which stands for an unknown individual. Give its id.")
-    for name, *cells in zip(table.cells[id_column], *(table.cells[parent] for parent in parents), strict=True):
+    ids = table.cells[id_column]
+    for name, *cells in zip(ids, *(_like_ids(table.cells[parent], ids) for parent in parents), strict=True):
         yield name, tuple(cell for cell in cells if cell.casefold() not in unknown)
+
+
+def _like_ids(parents: pl.Series, ids: pl.Series) -> pl.Series:
+    """pandas writes a column of whole numbers with gaps as 12.0, though the full column of ids beside it has 12."""
+    decimals = parents.str.contains(r"^(\d+\.0|\D*)$").all() and not ids.str.ends_with(".0").any()
+    return parents.str.strip_suffix(".0") if decimals else parents.replace("0.0", "0")
+
+
+def _misspelt_parents(descents: Sequence[Descent], synonyms: Mapping[str, str]) -> list[Notice]:
+    ids = renamed((name for name, _ in descents), synonyms)
+    rowless = set(renamed((parent for _, parents in descents for parent in parents), synonyms)) - set(ids)
+    if not (near := near_matches(sorted(rowless), ids)):
+        return []
+    pairs = "; ".join(f"{quoted([parent])} and {quoted([name])}" for parent, name in near[:5])
+    message = (
+        f"{len(near)} parents have no row but nearly match an id that has: {pairs}. They were taken as further "
+        "founders. If they are the same, correct them or give the `synonyms` option."
+    )
+    return [Notice("near_matching_parents", message)]

@@ -17,6 +17,7 @@ from kinfold.core.readers.synonyms import renamed
 from kinfold.core.readers.tables import Table, read_table
 
 _TASSEL_TAGS = ("<trait>", "<phenotype>", "<covariate>", "<factor>", "<data>")
+_TOTALS = ("total", "totals", "sum", "mean", "means", "average", "grandtotal", "grandmean", "trialmean")
 _TIME_STAMP = r",\s*\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*$"
 
 
@@ -47,6 +48,7 @@ def _read(source: Source, options: Options) -> tuple[Phenotypes, Reading]:
     header = sheet.given_header(options) or _header(sheet, options, tassel)
     table = read_table(sheet, header)
     id_column, notices = _id_column(table, header, options)
+    table, footers = _without_totals(table, id_column)
     table, codes = _with_nulls(table, id_column, [*MISSING_WORDS, *options.missing, *["-999"] * tassel])
     others = [name for name in table.cells.columns if name != id_column]
     table = with_decimal_points(table, others, options.decimal, sheet.separator)
@@ -56,7 +58,7 @@ def _read(source: Source, options: Options) -> tuple[Phenotypes, Reading]:
         table = widened(table, id_column, *long)
     places = pl.select(pl.format("row {} of {}", pl.Series(table.rows), pl.lit(quoted([source.name])))).to_series()
     layout = "long" if long else "wide"
-    reading = Reading(layout, None, None, id_column, header.row, [*codes, *more_codes], notices)
+    reading = Reading(layout, None, None, id_column, header.row, [*codes, *more_codes], notices + footers)
     return Phenotypes(table.cells, id_column, places), reading
 
 
@@ -125,6 +127,18 @@ def _first_column(table: Table, header: Header) -> str:
         measured = others[0].str.contains(r"^-?\d*[.,]\d+$") | others[0].is_in(MISSING_WORDS)
         return first.name if measured.any() and not others[0].str.contains(r"^[A-Za-z]\w*\d").any() else others[0].name
     return first.name
+
+
+def _without_totals(table: Table, id_column: str) -> tuple[Table, list[Notice]]:
+    """People sum up their columns in the last rows of a sheet."""
+    labels = table.cells[:, 0], table.cells[id_column]
+    end = len(table.rows)
+    while end > 1 and any(names.folded(column[end - 1]) in _TOTALS for column in labels):
+        end -= 1
+    if end == len(table.rows):
+        return table, []
+    message = f"From row {table.rows[end]} on, {quoted([table.source.name])} has totals or means. They were left out."
+    return Table(table.source, table.cells[:end], table.rows[:end]), [Notice("totals_left_out", message)]
 
 
 def _with_nulls(table: Table, id_column: str, codes: Sequence[str]) -> tuple[Table, list[str]]:

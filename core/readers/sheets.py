@@ -73,11 +73,11 @@ class Sheet:
         def texts() -> Iterator[str]:
             for number, text in self.source.lines(limit=MAX_TABLE) if lines is None else lines:
                 numbers.append(number)
-                yield self.tidy(text)
+                yield self.tidy(text) + "\n"
 
         try:
             for cells in csv.reader(texts(), delimiter=self.separator, skipinitialspace=True, strict=True):
-                if any(cells := [cell.strip() for cell in cells]):
+                if any(cells := [cell.strip().replace("\n", " ") for cell in cells]):
                     yield Row(numbers[0], numbers[-1], cells)
                 numbers.clear()
         except csv.Error:

@@ -2,6 +2,15 @@
 
 from typing import Any
 
+from kinfold.worker.analyses.fit import FIT
+from kinfold.worker.analyses.gwas import GWAS
+from kinfold.worker.analyses.predict import PREDICT
+from kinfold.worker.analyses.qc import QC
 from kinfold.worker.analysis import Analysis
 
-ANALYSES: dict[str, Analysis[Any]] = {}
+ANALYSES: dict[str, Analysis[Any]] = {
+    "gwas": GWAS,
+    "fit": FIT,
+    "predict": PREDICT,
+    "qc": QC,
+}

@@ -6,10 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from kinfold.core.data import stored
 from kinfold.core.data.genotypes import as_floats
+from kinfold.core.data.tally import Tally
 from kinfold.core.errors import InputError, Notice
 from kinfold.core.exclusions import gather
 from kinfold.core.quality.genotypes import individual_quality, marker_quality, poorly_called
@@ -20,6 +22,7 @@ from kinfold.core.readers.files import Source
 from kinfold.core.readers.genotypes.combined import combine_calls
 from kinfold.core.readers.genotypes.formats import read_calls
 from kinfold.core.readers.genotypes.writer import write_genotypes
+from kinfold.core.readers.grids import WHOLE_CELL, factorize
 from kinfold.core.readers.kinships import read_kinship
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.pedigrees import assemble, descents_of, read_pedigree
@@ -30,7 +33,7 @@ from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Tab
 from kinfold.worker.specs.base import DatasetKind
 from kinfold.worker.specs.dataset import DatasetOptions, DatasetSpec, DatasetSummary
 
-__all__ = ["DATASET", "DatasetOptions", "DatasetSpec", "DatasetSummary"]
+__all__ = ["DATASET", "DatasetOptions", "DatasetSpec", "DatasetSummary", "warm_up"]
 
 PREVIEW = 5
 
@@ -60,6 +63,12 @@ def run(spec: DatasetSpec, context: Context) -> Result:
         files, options = take_synonyms(unpacked(context.uploads, Path(scratch), options.sheet), options)
         sources = [context.folder(source) for source in spec.sources]
         return _READERS[spec.kind](_Task(files, sources, options, context.output, Path(scratch), context.workspace))
+
+
+def warm_up() -> None:
+    """Load or compile the readers' two kernels, so that the first upload does not wait for them."""
+    factorize(["0"], ",", 1, np.array([WHOLE_CELL]))
+    Tally(1, 2).add(np.zeros((1, 1), np.uint8))
 
 
 def _genotypes(task: _Task) -> Result:

@@ -63,7 +63,19 @@ def read_dosages(
         leading.append(cells.leading)
         codes |= set(cells.tokens.filter(absent))
     ploidy, shift, notices = _coding(lowest, highest, stated, negative)
+    if shift and stated is None and _has_too_many_zeros(spool):
+        raise InputError(
+            "ambiguous_coding",
+            "Calls are -1, 0 and 1, but 0 is too common at many markers to be the heterozygote. If -1 means a missing "
+            "call, list it in the `missing` option. If the calls are the dosages less 1, set `ploidy` to 2.",
+        )
     return Dosages(pl.concat(leading), spool, whole, ploidy, shift, sorted(codes), notices)
+
+
+def _has_too_many_zeros(spool: Spool) -> bool:
+    """Outside crosses of inbred lines, hardly any marker is heterozygous in much over half of 30 individuals."""
+    crowded = np.concatenate([(block == 0).sum(axis=1) > max(0.75 * block.shape[1], 22) for block in spool.blocks()])
+    return bool(crowded.mean() > 0.05)
 
 
 def _check_range(cells: Cells, values: Floats, least: int, ploidy: int | None) -> None:

@@ -53,7 +53,7 @@ def describe(table: Table, options: Options, separator: str, marker: str | None 
     cells, columns = table.cells, table.cells.columns
     found: dict[str, pl.Series] = {}
     if (i := names.find(columns, names.CHROMOSOME)) is not None:
-        found["chromosome"] = or_null(cells[:, i])
+        found["chromosome"] = or_null(cells[:, i]).str.replace(r"^(\d+)[.,]0$", "$1")
     if (i := names.find(columns, names.POSITION)) is not None:
         found["position"] = positions(table, columns[i], options, separator)
     for pair in (*names.ALLELE_PAIRS, ("a1", "a2")):

@@ -19,6 +19,7 @@ from kinfold.core.readers.tables import Table
 LATER_LETTER = "the allele that the file or its map lists as counted, else the later of the two in the alphabet"
 
 _OF_A_MARKER = {*names.MARKER, *names.CHROMOSOME, *names.POSITION, "alleles", "strand", "id", "name"}
+_OF_A_MARKER |= {"maf", "af", "freq", "frequency", "callrate", "pic", "qual", "filter", "info"}
 _OF_AN_INDIVIDUAL = {*names.INDIVIDUAL, "fid", "family", "population", "pop", "group", "sex", "breed", "plate", "well"}
 _ALLELE_COLUMNS = {name for pair in names.ALLELE_PAIRS for name in pair}
 _HAPMAP_COLUMNS = 11
@@ -109,6 +110,7 @@ def _layout(sheet: Sheet, setting: Setting) -> Layout:
     rows = sheet.below(header)
     first = int(_starts_with_row_numbers(header, rows))
     leading = _count_leading(header.names, rows, first, options)
+    _check_order(sheet, header, rows, range(first, leading))
     described_by = header.names[first:leading]
     orientation = options.orientation or _orientation(sheet, header, described_by, first, setting.marker_map)
     usual = (*names.MARKER, "id", "name") if orientation == "markers_in_rows" else names.INDIVIDUAL
@@ -169,6 +171,20 @@ def _count_leading(columns: Sequence[str], rows: Sequence[Row], first: int, opti
             break
         leading += 1
     return leading
+
+
+def _check_order(sheet: Sheet, header: Header, rows: Sequence[Row], leading: range) -> None:
+    """Columns of calls before the one that names the rows would be lost, or be taken for the names."""
+    usual = _OF_A_MARKER | _OF_AN_INDIVIDUAL | _ALLELE_COLUMNS
+    later = names.find(header.names[leading.stop :], (*names.MARKER, *names.INDIVIDUAL))
+    suspects = leading if later is not None else leading[:-1]
+    for k in (k for k in suspects if names.folded(header.names[k]) not in usual):
+        if rows and all(_is_call(cell) for row in rows for cell in row.cells[k : k + 1]):
+            naming = header.names[leading[-1] if later is None else leading.stop + later]
+            problem = f"has calls in column {quoted([header.names[k]])}, before column {quoted([naming])}."
+            raise sheet.source.error(
+                "misplaced_column", f"{problem} Move the columns that describe a row to the front."
+            )
 
 
 def _has_allele_pair(columns: Sequence[str]) -> bool:

@@ -70,7 +70,7 @@ def _unpack(bed: Source, n: int, p: int) -> Iterator[Array]:
                 raise bed.error("damaged_file", problem)
             calls = _FOUR_DOSAGES.take(np.frombuffer(data, np.uint8)).view(np.uint8).reshape(-1, 4 * width)
             # A .fam that lost its last lines can still fit the size. Then the padding holds their calls.
-            if len(np.unique(calls[:, n:])) > 1 and p > 1:
+            if len(np.unique(calls[:, n:])) > 1:
                 raise bed.error("damaged_file", f"has calls for more than the {n} individuals of the .fam.")
             yield calls[:, :n]
         if stream.read(1):

@@ -1,0 +1,132 @@
+"""Whether samples are who they are said to be: duplicates, and parents that the markers contradict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Array, Bools
+from kinfold.core.data.genotypes import MISSING, compact
+from kinfold.core.data.pedigree import UNKNOWN, Pedigree
+from kinfold.core.linear import slices
+from kinfold.core.markers import Markers
+from kinfold.core.workspace import Progress
+
+PANEL_SIZE = 2000
+LEAST_COMPARED = 20
+"""Fewer markers than this agree or conflict by chance."""
+CONFLICT_RATE = 0.05
+"""Genotyping errors stay well below this. A wrong parent, even a sib of the right one, lies well above."""
+MOST_DUPLICATES = 20
+"""For each individual, so that a collection of clones does not list every pair."""
+
+_DUPLICATES = pl.Schema({"id": pl.String, "other_id": pl.String, "markers": pl.Int64, "concordance": pl.Float64})
+_CONFLICTS = pl.Schema({"id": pl.String, "parent": pl.String, "markers": pl.Int64, "conflicts": pl.Int64})
+
+Evidence = tuple[int, int]
+"""The markers that could have shown a conflict, and those that did."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Whole dosages (individuals, markers), at markers spread evenly over the more variable half."""
+
+    ids: list[str]
+    calls: Array
+    ploidy: int
+
+    @classmethod
+    def of(cls, markers: Markers) -> "Panel":
+        variance = markers.table["variance"].to_numpy()
+        useful = markers.used[variance >= (np.median(variance) if len(markers) > PANEL_SIZE / 4 else 0)]
+        chosen = useful[np.linspace(0, len(useful) - 1, min(len(useful), PANEL_SIZE)).astype(int)]
+        calls = markers.genotypes.calls[chosen]
+        whole = calls if calls.dtype == np.uint8 else compact(calls.round())
+        return cls(markers.genotypes.ids, np.ascontiguousarray(whole.T), markers.genotypes.ploidy)
+
+    def is_homozygous(self, i: int) -> Bools:
+        return np.asarray((self.calls[i] == 0) | (self.calls[i] == self.ploidy))
+
+    def outbred(self) -> Bools:
+        """Who has at least 60% of the heterozygosity 1 - pᵏ - qᵏ that random mating gives at ploidy k."""
+        called = self.calls != MISSING
+        p = self.calls.sum(axis=0, where=called) / np.maximum(called.sum(axis=0), 1) / self.ploidy
+        expected = np.array([row @ (1 - p**self.ploidy - (1 - p) ** self.ploidy) for row in called])
+        observed = ((self.calls > 0) & (self.calls < self.ploidy)).sum(axis=1)
+        return np.asarray((observed > 0) & (observed >= 0.6 * expected))
+
+
+def likely_duplicates(panel: Panel, least_concordance: float, progress: Progress) -> pl.DataFrame:
+    """Concordance is the share of equal calls among the markers that both samples have."""
+    n, pairs = len(panel.ids), list[tuple[str, str, int, float]]()
+    for rows in slices(n, min(1024, 2**24 // n)):
+        progress(1 - (1 - rows.start / n) ** 2, "comparing samples")
+        later = [
+            _agreement(panel.calls[rows], panel.calls[rows.start :][part], panel.ploidy)
+            for part in slices(n - rows.start, 2048)
+        ]
+        equal, compared = (np.hstack(parts) for parts in zip(*later, strict=True))
+        alike = np.triu((equal >= least_concordance * compared) & (compared >= LEAST_COMPARED), 1)
+        for i in np.flatnonzero(alike.any(axis=1)):
+            for j in np.flatnonzero(alike[i])[:MOST_DUPLICATES]:
+                first, second = sorted(panel.ids[rows.start + k] for k in (i, j))
+                pairs.append((first, second, int(compared[i, j]), int(equal[i, j]) / int(compared[i, j])))
+    table = pl.DataFrame(pairs, _DUPLICATES, orient="row")
+    return table.sort("concordance", "id", "other_id", descending=[True, False, False])
+
+
+def _agreement(A: Array, B: Array, ploidy: int) -> tuple[Array, Array]:
+    """For each pair of a row of A and a row of B: the count of equal calls, and of markers that both have."""
+
+    def both(a: Bools, b: Bools) -> Array:
+        return a.astype(np.float32) @ b.astype(np.float32).T
+
+    return np.sum([both(dosage == A, dosage == B) for dosage in range(ploidy + 1)], axis=0), both(
+        A != MISSING, B != MISSING
+    )
+
+
+def pedigree_conflicts(panel: Panel, pedigree: Pedigree) -> tuple[pl.DataFrame, int]:
+    """The links that the markers contradict, and how many links could be checked."""
+    row, outbred = {name: i for i, name in enumerate(panel.ids)}, panel.outbred()
+    conflicts, checked = [], 0
+    for name, pair in zip(pedigree.ids, pedigree.parents.tolist(), strict=True):
+        parents = [row[pedigree.ids[k]] for k in pair if k != UNKNOWN and pedigree.ids[k] in row]
+        for parent, evidence in _links(panel, row[name], parents, outbred) if name in row else ():
+            checked += evidence[0] >= LEAST_COMPARED
+            if _contradicts(evidence):
+                conflicts.append((name, panel.ids[parent], *evidence))
+    table = pl.DataFrame(conflicts, _CONFLICTS, orient="row")
+    return table.with_columns(conflict_rate=pl.col("conflicts") / pl.col("markers")), checked
+
+
+def _links(panel: Panel, child: int, parents: list[int], outbred: Bools) -> Iterator[tuple[int, Evidence]]:
+    """A line that was selfed after its cross is rightly the opposite homozygote of one parent at many markers.
+
+    So a lone parent is only checked among outbred individuals. With both, the test holds for any line: it cannot carry
+    an allele that neither has. Each parent's own test then only says which of them to blame.
+    """
+    alone = {parent: _opposite_homozygotes(panel, child, parent) for parent in parents}
+    if len(parents) == 1 and outbred[child] and outbred[parents[0]]:
+        yield from alone.items()
+    if len(parents) == 2:
+        together = _foreign_alleles(panel, child, *parents)
+        blamed = [parent for parent in alone if _contradicts(alone[parent])] or parents
+        yield from ((parent, together if parent in blamed else (together[0], 0)) for parent in alone)
+
+
+def _opposite_homozygotes(panel: Panel, child: int, parent: int) -> Evidence:
+    telling = panel.is_homozygous(child) & panel.is_homozygous(parent)
+    return int(telling.sum()), int((telling & (panel.calls[child] != panel.calls[parent])).sum())
+
+
+def _foreign_alleles(panel: Panel, child: int, mother: int, father: int) -> Evidence:
+    calls = panel.calls
+    telling = panel.is_homozygous(mother) & (calls[mother] == calls[father]) & (calls[child] != MISSING)
+    return int(telling.sum()), int((telling & (calls[child] != calls[mother])).sum())
+
+
+def _contradicts(evidence: Evidence) -> bool:
+    markers, conflicts = evidence
+    return markers >= LEAST_COMPARED and conflicts > max(CONFLICT_RATE * markers, 2)
