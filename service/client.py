@@ -9,6 +9,7 @@ with Client("http://127.0.0.1:8000") as kinfold:
 """
 
 import json
+import math
 import os
 import time
 import uuid
@@ -126,7 +127,7 @@ class Client:
     def run(self, spec: Json) -> Resource:
         return self.wait(self.submit(spec))
 
-    def wait(self, resource: Resource, timeout: float = float("inf")) -> Resource:
+    def wait(self, resource: Resource, timeout: float = math.inf) -> Resource:
         """The resource once it has succeeded. A timeout ends the waiting, not the work."""
         deadline = time.monotonic() + timeout
         while not resource.ended:
@@ -182,12 +183,13 @@ class Client:
 
     def _transfer(self, sink: BinaryIO, method: str, path: str, **request: Any) -> None:
         """Writes the answer's body to `sink`, trying again after a failure that may pass."""
-        waited, pause = 0.0, 0.25
+        deadline, pause = math.inf, 0.25
         while failure := self._attempt(sink, method, path, **request):
-            if waited >= self.retry_for:
+            deadline = min(deadline, time.monotonic() + self.retry_for)
+            if time.monotonic() + pause > deadline:
                 raise failure
             time.sleep(pause)
-            waited, pause = waited + pause, min(2 * pause, 5)
+            pause = min(2 * pause, 5)
 
     def _attempt(self, sink: BinaryIO, method: str, path: str, **request: Any) -> KinfoldError | None:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 import polars as pl
 
-from kinfold.service.report.story import Excerpt, Finding, Outcome, Row, excerpt, number
+from kinfold.service.report.story import Excerpt, Finding, Outcome, Row, cell, excerpt
 from kinfold.worker.views.plots import PANELS_PER_FIGURE, PLOTS, canvas
 from kinfold.worker.views.plots.plot import Key, Plot
 from kinfold.worker.views.tables import scan, table_path
@@ -78,11 +78,3 @@ def exclusions(excluded: pl.DataFrame) -> pl.DataFrame:
     examples = pl.col("name").head(5).str.join(", ") + pl.when(pl.len() > 5).then(pl.lit(", …")).otherwise(pl.lit(""))
     by_reason = excluded.group_by("kind", "trait", "reason", maintain_order=True).agg(count=pl.len(), names=examples)
     return by_reason.sort("count", descending=True, maintain_order=True).select("count", pl.exclude("count"))
-
-
-def cell(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value.is_integer() and abs(value) < 1e15 else number(value)
-    return "–" if value is None else str(value)

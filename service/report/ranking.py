@@ -14,9 +14,11 @@ def findings(outcome: Outcome) -> Iterator[Finding]:
     if outcome.has("index"):
         yield by_index(outcome)
     for summary in outcome.table("summary").iter_rows(named=True):
-        candidates = in_order(outcome.table("predictions", trait=summary["trait"]))
-        if candidates["genetic_value"].n_unique() > 1 or candidates.height == 1:
-            yield by_trait(summary, candidates)
+        if (
+            outcome.has("predictions")
+            and (rows := outcome.table("predictions", trait=summary["trait"]))["rank"].count()
+        ):
+            yield by_trait(summary, in_order(rows))
         else:
             yield unranked(summary, outcome)
 

@@ -77,3 +77,11 @@ def counted(count: int, noun: str) -> str:
 def listed(names: Iterable[object]) -> str:
     *others, last = map(str, names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value.is_integer() and abs(value) < 1e15 else number(value)
+    return "–" if value is None else str(value)

@@ -1,0 +1,74 @@
+"""The commands that use a service from end to end."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kinfold.service.cli.options import stop
+
+BOUNDS_NOT_MET = 3
+
+Url = Annotated[
+    str | None,
+    typer.Option(help="A running service; its key is read from KINFOLD_API_KEY. Default: a private one, for this run."),
+]
+tell = partial(typer.echo, err=True)
+
+
+class TableFormat(StrEnum):
+    csv = "csv"
+    tsv = "tsv"
+    parquet = "parquet"
+    xlsx = "xlsx"
+
+
+@contextmanager
+def stopping_on_errors() -> Iterator[None]:
+    from kinfold.service.client import KinfoldError
+
+    try:
+        yield
+    except (KinfoldError, OSError) as error:
+        stop(f"Error: {error}")
+
+
+def run(
+    spec: Annotated[Path, typer.Argument(help="A job spec in JSON, whose `data` names files.", dir_okay=False)],
+    out: Annotated[Path, typer.Option(help="The folder for the tables, plots and report.", file_okay=False)],
+    url: Url = None,
+    format: Annotated[TableFormat, typer.Option(help="The format of the tables.")] = TableFormat.csv,
+) -> None:
+    """Run one job on local files. Exits with 1 if it fails, and with 3 if a `require` bound is not met."""
+    from kinfold.service.cli.local_spec import read_spec, resolved
+    from kinfold.service.cli.session import connected, save_job
+    from kinfold.service.client import Resource
+
+    inputs: list[Resource] = []
+    with stopping_on_errors():
+        local = read_spec(spec)
+        out.mkdir(parents=True, exist_ok=True)
+        with connected(url) as client:
+            job = client.run(resolved(local, client, inputs))
+            report = save_job(client, job, out, format, inputs)
+    for message in dict.fromkeys(warning["message"] for each in (*inputs, job) for warning in each["warnings"]):
+        tell(f"Warning: {message}")
+    typer.echo(f"The report is {report}")
+    if job["passed"] is False:
+        tell(f"A `require` bound is not met: see {out / 'tables' / f'checks.{format}'}")
+        raise typer.Exit(BOUNDS_NOT_MET)
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the files and results.", file_okay=False)] = Path("demo"),
+    url: Url = None,
+) -> None:
+    """Simulate a breeding program, then scan it, compare models and rank new candidates."""
+    from kinfold.service.cli.demonstration import demonstrate
+
+    with stopping_on_errors():
+        demonstrate(out, url)
