@@ -27,7 +27,7 @@ class Resampling:
 class Assessment:
     """One model on one trait. `samples` is (metrics, samples), and `splits` and `repeats` have a column per metric.
 
-    `pooled` says that most predictions come from folds too small to be scored by themselves.
+    `pooled` says that most predictions come from folds that are too small to be scored by themselves.
     """
 
     model: str
@@ -40,7 +40,7 @@ class Assessment:
 
     @property
     def estimates(self) -> Floats:
-        return self.repeats.select(METRICS).mean().to_numpy()[0]
+        return self.repeats.select(METRICS).mean().to_numpy().ravel()
 
     def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
         return table.select(pl.lit(self.model).alias("model"), pl.lit(self.trait).alias("trait"), pl.all())
@@ -96,7 +96,7 @@ def assess_one(table: pl.DataFrame, pairs: Pairs, top: Top, resampling: Resampli
         repeats=score_table("repeat", table["repeat"].unique().sort().to_numpy(), scores),
         samples=resampled(repeats, individuals, resampling.samples, resampling.seed, progress),
         individuals=individuals,
-        pooled=bool(small_folds(pairs.individual, split).mean() > 0.5),
+        pooled=len(first) > len(repeats) and bool(small_folds(pairs.individual, split).mean() > 0.5),
     )
 
 

@@ -22,6 +22,7 @@ from kinfold.core.workspace import Progress
 
 SMALL_FOLD = 5
 """Folds with fewer individuals are pooled."""
+MOST_SAMPLES = 100_000
 BLOCK_COUNTS = 4_000_000
 
 

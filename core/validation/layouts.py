@@ -1,6 +1,7 @@
 """Which cells train and which test. A cell is one trait of one record."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,11 +32,11 @@ class Cells:
     individual: Ints
     testable: Bools
 
-    @property
+    @cached_property
     def observed(self) -> Bools:
         return ~np.isnan(self.y)
 
-    @property
+    @cached_property
     def candidates(self) -> Bools:
         """The cells that can be tested."""
         return self.observed & self.testable[:, None]
@@ -57,18 +58,14 @@ class Layout:
         """Whether cells of the fold `own` are kept out of the training set of `fold`."""
         return np.asarray(own >= fold if self.forward else own == fold)
 
-    def training(self, y: Floats, fold: int) -> Floats:
-        """All that a model may see."""
-        return np.where(self.hides(self.fold, fold), np.nan, y)
-
     def seen(self, cells: Cells) -> Bools:
         """For each cell, whether its individual has some phenotype in the training set of its fold."""
         first, last = self.span(cells.individual, cells.observed)[:, cells.individual, None]
         return ~(self.hides(first, self.fold) & self.hides(last, self.fold))
 
     def training_individuals(self, cells: Cells, trait: int) -> Ints:
-        """For each fold, how many individuals have this trait in its training set."""
-        first, last = self.span(cells.individual, cells.observed & (np.arange(cells.y.shape[1]) == trait))
+        """For each fold, how many testable individuals have this trait in its training set."""
+        first, last = self.span(cells.individual, cells.candidates & (np.arange(cells.y.shape[1]) == trait))
         first, last = first[first <= last], last[first <= last]
         if self.forward:
             return np.searchsorted(np.sort(first), np.arange(self.count))

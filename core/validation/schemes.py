@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from kinfold.core.arrays import Bools, Ints
-from kinfold.core.errors import InputError
+from kinfold.core.errors import InputError, quoted
 from kinfold.core.validation.layouts import NEVER_TESTED, Cells, Layout, codes
 
 
@@ -37,12 +37,10 @@ class Units:
 
 
 def units_by(cells: Cells, key: Ints, noun: str) -> Units:
-    candidates = cells.candidates
-    if not candidates.any():
-        raise InputError("nothing_to_test", "No individual has both a phenotype and the data to predict it from.")
-    _, first, unit = np.unique(np.broadcast_to(key, candidates.shape)[candidates], True, True)
-    of_cell = np.full(candidates.shape, NEVER_TESTED)
-    of_cell[candidates] = unit
+    """A unit takes in every cell with its key, even one that cannot be scored: some model might train on it."""
+    candidates, key = cells.candidates, np.broadcast_to(key, cells.y.shape)
+    keys, first = np.unique(key[candidates], return_index=True)
+    of_cell = np.where(np.isin(key, keys), np.searchsorted(keys, key), NEVER_TESTED)
     return Units(of_cell, codes(cells.individual[np.nonzero(candidates)[0]][first]), noun)
 
 
@@ -125,6 +123,9 @@ def by_group(cells: Cells, group: Ints, labels: list[str], forward: bool) -> Giv
 
     A group is hidden whole, its checks too: they would give away its mean.
     """
+    if len(labels) < 2:
+        message = f"The scheme's `column` has the one value {quoted(labels)}, so nothing is left to train on."
+        raise InputError("too_few_to_split", message)
     first = int(forward)
     return Given(
         Layout(
@@ -154,13 +155,11 @@ class Truncation:
         return Layout(np.column_stack([self.folds_of(trait, rng) for trait in range(self.cells.y.shape[1])]), 1)
 
     def folds_of(self, trait: int, rng: Generator) -> Ints:
-        rows = self.cells.candidates[:, trait]
-        individual = codes(self.cells.individual[rows])
-        mean = np.bincount(individual, self.cells.y[rows, trait]) / np.bincount(individual)
-        if self.train_size >= len(mean):
-            raise too_few(f"{self.train_size} in training and the rest in test", len(mean), "individuals")
+        rows, individual = self.cells.candidates[:, trait], self.cells.individual
+        ranked, place = np.unique(individual[rows], return_inverse=True)
+        if self.train_size >= len(ranked):
+            raise too_few(f"{self.train_size} in training and the rest in test", len(ranked), "individuals")
+        mean = np.bincount(place, self.cells.y[rows, trait]) / np.bincount(place)
         merit = (mean if self.highest else -mean) if trait == self.trait else rng.random(len(mean))
-        place = np.argsort(np.argsort(-merit, kind="stable"))
-        fold = np.full(len(rows), NEVER_TESTED)
-        fold[rows] = np.where(place[individual] < self.train_size, NEVER_TESTED, 0)
-        return fold
+        tested = ranked[np.argsort(-merit, kind="stable")[self.train_size :]]
+        return np.where(np.isin(individual, tested), 0, NEVER_TESTED)

@@ -4,6 +4,7 @@ import pytest
 from kinfold.core.errors import InputError
 from kinfold.core.validation import schemes
 from kinfold.core.validation.layouts import NEVER_TESTED, Cells, stream
+from kinfold.core.validation.plan import Plan
 
 INDIVIDUAL, SITE = np.repeat(np.arange(20), 6), np.tile([0, 0, 1, 1, 2, 2], 20)
 Y = np.where(np.random.default_rng(0).random((120, 2)) < 0.1, np.nan, np.random.default_rng(1).normal(size=(120, 2)))
@@ -25,6 +26,11 @@ def layout(name, repeat=0):
     return SCHEMES[name](CELLS, SITE).draw(stream(1, "splits", repeat))
 
 
+def training_cells(drawn, fold):
+    batch = Plan(CELLS, schemes.Given(drawn), repeats=2, seed=1).batch(range(drawn.count + fold + 1), [0, 1])
+    return ~np.isnan(batch.training(Y, drawn.count + fold))
+
+
 def individuals_in(cells):
     return set(INDIVIDUAL[cells.any(axis=1)])
 
@@ -40,9 +46,9 @@ def test_the_order_of_rows_changes_no_split(name):
 def test_the_counts_of_a_layout_are_those_of_its_training_sets(name):
     drawn = layout(name)
     for fold in range(drawn.count):
-        training, test = ~np.isnan(drawn.training(Y, fold)), (drawn.fold == fold) & CELLS.candidates
+        training, test = training_cells(drawn, fold), (drawn.fold == fold) & CELLS.candidates
         assert test.any() and not (training & test).any()
-        assert drawn.training_individuals(CELLS, 1)[fold] == len(individuals_in(training[:, [1]]))
+        assert drawn.training_individuals(CELLS, 1)[fold] == len(individuals_in(training[:, [1]]) - {7})
         assert individuals_in(drawn.seen(CELLS) & test) == individuals_in(training) & individuals_in(test)
 
 
@@ -65,7 +71,7 @@ def test_sparse_testing_hides_a_plots_replicates_together_and_shows_the_individu
 def test_forward_trains_on_the_past_alone():
     drawn = schemes.by_group(CELLS, SITE, ["2021", "2022", "2023"], forward=True).layout
     assert drawn.labels == ("2022", "2023")
-    assert [set(SITE[~np.isnan(drawn.training(Y, fold)).all(axis=1)]) for fold in range(2)] == [{0}, {0, 1}]
+    assert [set(SITE[training_cells(drawn, fold).any(axis=1)]) for fold in range(2)] == [{0}, {0, 1}]
 
 
 @pytest.mark.parametrize("highest", [True, False])
@@ -83,3 +89,10 @@ def test_a_scheme_that_the_data_cannot_fill_is_refused():
             build()
     with pytest.raises(InputError, match="environment"):
         schemes.sparse_cells(Cells(Y[:, :1], INDIVIDUAL, CELLS.testable), 0 * SITE)
+
+
+def test_a_record_that_cannot_be_scored_is_hidden_with_the_rest_of_its_individual():
+    cells = Cells(Y, INDIVIDUAL, testable=SITE != 0)
+    for name in ("kfold", "split", "leave one out", "truncation"):
+        fold = SCHEMES[name](cells, SITE).draw(stream(1, "splits", 0)).fold
+        assert not np.ptp(fold.reshape(20, 6, 2), axis=1).any()

@@ -1,8 +1,8 @@
 """The schemes of a validation: which phenotypes are hidden from the models and then predicted."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kinfold.worker.specs.base import Name, Schema
 
@@ -22,6 +22,12 @@ class UnitScheme(Schema):
     environment: Name | None = None
     """With the unit `cell`, the column that tells environments apart. By default the models' `gxe` column, or else
     their first factor."""
+
+    @model_validator(mode="after")
+    def _has_cells(self) -> Self:
+        if self.environment and self.unit != "cell":
+            raise ValueError("`environment` has no effect unless `unit` is `cell`.")
+        return self
 
 
 class KFold(UnitScheme):
@@ -75,6 +81,12 @@ class Forward(ColumnScheme):
     order: list[Name | float] | None = Field(None, min_length=2, max_length=10_000)
     """All the column's values, earliest first. Needed unless they are numbers, or dates written as 2024-05-31."""
 
+    @model_validator(mode="after")
+    def _lists_each_once(self) -> Self:
+        if self.order and len(set(self.order)) < len(self.order):
+            raise ValueError("`order` lists a value twice. List each once.")
+        return self
+
 
 class Holdout(Schema):
     """Predicts the listed individuals from the rest."""
@@ -98,4 +110,12 @@ class Truncation(Schema):
     """The trait that ranks them: by default the first. Each other trait trains on a random set of the same size."""
 
 
-Scheme = KFold | LeaveOneOut | RandomSplits | Group | Forward | Holdout | Truncation
+def kfold_by_default(scheme: Any) -> Any:
+    return {"method": "kfold"} | scheme if isinstance(scheme, dict) else scheme
+
+
+Scheme = Annotated[
+    KFold | LeaveOneOut | RandomSplits | Group | Forward | Holdout | Truncation,
+    Field(discriminator="method"),
+    BeforeValidator(kfold_by_default),
+]

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs
 
 from kinfold.core.arrays import Floats
-from kinfold.core.linear import inverse_cholesky
+from kinfold.core.linear import inverse_cholesky, row_squares
 
 MOST_ITERATIONS = 60
 LAST_STEP = 3e-3
@@ -40,19 +40,19 @@ class Point:
 
 @dataclass(frozen=True)
 class Holdout:
-    """Everything is rotated by U'. `d` is (n,) eigenvalues of mean 1, `Dt` is D' (t + r, n), and `y` is (n,).
+    """Everything is rotated by U'. `d` is (n,) eigenvalues of mean 1, `D` is (n, t + r), and `y` is (n,).
 
     `profiled` is how many leading columns of D cost the likelihood a degree of freedom: all for REML, t for ML.
     """
 
     d: Floats
-    Dt: Floats
+    D: Floats
     y: Floats
     profiled: int
 
     def precision(self, h: float) -> type[np.floating[Any]]:
         """Single precision moves a prediction by under 1e-6 standard deviations, so long as V is far from singular."""
-        return np.float32 if h < 0.95 and len(self.Dt) * self.Dt.size > 1e6 else np.float64
+        return np.float32 if h < 0.95 and self.D.shape[1] * self.D.size > 1e6 else np.float64
 
     def at(self, h: float) -> Point:
         """With Q an orthonormal basis of the whitened design, and S = dV/dh = diag(d - 1):
@@ -63,26 +63,27 @@ class Holdout:
         syrk, trmm, gemv = get_blas_funcs(("syrk", "trmm", "gemv"), dtype=dtype)
         s, df = self.d - 1, len(self.y) - self.profiled
         root = (1 + h * s) ** -0.5
-        whitened = np.multiply(self.Dt, root, dtype=dtype).T
-        inverse = inverse_cholesky(syrk(1.0, whitened, trans=True, lower=True))
-        Q = trmm(1.0, inverse, whitened, side=1, lower=True, trans_a=True, overwrite_b=True)
+        whitened = np.multiply(self.D, root[:, None], dtype=dtype).T
+        inverse = inverse_cholesky(syrk(1.0, whitened, lower=True))
+        Qt = trmm(1.0, inverse, whitened, lower=True, overwrite_b=True)
 
         def regress(z: Floats) -> tuple[Floats, Floats]:
             """The coefficients of z on D, and Pz."""
-            projection = gemv(1.0, Q, root * z, trans=True)
-            return gemv(1.0, inverse, projection, trans=True), root * (root * z - gemv(1.0, Q, projection))
+            projection = gemv(1.0, Qt, root * z)
+            residuals = root * z - gemv(1.0, Qt, projection, trans=True)
+            return gemv(1.0, inverse, projection, trans=True), root * residuals
 
         β, Py = regress(self.y)
         dβ, dPy = regress(-s * Py)
-        leverage = np.einsum("ij,ij->i", Q[:, : self.profiled], Q[:, : self.profiled])
+        leverage = row_squares(Qt[: self.profiled].T)
         yPy = np.sum((Py / root) ** 2)
         ratio = s @ Py**2 / yPy
         slope = s @ (root**2 * (1 - leverage)) - df * ratio
-        return Point(h, β, Py, dβ, dPy, slope, df * (-(s * Py) @ dPy / yPy - ratio**2))
+        return Point(h, β, Py, dβ, dPy, float(slope), float(df * (-(s * Py) @ dPy / yPy - ratio**2)))
 
     def most_likely(self) -> tuple[float, Floats, Floats]:
         """h, β and Py at the optimum: Newton's steps by average information, then by secants, inside a bracket."""
-        ceiling = 1 - max(1e-6, 1e3 * float(np.finfo(self.Dt.dtype).eps))
+        ceiling = 1 - max(1e-6, 1e3 * float(np.finfo(self.D.dtype).eps))
         below, above, point = -np.inf, np.inf, self.at(0.5)
         s, curvature = self.d - 1, point.curvature
         for _ in range(MOST_ITERATIONS):

@@ -1,0 +1,174 @@
+"""Learning curves: how the error falls with more training individuals, and what more markers do to it.
+
+A repeat puts the individuals and the markers in a random order. Each training set is the first so many individuals,
+and its test set is taken from the other end. So the sets are nested, and every model sees the same ones.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.markers import Markers
+from kinfold.core.models.population import markers_of
+from kinfold.core.study import Study
+from kinfold.core.validation.expected import EXPECTED, Truth
+from kinfold.core.validation.layouts import Cells, codes, stream
+from kinfold.core.validation.learners import Draw, Learner, Run
+from kinfold.core.validation.metrics import Pairs, Top, score_splits
+from kinfold.core.validation.refits import Refits, threads_for
+from kinfold.core.validation.routes import Route
+from kinfold.core.validation.running import ROWS_AT_ONCE, Tables
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Without a `test_size` a test set is as large as its training set, or has all who are left."""
+
+    sizes: Sequence[int]
+    test_size: int | None
+    markers: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Curves:
+    study: Study
+    learners: Sequence[Learner]
+    cells: Cells
+    grid: Grid
+    tops: Sequence[Top]
+    refits: Refits
+
+    def __post_init__(self) -> None:
+        if (needed := max(self.grid.sizes) + (self.grid.test_size or 1)) > self.individuals:
+            raise InputError(
+                "too_few_to_split",
+                f"The largest of `sizes` and its test set need {needed:,} individuals, and only {self.individuals:,} "
+                "have all that the models need. Ask for fewer.",
+            )
+        if self.grid.markers and self.grid.markers > (markers := len(markers_of(self.study))):
+            raise InputError(
+                "too_few_markers",
+                f"`marker_counts` asks for {self.grid.markers:,} markers; only {markers:,} pass the filters.",
+            )
+
+    @cached_property
+    def records(self) -> Ints:
+        """Those that can be tested."""
+        return np.flatnonzero(self.cells.candidates.any(axis=1))
+
+    @cached_property
+    def owner(self) -> Ints:
+        return codes(self.cells.individual[self.records])
+
+    @cached_property
+    def individuals(self) -> int:
+        return int(self.owner.max()) + 1
+
+    @cached_property
+    def panel(self) -> Markers:
+        """In the order of their names, so that no draw depends on the order of the file's columns."""
+        markers = markers_of(self.study)
+        return markers.subset(markers.table["marker"].arg_sort().to_numpy())
+
+    def draws(self, repeat: int) -> Iterator[Draw]:
+        rng, count = stream(self.grid.seed, "curve", repeat), self.individuals
+        place = rng.permutation(count)[self.owner]
+        markers = (
+            self.panel.subset(rng.permutation(len(self.panel))[: self.grid.markers]) if self.grid.markers else None
+        )
+        for size in self.grid.sizes:
+            tested = self.grid.test_size or min(size, count - size)
+            train, test = self.records[place < size], self.records[place >= count - tested]
+            yield Draw(size, repeat, train, test, markers, self.grid.seed)
+
+    def prepare(self) -> None:
+        """Leaves in the cache the relationships that all the runs share."""
+        for learner in self.learners:
+            if not learner.counts:
+                Route(learner.entrant.model).prepare()
+
+    def run(self, repeats: range, adjusted: Floats) -> Tables:
+        """The `runs` of these repeats."""
+        self.prepare()
+        tables, waiting, rows = [], list[Run](), 0
+        with threads_for(max(self.grid.sizes)):
+            for done, repeat in enumerate(repeats):
+                self.refits.refitting(done / len(repeats), "fitting the grid")
+                for draw in self.draws(repeat):
+                    runs = on_common_cells([run for learner in self.learners for run in learner.runs(draw)])
+                    waiting, rows = waiting + runs, rows + sum(len(run.records) for run in runs)
+                if rows > ROWS_AT_ONCE or repeat == repeats[-1]:
+                    tables += [
+                        self.score([run for run in waiting if run.trait == j], adjusted) for j in range(len(self.tops))
+                    ]
+                    waiting, rows = [], 0
+        return {"runs": pl.concat(tables)}
+
+    def score(self, runs: Sequence[Run], adjusted: Floats) -> pl.DataFrame:
+        trait, lengths = runs[0].trait, [len(run.records) for run in runs]
+        record, number = np.concatenate([run.records for run in runs]), np.repeat(np.arange(len(runs)), lengths)
+        predicted, baseline, genetic = np.hstack([run.values for run in runs])
+        y, target = (
+            np.where(self.cells.testable[record], each[record, trait], np.nan) for each in (self.cells.y, adjusted)
+        )
+        pairs = Pairs(self.cells.individual[record], y, predicted, baseline, genetic, target)
+        tested = np.concatenate([np.arange(len(run.records)) >= run.trained for run in runs])
+        table = labels_of(runs, self.study.traits[trait])
+        for side, rows in (("train", ~tested), ("test", tested)):
+            scores = score_splits(pairs[rows], number[rows], len(runs), self.tops[trait])
+            table = table.hstack(pl.DataFrame({f"{side}_{metric}": values for metric, values in scores.items()}))
+        return table.hstack(
+            pl.DataFrame(np.array([run.mean_expected() for run in runs]), EXPECTED, orient="row")
+        ).fill_nan(None)
+
+
+def labels_of(runs: Sequence[Run], trait: str) -> pl.DataFrame:
+    """With the `code` and `message` of each run's fault, if it has one."""
+    counts = dict.fromkeys(("size", "markers", "repeat"), pl.Int64)
+    schema = {"model": pl.String, "trait": pl.String} | counts | {"code": pl.String, "message": pl.String}
+    faults = (astuple(run.fault) if run.fault else (None, None) for run in runs)
+    rows = [
+        (run.model, trait, run.size, run.markers, run.repeat + 1, *fault)
+        for run, fault in zip(runs, faults, strict=True)
+    ]
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def on_common_cells(runs: list[Run]) -> list[Run]:
+    """A test record that some fitted model cannot predict counts for none."""
+    for trait in {run.trait for run in runs}:
+        tests = [run.values[0, run.trained :] for run in runs if run.trait == trait and run.fitted]
+        if (unknown := np.isnan(tests).any(axis=0)).any():
+            for predicted in tests:
+                predicted[unknown] = np.nan
+    return runs
+
+
+def truth_of(study: Study, columns: Mapping[str, str], weights: Floats) -> dict[int, Truth]:
+    """By the trait's place. The noise is measured on all the records."""
+    truths = {}
+    for trait, column in columns.items():
+        j, μ = study.traits.index(trait), study.records.numbers(column)
+        if (lacking := np.isnan(μ) & ~np.isnan(study.y[:, j])).any():
+            record = study.records.numbering[lacking.argmax()]
+            raise InputError(
+                "incomplete_truth", f"Record {record} has a phenotype but no true value in {quoted([column])}."
+            )
+        truths[j] = Truth(μ, float(np.nanmean(np.where(weights > 0, weights, np.nan) * (study.y[:, j] - μ) ** 2)))
+    return truths
+
+
+def curve_table(runs: pl.DataFrame) -> pl.DataFrame:
+    """The mean and standard deviation, over the repeats, of each measure."""
+    keys = "model", "trait", "size", "markers"
+    measures = [name for name in runs.columns if name not in (*keys, "repeat")]
+    spreads = (
+        each for name in measures for each in (pl.mean(name).alias(f"{name}_mean"), pl.std(name).alias(f"{name}_sd"))
+    )
+    return runs.group_by(keys, maintain_order=True).agg(pl.len().cast(pl.Int64).alias("repeats"), *spreads)

@@ -1,0 +1,163 @@
+"""What a model does with one draw of a learning curve: a run for each trait and marker count."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.errors import Notice
+from kinfold.core.markers import Markers
+from kinfold.core.models.design import Design, design_of
+from kinfold.core.models.fixed import Column, check_size
+from kinfold.core.models.linear import LinearModel
+from kinfold.core.models.model import Model
+from kinfold.core.validation.expected import EXPECTED, Truth, nested_fits
+from kinfold.core.validation.layouts import stream
+from kinfold.core.validation.rebinding import on_design
+from kinfold.core.validation.routes import refit
+from kinfold.core.validation.running import Entrant
+
+DRAWN = Column("drawn marker", "drawn marker", genetic=True)
+SATURATED = Notice("not_fitted", "It has as many fixed effects as training records, or more.")
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The records of a training set and its test set, and the repeat's markers in the order drawn."""
+
+    size: int
+    repeat: int
+    train: Ints
+    test: Ints
+    markers: Markers | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """The first `trained` of `records` are the training set. `values` is (3, records): predicted, baseline, genetic.
+
+    `expected` is (5, test records). `fault` says what went wrong with the fit.
+    """
+
+    model: str
+    trait: int
+    size: int
+    markers: int | None
+    repeat: int
+    records: Ints
+    trained: int
+    values: Floats
+    expected: Floats | None = None
+    fault: Notice | None = None
+
+    @property
+    def fitted(self) -> bool:
+        return not self.fault or self.fault.code != "not_fitted"
+
+    def mean_expected(self) -> Floats:
+        scored = ~np.isnan(self.values[0, self.trained :])
+        if self.expected is None or not scored.any():
+            return np.full(len(EXPECTED), np.nan)
+        return np.asarray(self.expected[:, scored].mean(axis=1))
+
+
+@dataclass(frozen=True)
+class Learner:
+    """`counts` are the numbers of drawn markers that the model takes, if any. `truths` is by the trait's place.
+
+    Drawn markers are all that a model has for its relationships, or to choose among. Least squares fits them all.
+    """
+
+    entrant: Entrant
+    counts: Sequence[int]
+    truths: Mapping[int, Truth]
+
+    @property
+    def design(self) -> Design:
+        return self.entrant.model.design
+
+    @property
+    def variants(self) -> Sequence[int | None]:
+        return self.counts or (None,)
+
+    @property
+    def fits_drawn_markers(self) -> bool:
+        return self.design.relationship is None and not self.design.terms.marker_rule
+
+    @cached_property
+    def checks(self) -> Ints:
+        """The records of unlinked individuals, which are in every training set."""
+        return np.flatnonzero(self.design.usable & (self.design.individual < 0))
+
+    def runs(self, draw: Draw) -> Iterator[Run]:
+        if isinstance(self.entrant.model, LinearModel) and self.fits_drawn_markers:
+            for trait in range(len(self.design.study.traits)):
+                yield from self.least_squares(draw, trait)
+        else:
+            for count in self.variants:
+                yield from self.refitted(draw, count)
+
+    def rows(self, draw: Draw, trait: int) -> tuple[Ints, int]:
+        """The records that have the trait, training first, and how many of those there are."""
+        y = self.design.study.y[:, trait]
+        train, test = (records[~np.isnan(y[records])] for records in (np.append(draw.train, self.checks), draw.test))
+        return np.append(train, test), len(train)
+
+    def least_squares(self, draw: Draw, trait: int) -> Iterator[Run]:
+        """One factorisation serves every marker count, and the fixed effects alone."""
+        design, (records, trained) = self.design, self.rows(draw, trait)
+        X, centres = design.X(records), design.genotype_terms.centres
+        if self.counts and draw.markers:
+            check_size(len(records), len(design.columns) + len(draw.markers))
+            individual = design.individual[records]
+            W = draw.markers.centred(design.population.genotype_rows[individual]) * (individual >= 0)
+            X, centres = np.hstack([X, W.T]), np.append(centres, np.zeros(len(W)))
+        widths = [design.background.shape[1], *(len(design.columns) + (count or 0) for count in self.variants)]
+        values, expected = self.nested(X, centres, records, trained, trait, widths)
+        for k, count in enumerate(self.variants):
+            fault = None if np.isfinite(values[2, :, k]).any() else SATURATED
+            labels = self.entrant.name, trait, draw.size, count, draw.repeat
+            yield Run(*labels, records, trained, values[:, :, k], expected[:, :, k], fault)
+
+    def nested(
+        self, X: Floats, centres: Floats, records: Ints, trained: int, trait: int, widths: list[int]
+    ) -> tuple[Floats, Floats]:
+        """A run's `values` and `expected` for each of the widths but the first, which is the baseline's."""
+        if not trained:
+            return np.full((3, len(records), len(widths)), np.nan), np.full((5, len(records), len(widths)), np.nan)
+        columns = (self.design.columns + [DRAWN] * X.shape[1])[: X.shape[1]]
+        fits = nested_fits(X, columns, centres, self.design.weights[records], trained, np.array(widths))
+        y, truth = self.design.study.y[records, trait], self.truths.get(trait)
+        predicted = fits.predicted(y)
+        values = np.array([predicted, np.broadcast_to(predicted[:, :1], predicted.shape), fits.genetic(y)])
+        return values[:, :, 1:], fits.expected(y, truth and replace(truth, μ=truth.μ[records]))[:, :, 1:]
+
+    def refitted(self, draw: Draw, count: int | None) -> Iterator[Run]:
+        used = np.sort(np.concatenate([draw.train, self.checks, draw.test]))
+        entrant, kept = self.entrant, np.arange(len(self.design.usable))
+        if count and draw.markers:
+            entrant, kept = replace(entrant, model=self.restricted(used, draw.markers.subset(slice(count)))), used
+        y = np.where(
+            np.isin(kept, used)[:, None] & ~np.isin(kept, draw.test)[:, None], entrant.model.design.study.y, np.nan
+        )
+        for traits, model in entrant.by_traits():
+            rng = stream(draw.seed, "curve fit", draw.repeat, draw.size)
+            (predicted, genetic), troubles = refit(model, y[:, traits], np.searchsorted(kept, used), rng)
+            fault = next(iter(troubles), None)
+            for j, trait in enumerate(traits):
+                records, trained = self.rows(draw, trait)
+                X, place = self.design.background[records], np.searchsorted(used, records)
+                baseline = self.nested(X, np.zeros(0), records, trained, trait, [X.shape[1]] * 2)[0][1, :, 0]
+                values = np.array([predicted[place, j], baseline, genetic[place, j]])
+                yield Run(entrant.name, trait, draw.size, count, draw.repeat, records, trained, values, None, fault)
+
+    def restricted(self, records: Ints, markers: Markers) -> Model:
+        study, terms = self.design.study, self.design.terms
+        if self.fits_drawn_markers:
+            terms = replace(terms, fixed_markers=tuple((name,) for name in markers.table["marker"]))
+        markers = markers.subset(np.argsort(markers.used))
+        study = replace(study, records=study.records.subset(records), y=study.y[records], markers=markers)
+        return on_design(self.entrant.model, design_of(study, terms))

@@ -1,0 +1,102 @@
+"""All the splits of a validation. They are numbered from 0, fold by fold within each repeat."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.validation.layouts import NEVER_TESTED, Cells, Layout, stream
+from kinfold.core.validation.schemes import Scheme
+
+Tick = Callable[[int], None]
+"""Told a split's place in its batch, as work on it starts."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive splits. For each of some traits, `hidden` and `tested` mark their records: (splits, records)."""
+
+    numbers: Ints
+    hidden: list[csr_array]
+    tested: list[csr_array]
+    seed: int
+
+    def of_trait(self, j: int) -> "Batch":
+        return replace(self, hidden=[self.hidden[j]], tested=[self.tested[j]])
+
+    def training(self, y: Floats, split: int) -> Floats:
+        """All that a model may see."""
+        y = y.copy()
+        for trait, hidden in enumerate(self.hidden):
+            y[hidden.indices[hidden.indptr[split] : hidden.indptr[split + 1]], trait] = np.nan
+        return y
+
+
+@dataclass(frozen=True)
+class Plan:
+    cells: Cells
+    scheme: Scheme
+    repeats: int
+    seed: int
+
+    def layout(self, repeat: int) -> Layout:
+        return self.scheme.draw(stream(self.seed, "splits", repeat))
+
+    @cached_property
+    def folds(self) -> int:
+        return self.layout(0).count
+
+    @property
+    def splits(self) -> int:
+        return self.repeats * self.folds
+
+    @cached_property
+    def hidden_share(self) -> float:
+        """Of the cells, in the average split."""
+        layout = self.layout(0)
+        fold = layout.fold[self.cells.observed]
+        return float(np.mean(fold + 1 if layout.forward else fold != NEVER_TESTED) / layout.count)
+
+    def batch(self, numbers: range, traits: Sequence[int]) -> Batch:
+        hidden: list[list[Ints]] = [[] for _ in traits]
+        tested: list[list[Ints]] = [[] for _ in traits]
+        candidates = self.cells.candidates
+        for repeat in range(numbers[0] // self.folds, numbers[-1] // self.folds + 1):
+            layout, first = self.layout(repeat), repeat * self.folds - numbers.start
+            folds = range(max(0, -first), min(self.folds, len(numbers) - first))
+            for j, trait in enumerate(traits):
+                own = layout.fold[:, trait]
+                record = np.flatnonzero((folds.start <= own) & (own < folds.stop))
+                pairs = np.array([first + own[record], record])
+                tested[j].append(pairs[:, candidates[record, trait]])
+                if layout.forward:
+                    fold, record = np.nonzero(layout.hides(own, np.array(folds)[:, None]))
+                    pairs = np.array([first + folds.start + fold, record])
+                hidden[j].append(pairs)
+        shape = len(numbers), len(candidates)
+        marks = ([marked(np.hstack(pairs), shape) for pairs in kind] for kind in (hidden, tested))
+        return Batch(np.array(numbers), next(marks), next(marks), self.seed)
+
+    def tested_cells(self) -> pl.DataFrame:
+        """A row for each tested cell of each split: whether its individual is `seen` in training, and how many are."""
+        rows, candidates = [], self.cells.candidates
+        for repeat in range(self.repeats):
+            layout = self.layout(repeat)
+            record, trait = np.nonzero(candidates & (layout.fold != NEVER_TESTED))
+            fold, seen = layout.fold[record, trait], layout.seen(self.cells)[record, trait]
+            trained = np.array([layout.training_individuals(self.cells, j) for j in range(candidates.shape[1])])
+            rows.append(np.array([trait, repeat * self.folds + fold, record, seen, trained[trait, fold]]))
+        table = pl.DataFrame(np.hstack(rows), ["trait", "split", "row", "seen", "train_individuals"], orient="col")
+        return table.cast({"seen": pl.Boolean})
+
+
+def marked(pairs: Ints, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=shape)
+
+
+def holds(marks: csr_array, split: Ints, record: Ints) -> Bools:
+    return np.asarray(marks[split, record]) if len(split) else np.zeros(0, bool)

@@ -1,0 +1,90 @@
+"""How a model gets from training sets to predictions: by an exact shortcut if it has one, or else by refitting."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from numpy.random import Generator
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.errors import InputError, Notice
+from kinfold.core.models.linear import LinearModel
+from kinfold.core.models.model import Model
+from kinfold.core.validation.costs import Dimensions
+from kinfold.core.validation.layouts import stream
+from kinfold.core.validation.plan import Batch, Tick
+from kinfold.core.validation.shortcuts import ExactGblup, ExactLeastSquares
+
+UNFIT_TRAINING_SETS = ("too_few_records", "constant_trait", "perfect_fit", "identical_individuals")
+"""These faults of one training set make its predictions null. Any other error is the whole job's."""
+
+
+def refit(model: Model, y: Floats, records: Ints, rng: Generator) -> tuple[Floats, list[Notice]]:
+    """The route for every method. Gives (2, records, traits) predicted and genetic values, and what went wrong."""
+    try:
+        fit = model.fit(y, rng)
+    except InputError as error:
+        if error.code not in UNFIT_TRAINING_SETS:
+            raise
+        return np.full((2, len(records), y.shape[1]), np.nan), [Notice("not_fitted", error.message)]
+    prediction = fit.predict(records)
+    troubles = [notice for notice in fit.notices if notice.code == "not_converged"]
+    return np.array([prediction.predicted, prediction.genetic]), troubles
+
+
+def troubles_table(troubles: list[tuple[int, Notice]]) -> pl.DataFrame:
+    rows = [(split, notice.code, notice.message) for split, notice in troubles]
+    return pl.DataFrame(rows, {"split": pl.Int64, "code": pl.String, "message": pl.String}, orient="row")
+
+
+@dataclass(frozen=True)
+class Route:
+    """A model whose study has only the traits that it fits together."""
+
+    model: Model
+    shortcut: ExactLeastSquares | ExactGblup | None = None
+
+    def prepare(self) -> None:
+        """Computes, or fetches from the cache, what all the splits share."""
+        relationship = self.model.design.relationship
+        if isinstance(self.shortcut, ExactGblup):
+            _ = self.shortcut.spectrum
+        if relationship and not relationship.in_marker_space:
+            relationship.block(relationship.members, relationship.members)
+
+    def holding_variances(self, seed: int) -> "Route":
+        """With the variances of a fit to all the records, test records included."""
+        model = self.model.holding(self.model.fit(self.model.design.study.y, stream(seed, "whole")))
+        if isinstance(self.shortcut, ExactGblup) and isinstance(model, LinearModel):
+            return Route(model, replace(self.shortcut, variances=model.variances))
+        return Route(model, self.shortcut)
+
+    def predict(self, batch: Batch, split: Ints, record: Ints, tick: Tick) -> tuple[Floats, list[tuple[int, Notice]]]:
+        """(2, pairs, traits) predicted and genetic values for pairs sorted by split, and each split's troubles."""
+        y = self.model.design.study.y
+        values, solved = np.full((2, len(split), y.shape[1]), np.nan), np.zeros(len(batch.numbers), bool)
+        if self.shortcut:
+            values[:, :, 0], solved = self.shortcut.predict(batch.hidden[0], split, record, tick)
+        troubles = []
+        for s in np.intersect1d(np.flatnonzero(~solved), split):
+            tick(s)
+            rows = slice(*np.searchsorted(split, [s, s + 1]))
+            rng = stream(batch.seed, "fit", batch.numbers[s])
+            values[:, rows], notices = refit(self.model, batch.training(y, s), record[rows], rng)
+            troubles += [(int(batch.numbers[s]), notice) for notice in notices]
+        return values, troubles
+
+
+def route_of(model: Model, splits: int, hidden: float) -> Route:
+    """`hidden` is the share of the records that a typical split hides."""
+    design = model.design
+    if not isinstance(model, LinearModel) or design.terms.marker_rule:
+        return Route(model)
+    (whole,) = model.trainings(design.study.y)
+    if design.relationship is None:
+        return Route(model, ExactLeastSquares(whole))
+    markers = len(design.study.markers or ()) if design.relationship.in_marker_space else None
+    sizes = Dimensions(len(whole.records), len(whole.structure.individuals), markers)
+    if whole.structure.components == ["genetic", "residual"] and sizes.worth_decomposing(splits, hidden):
+        return Route(model, ExactGblup(whole, design.relationship, model.variances))
+    return Route(model)

@@ -1,0 +1,196 @@
+"""Exact routes for least squares and GBLUP, which do the costly work once for all the training sets.
+
+Both take `hidden`, a sparse (splits, records) matrix of what each training set lacks, and the (split, record) pairs to
+predict. They give (2, pairs) predicted and genetic values, and which splits they solved: the others need a refit.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.sparse import csr_array
+
+from kinfold.core.arrays import Array, Bools, Floats, Ints
+from kinfold.core.linear import inverse_cholesky, precision, product, row_squares, slices
+from kinfold.core.models.training import Training
+from kinfold.core.models.variances import VarianceRule
+from kinfold.core.relationships.base import Relationship, Spectrum
+from kinfold.core.validation.costs import MOST_HIDDEN
+from kinfold.core.validation.holdout import Holdout
+from kinfold.core.validation.plan import Tick
+from kinfold.core.workspace import content_key
+
+LEAST_INFORMATION = 1e-3
+"""A training set with less than this share of what is known about some fixed effect is refitted."""
+SPLITS_AT_ONCE = 64
+
+
+def rows_of(matrix: csr_array) -> list[Ints]:
+    return np.split(matrix.indices, matrix.indptr[1:-1])
+
+
+def downdated(Qt: Floats, c: Floats) -> Floats:
+    """(I - Qt'Qt)⁻¹ c: least squares on orthonormal columns without their rows Qt (t, r), given the others' Q'y.
+
+    Raises `LinAlgError` if some effect is known from those rows alone.
+    """
+    few = len(Qt) < Qt.shape[1]
+    root = inverse_cholesky(np.eye(min(Qt.shape)) - (Qt @ Qt.T if few else Qt.T @ Qt))
+    if root.size and np.abs(root).max() ** -2 < LEAST_INFORMATION:
+        raise np.linalg.LinAlgError("A fixed effect rests on the hidden records.")
+    return c + Qt.T @ (root.T @ (root @ (Qt @ c))) if few else root.T @ (root @ c)
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """`whole` has all the records, those to be hidden too. The arrays here follow its order."""
+
+    whole: Training
+
+    @cached_property
+    def root(self) -> Floats:
+        """√weight."""
+        return np.sqrt(self.whole.design.weights[self.whole.records])
+
+    @cached_property
+    def _turn(self) -> Floats:
+        return inverse_cholesky((self.whole.Q.T * self.root**2) @ self.whole.Q).T
+
+    @cached_property
+    def Q(self) -> Floats:
+        """An orthonormal basis for the weighted X."""
+        return np.asarray(self.root[:, None] * (self.whole.Q @ self._turn))
+
+    @cached_property
+    def parts(self) -> tuple[Floats, Floats]:
+        """Each (records, r). Times the coefficients of Q, they give Xβ and its genetic part."""
+        design, count = self.whole.design, self.whole.design.background.shape[1]
+        scores = design.X(self.whole.records)[:, count:] - design.genotype_terms.centres
+        return self.Q / self.root[:, None], scores @ (self.whole.basis.transform[count:] @ self._turn)
+
+    def place(self, record: Ints) -> Ints:
+        place = np.full(len(self.whole.design.usable), -1)
+        place[self.whole.records] = np.arange(len(self.whole.records))
+        return place[record]
+
+    def can_spare(self, hidden: Ints) -> Bools:
+        n, rank = self.Q.shape
+        return np.asarray((hidden <= MOST_HIDDEN * n) & (n - hidden > rank + 1))
+
+
+@dataclass(frozen=True)
+class ExactLeastSquares(Shortcut):
+    """b = (I - Qt'Qt)⁻¹ (Q'y - Qt'yt). For one hidden record this is the lecture's `b - (X'X)⁻¹ x e / (1 - h)`."""
+
+    def predict(self, hidden: csr_array, split: Ints, record: Ints, tick: Tick) -> tuple[Floats, Bools]:
+        b, place = self.coefficients(hidden[:, self.whole.records], tick), self.place(record)
+        if 8 * len(place) > len(b) * len(self.Q):
+            values = [(b @ part.T)[split, place] for part in self.parts]
+        else:
+            values = [np.einsum("ij,ij->i", b[split], part[place]) for part in self.parts]
+        return np.array(values), ~np.isnan(b[:, 0])
+
+    def coefficients(self, hidden: csr_array, tick: Tick) -> Floats:
+        """(splits, r), NaN for a split that needs a refit."""
+        Q, y, sizes = self.Q, self.root * self.whole.y, np.diff(hidden.indptr)
+        c = Q.T @ y - hidden.multiply(y).tocsr() @ Q
+        b, spared = np.full(c.shape, np.nan), self.can_spare(sizes)
+        single = np.flatnonzero(spared & (sizes == 1))
+        q = Q[hidden.indices[hidden.indptr[single]]]
+        left = np.where((left := 1 - row_squares(q)) < LEAST_INFORMATION, np.nan, left)
+        b[single] = c[single] + q * (np.einsum("ij,ij->i", q, c[single]) / left)[:, None]
+        for s in np.flatnonzero(spared & (sizes != 1)).tolist():
+            tick(s)
+            with suppress(np.linalg.LinAlgError):
+                b[s] = downdated(Q[hidden.indices[hidden.indptr[s] : hidden.indptr[s + 1]]], c[s])
+        return b
+
+
+@dataclass(frozen=True)
+class ExactGblup(Shortcut):
+    """For a model whose only variances are the genetic and the residual. `Holdout` has the algebra."""
+
+    relationship: Relationship
+    variances: VarianceRule
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """Of the weighted ZKZ'. In the plain case that is K's own, which later jobs reuse."""
+        structure = self.whole.structure
+        if structure.plain:
+            return self.relationship.spectrum(structure.individuals)
+        key = content_key("weighted spectrum", self.relationship.key, structure.individual, self.root)
+        return Spectrum(**self.relationship.workspace.remembered(key, self._decompose))
+
+    def _decompose(self) -> dict[str, Array]:
+        structure = self.whole.structure
+        Z = structure.Z.multiply(self.root[:, None]).tocsr()
+        ZKZ = Z @ (Z @ self.relationship.block(structure.individuals, structure.individuals)).T
+        values, vectors = eigh(ZKZ.astype(precision(len(ZKZ) ** 3)), driver="evd", overwrite_a=True)
+        return {"values": np.maximum(values, 0, dtype=np.float64), "vectors": vectors}
+
+    @property
+    def U(self) -> Floats:
+        return self.spectrum.vectors
+
+    @cached_property
+    def rotated_Q(self) -> Floats:
+        return product(self.U.T, self.Q).astype(self.U.dtype)
+
+    def predict(self, hidden: csr_array, split: Ints, record: Ints, tick: Tick) -> tuple[Floats, Bools]:
+        tests, place = rows_of(hidden[:, self.whole.records]), self.place(record)
+        values, solved = np.empty((2, len(place))), np.empty(len(tests), bool)
+        for block in slices(len(tests), SPLITS_AT_ONCE):
+            b, g = self.solve(tests, block, tick)
+            rows = slice(*np.searchsorted(split, [block.start, block.stop]))
+            values[:, rows] = [(b @ part.T + g)[split[rows] - block.start, place[rows]] for part in self.parts]
+            solved[block] = ~np.isnan(b[:, 0])
+        return values, solved
+
+    def solve(self, tests: list[Ints], block: slice, tick: Tick) -> tuple[Floats, Floats]:
+        """The coefficients of Q (splits, r) and ĝ = hK Py (splits, records)."""
+        b, y = (np.array(each) for each in zip(*map(self.residuals, tests[block]), strict=True))
+        scale = np.abs(y).max(axis=1, keepdims=True, initial=1e-300)
+        d = self.spectrum.values / self.spectrum.values.mean()
+        rotated, loads = product(self.U.T, (y / scale).T).T, np.zeros(y.shape)
+        for s in np.flatnonzero(~np.isnan(b[:, 0])):
+            tick(block.start + s)
+            test = tests[block.start + s]
+            profiled = len(test) + self.Q.shape[1] * (self.variances.likelihood == "reml")
+            holdout = Holdout(d, np.hstack([self.U.T.take(test, axis=1), self.rotated_Q]), rotated[s], profiled)
+            try:
+                h, β, Py = holdout.most_likely() if (h := self.given(test)) is None else holdout.at(h).moved(0)
+            except np.linalg.LinAlgError:
+                b[s] = np.nan
+            else:
+                b[s], loads[s] = b[s] + scale[s] * β[len(test) :], h * d * Py
+        return b, scale * product(self.U, loads.T).T / self.root
+
+    def residuals(self, test: Ints) -> tuple[Floats, Floats]:
+        """The training set's least squares, and what it leaves of y. The coefficients are NaN if a refit is needed.
+
+        The hidden phenotypes would cancel, but are set to 0 so that not even their rounding reaches a prediction.
+        """
+        y = self.root * self.whole.y
+        y[test] = 0
+        with suppress(np.linalg.LinAlgError):
+            b = downdated(self.Q[test], self.Q.T @ y)
+            e = y - self.Q @ b
+            e[test] = 0
+            if self.can_spare(np.array(len(test))) and e @ e > 1e-24 * (y @ y):
+                return b, e
+        return np.full(self.Q.shape[1], np.nan), np.zeros(len(y))
+
+    def given(self, test: Ints) -> float | None:
+        """The h of `Holdout`, unless it is to be estimated."""
+        if variances := self.variances.given.get(self.whole.trait):
+            genetic, residual = variances["genetic"], variances["residual"]
+        elif (heritability := self.variances.heritability) is not None:
+            trained = np.unique(np.delete(self.whole.structure.individual, test))
+            genetic, residual = heritability / self.relationship.spread(trained[trained >= 0]), 1 - heritability
+        else:
+            return None
+        genetic *= self.spectrum.values.mean()
+        return float(genetic / (genetic + residual))

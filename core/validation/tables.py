@@ -1,0 +1,107 @@
+"""The tables of a validation that say what was predicted, in which split, and what could not be."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Floats
+from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.exclusions import excluded, gather
+from kinfold.core.study import Study
+from kinfold.core.validation.assessment import Assessment
+from kinfold.core.validation.metrics import METRICS
+from kinfold.core.validation.plan import Plan
+
+SPLIT = ("model", "trait", "repeat", "fold")
+
+
+def named(table: pl.DataFrame, study: Study, plan: Plan) -> pl.DataFrame:
+    """Turns the numbers of traits and splits into what users see."""
+    repeat, fold = np.divmod(table["split"].to_numpy(), plan.folds)
+    labels = plan.layout(0).labels
+    return table.with_columns(
+        trait=pl.Series(study.traits).gather(table["trait"]),
+        repeat=repeat + 1,
+        fold=fold + 1,
+        group=pl.Series(labels).gather(fold) if labels else pl.lit(None, pl.String),
+    )
+
+
+def predictions_table(
+    values: pl.DataFrame, models: Sequence[str], study: Study, plan: Plan, adjusted: Floats, new_only: bool
+) -> pl.DataFrame:
+    """Has `train_individuals` too, which is for `splits_table`."""
+    table = values.join(plan.tested_cells(), ["trait", "split", "row"])
+    table = table.sort(pl.col("model").cast(pl.Enum(models)), "trait", "split", "row")
+    row, trait = table["row"].to_numpy(), table["trait"].to_numpy()
+    table = named(table, study, plan).with_columns(
+        record=study.records.numbering[row],
+        id=pl.Series(study.records.ids).gather(row),
+        observed=study.y[row, trait],
+        error=study.y[row, trait] - table["predicted"].to_numpy(),
+        adjusted=adjusted[row, trait],
+        scored=~pl.col("seen") | (not new_only),
+    )
+    numbers = "observed", "predicted", "error", "genetic_value", "adjusted", "baseline"
+    return table.select(*SPLIT, "group", "record", "id", *numbers, "seen", "scored", "train_individuals").fill_nan(None)
+
+
+def splits_table(predictions: pl.DataFrame, training: pl.DataFrame, assessments: Sequence[Assessment]) -> pl.DataFrame:
+    sizes = predictions.group_by(*SPLIT, maintain_order=True).agg(
+        pl.first("group", "train_individuals"),
+        test_individuals=pl.col("id").n_unique(),
+        seen_individuals=pl.col("id").filter("seen").n_unique(),
+    )
+    tests = pl.concat(each.labelled(each.splits) for each in assessments)
+    for side, scores in (("train", training), ("test", tests)):
+        scores = scores.select(*SPLIT, pl.col(METRICS).name.prefix(f"{side}_"))
+        sizes = sizes.join(scores, SPLIT, how="left", maintain_order="left")
+    unscored = pl.col("train_records") == 0
+    return sizes.with_columns(
+        train_records=pl.when(~unscored).then(pl.col("train_records").cast(pl.Int64)),
+        test_records=pl.col("test_records").fill_null(0).cast(pl.Int64),
+    ).fill_nan(None)
+
+
+def check_predicted(predictions: pl.DataFrame, troubles: pl.DataFrame, traits: Sequence[str]) -> None:
+    """A job that has nothing to score is an error, and not a table of nulls."""
+    scored = predictions.filter("scored")
+    if untested := [trait for trait in traits if trait not in scored["trait"].unique()]:
+        raise InputError(
+            "nothing_to_test",
+            f"The scheme tests no record of {quoted(untested)}. Check that the test individuals have the trait, or "
+            "leave it out of `traits`.",
+        )
+    counts = scored.group_by("model", "trait", maintain_order=True).agg(pl.col("genetic_value").count())
+    for model, trait, _ in counts.filter(genetic_value=0).rows():
+        cause = troubles.filter(model=model, code="not_fitted")["message"].item(0)
+        raise InputError("not_fitted", f"Model {quoted([model])} fits no training set of {quoted([trait])}. {cause}")
+
+
+def trouble_notices(troubles: pl.DataFrame, what: str) -> list[Notice]:
+    """`what` names the things that the column `split` numbers."""
+    counted = troubles.group_by("model", "code", maintain_order=True).agg(pl.n_unique("split"), pl.first("message"))
+    return [
+        Notice(code, f"Model {quoted([model])} had this fault in {count:,} of the {what}. {message}")
+        for model, code, count, message in counted.rows()
+    ]
+
+
+def unpredicted(predictions: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:
+    """The test records that some model could not predict, for the `excluded` table."""
+    parts, notices = [], []
+    for (model, trait), table in predictions.filter(pl.col("predicted").is_null()).group_by(
+        "model", "trait", maintain_order=True
+    ):
+        cause = "a level or effect that it needs is not in the training set"
+        parts.append(excluded("record", table["record"].unique().sort(), f"not predicted by {model}: {cause}", trait))
+        notices.append(
+            Notice(
+                "not_predicted",
+                f"Model {quoted([model])} could not predict {table['record'].n_unique():,} test records of "
+                f"{quoted([trait])}, as {cause}. They count towards no model's errors. Where they have genetic values "
+                "they do count towards `predictive_ability`, `genetic_beta` and `top_overlap`.",
+            )
+        )
+    return gather(parts), notices

@@ -1,0 +1,175 @@
+"""The `bootstrap` job: the distribution of each metric, for predictions from a job or from anywhere else."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import ConfigDict, Field, model_validator
+
+from kinfold.core.data.stored import open_phenotypes
+from kinfold.core.errors import InputError, Notice, quoted, unknown_name
+from kinfold.core.exclusions import excluded, gather
+from kinfold.core.validation import assessment
+from kinfold.core.validation.bootstrap import MOST_SAMPLES
+from kinfold.core.validation.comparisons import comparisons_table
+from kinfold.core.validation.metrics import FEWEST_TO_CORRELATE, Top
+from kinfold.worker.analyses.validate import ValidateSpec
+from kinfold.worker.analysis import Analysis, Context, Cost, Input, Inputs, Result
+from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Seed, Spec, random_seed
+from kinfold.worker.specs.validation import CalibrationSummary
+from kinfold.worker.studies import verdicts
+from kinfold.worker.views.tables import table_path
+
+
+class Source(Schema):
+    """Where the predictions are: in a `job`, or in two columns of a `dataset`."""
+
+    job: ResourceId | None = None
+    """A `validate` job, for its test predictions, or a `fit` job, for its fitted values."""
+    dataset: ResourceId | None = None
+    """A `phenotypes` dataset, such as another program's predictions. Rows with the same id are drawn together."""
+    observed: Name | None = None
+    """The dataset's column of observed values."""
+    predicted: Name | None = None
+    """The dataset's column of predicted values."""
+
+    @model_validator(mode="after")
+    def _is_one_source(self) -> Self:
+        if {name for name, value in self if value} not in ({"job"}, {"dataset", "observed", "predicted"}):
+            raise ValueError("Give `job` alone, or `dataset` with `observed` and `predicted`.")
+        if self.dataset and self.observed == self.predicted:
+            raise ValueError("`observed` and `predicted` must be two different columns.")
+        return self
+
+    @property
+    def id(self) -> str:
+        return self.job or self.dataset or ""
+
+
+class BootstrapSpec(Spec):
+    """Resamples individuals with their observed and predicted values, to show how uncertain each metric is."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"type": "bootstrap", "source": {"job": "job_validation"}, "samples": 5000}]}
+    )
+
+    type: Literal["bootstrap"]
+    """The kind of job."""
+    source: Source
+    """The predictions to judge."""
+    samples: int = Field(default=5000, ge=2, le=MOST_SAMPLES)
+    """How many bootstrap samples to draw."""
+    seed: Seed = Field(default_factory=random_seed)
+    """The same seed gives the same samples. By default one is drawn, and returned in the job's spec."""
+
+    def references(self) -> list[Reference]:
+        if self.source.job:
+            return [Reference("source.job", self.source.job, ("fit", "validate"))]
+        return [Reference("source.dataset", self.source.id, ("phenotypes",))]
+
+
+class BootstrapSummary(CalibrationSummary):
+    """How well one set of predictions agrees with one trait."""
+
+    samples: int
+    """How many bootstrap samples were drawn."""
+
+
+def assess(spec: BootstrapSpec, inputs: Inputs) -> Cost:
+    source = inputs[spec.source.id]
+    for column in (spec.source.observed, spec.source.predicted):
+        if column and column not in source.summary["columns"]:
+            raise unknown_name("column", column, source.summary["columns"])
+    pairs, sets = size_of(source)
+    return Cost(
+        memory=1000 * pairs + 400 * sets * spec.samples + 2**27,
+        operations=spec.samples * (1500.0 * pairs + 3e6 * sets),
+        fits=0,
+        rows=pairs + sets * spec.samples,
+        advice="Draw fewer samples.",
+    )
+
+
+def size_of(source: Input) -> tuple[int, int]:
+    """About how many (observed, predicted) pairs there are, and in how many sets."""
+    if source.type == "phenotypes":
+        return source.summary["records"], 1
+    return sum(row["predictions" if source.type == "validate" else "n"] for row in source.summary), len(source.summary)
+
+
+@dataclass(frozen=True)
+class Sourced:
+    """`predictions` is laid out as a validation's."""
+
+    predictions: pl.DataFrame
+    excluded: pl.DataFrame
+    tops: dict[str, Top]
+    notices: tuple[Notice, ...] = ()
+
+
+def open_source(spec: Source, context: Context) -> Sourced:
+    source, folder = context.inputs[spec.id], context.folder(spec.id)
+    if spec.observed and spec.predicted:
+        phenotypes = open_phenotypes(folder)
+        pairs = {"observed": phenotypes.numbers(spec.observed), "predicted": phenotypes.numbers(spec.predicted)}
+        table = pl.DataFrame({"record": np.arange(len(phenotypes.ids)) + 1, "id": phenotypes.ids, **pairs})
+        return bare(table.with_columns(model=pl.lit(spec.predicted), trait=pl.lit(spec.observed)), gather([]))
+    left_out = pl.read_parquet(table_path(folder, "excluded")).filter(kind="record")
+    if source.type == "validate":
+        predictions = pl.read_parquet(table_path(folder, "predictions"))
+        return Sourced(predictions, left_out, ValidateSpec.model_validate(source.spec).tops)
+    residuals = pl.read_parquet(table_path(folder, "residuals"))
+    message = "These errors are those of the records that the model was fitted to. New records will have larger ones."
+    table = residuals.with_columns(model=pl.lit("fit"), predicted="fitted")
+    return bare(table, left_out, Notice("fitted_values", message))
+
+
+def bare(pairs: pl.DataFrame, left_out: pl.DataFrame, *notices: Notice) -> Sourced:
+    """From pairs that come without folds, genetic values or a baseline."""
+    error, parts = pl.col("observed") - pl.col("predicted"), [left_out]
+    for (trait,), table in pairs.fill_nan(None).group_by("trait", maintain_order=True):
+        if table.filter(error.is_not_null())["id"].n_unique() < FEWEST_TO_CORRELATE:
+            message = (
+                f"Under {FEWEST_TO_CORRELATE} individuals have both an observed and a predicted {quoted([trait])}."
+            )
+            raise InputError(
+                "too_few_records", f"{message} Check the columns, and that each individual has its own id."
+            )
+        incomplete = table.filter(error.is_null())["record"]
+        parts.append(excluded("record", incomplete, "lacks its observed or its predicted value", trait))
+    unknown = dict.fromkeys(("genetic_value", "adjusted", "baseline"), pl.lit(None, pl.Float64))
+    one = pl.lit(1, pl.Int64)
+    predictions = pairs.fill_nan(None).select(
+        "model", "trait", one.alias("repeat"), one.alias("fold"), "record", "id", "observed", "predicted", error=error
+    )
+    predictions = predictions.drop_nulls("error").with_columns(**unknown, scored=True)
+    return Sourced(predictions, gather(parts), dict.fromkeys(pairs["trait"].unique(), Top()), notices)
+
+
+def run(spec: BootstrapSpec, context: Context) -> Result:
+    source, resampling = open_source(spec.source, context), assessment.Resampling(spec.samples, spec.seed)
+    assessments = assessment.assess(source.predictions, source.tops, resampling, context.workspace)
+    metrics = pl.concat(map(assessment.metrics_table, assessments))
+    tables = {
+        "summary": summarise(source, verdicts.headlines(assessments, metrics), spec.samples),
+        "metrics": metrics,
+        "comparisons": comparisons_table(assessments),
+        "samples": pl.concat(map(assessment.samples_table, assessments)),
+        "predictions": source.predictions,
+        "excluded": source.excluded,
+    }
+    return Result(tables, [*source.notices, *verdicts.small_fold_notices(assessments)])
+
+
+def summarise(source: Sourced, headlines: pl.DataFrame, samples: int) -> pl.DataFrame:
+    records = source.predictions.filter("scored").group_by(verdicts.KEYS).agg(records=pl.n_unique("record"))
+    left_out = [
+        source.excluded.filter(pl.col("trait").fill_null(trait) == trait)["name"].n_unique()
+        for trait in headlines["trait"]
+    ]
+    summary = headlines.with_columns(excluded_records=pl.Series(left_out), samples=samples)
+    return summary.join(records, verdicts.KEYS, maintain_order="left").select(*BootstrapSummary.model_fields)
+
+
+BOOTSTRAP = Analysis(BootstrapSpec, BootstrapSummary, assess, run)

@@ -1,0 +1,199 @@
+"""The `learning_curve` job: prediction error against the size of the training set and the number of markers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+import polars as pl
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic.config import JsonDict
+
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.models.design import design_of
+from kinfold.core.validation.costs import SECOND, Dimensions
+from kinfold.core.validation.curves import Curves, Grid, curve_table, truth_of
+from kinfold.core.validation.learners import Learner
+from kinfold.core.validation.rebinding import adjusted_phenotypes, on_design
+from kinfold.core.validation.refits import Refits
+from kinfold.core.validation.running import Entrant
+from kinfold.core.validation.staging import cells_of, left_out
+from kinfold.core.validation.tables import trouble_notices
+from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
+from kinfold.worker.specs.base import Name
+from kinfold.worker.specs.validation import ContestSpec, SkillSummary
+from kinfold.worker.studies import contests
+from kinfold.worker.studies.checks import check_study
+from kinfold.worker.studies.costs import fit_cost
+from kinfold.worker.studies.models import terms_of
+from kinfold.worker.studies.opening import open_study
+from kinfold.worker.studies.verdicts import KEYS
+
+Count = Annotated[int, Field(ge=1, le=10_000_000)]
+Counts = Annotated[list[Count], Field(min_length=1, max_length=50), AfterValidator(lambda counts: sorted(set(counts)))]
+
+EXAMPLE: JsonDict = {
+    "type": "learning_curve",
+    "data": {"genotypes": "ds_genotypes", "phenotypes": "ds_phenotypes"},
+    "traits": ["yield"],
+    "models": {"gblup": {}, "ols": {"method": "ols"}},
+    "sizes": [100, 200, 300],
+    "marker_counts": [10, 50],
+    "repeats": 20,
+}
+
+
+class LearningCurveSpec(ContestSpec):
+    """Shows what more phenotyped individuals, or more markers, would add."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
+
+    type: Literal["learning_curve"]
+    """The kind of job."""
+    sizes: Counts | None = None
+    """The numbers of individuals to train on. By default a fifth, two, three and four fifths of them."""
+    test_size: Count | None = None
+    """How many other individuals to test on. By default as many as are in training, or all that are left if fewer."""
+    marker_counts: Counts | None = None
+    """The numbers of markers to draw at random. They are then all that a model has for its genomic relationships or its
+    `fixed_markers` rule, and an `ols` model without `fixed_markers` fits them all. By default no markers are drawn."""
+    without_markers: list[Name] = Field(default=[], max_length=20)
+    """The models that take no drawn markers, such as one on the true QTL."""
+    truth: dict[Name, Name] = Field(default={}, max_length=100)
+    """For a simulated trait, the column of each record's expected value, such as `true_y`. With it the expected error
+    of an `ols` model is split into bias, variance and noise."""
+    repeats: int = Field(default=20, ge=1, le=10_000)
+    """How many times the individuals and markers are drawn."""
+
+    def counts_of(self, name: str) -> list[int]:
+        """The numbers of drawn markers that this model takes."""
+        terms = terms_of(self.models[name])
+        takes = terms.relationship == "genomic" or terms.marker_rule or not (terms.relationship or terms.fixed_markers)
+        return self.marker_counts if self.marker_counts and takes and name not in self.without_markers else []
+
+    def sizes_among(self, individuals: int) -> list[int]:
+        most = individuals - (self.test_size or 1)
+        return self.sizes or sorted({max(1, min(individuals * fifths // 5, most)) for fifths in range(1, 5)})
+
+    @model_validator(mode="after")
+    def _names_its_own(self) -> Self:
+        if strangers := [name for name in self.without_markers if name not in self.models]:
+            raise ValueError(f"`without_markers` names {quoted(strangers)}, which is not in `models`.")
+        if strangers := [trait for trait in self.truth if trait not in self.traits]:
+            raise ValueError(f"`truth` names {quoted(strangers)}, which is not in `traits`.")
+        if self.marker_counts and not any(map(self.counts_of, self.models)):
+            raise ValueError("No model would use `marker_counts`. Leave it out, or add a model that takes markers.")
+        return self
+
+
+class LearningCurveSummary(SkillSummary):
+    """How well one model predicted one trait, on average, at the largest size and marker count."""
+
+    runs: int
+    """How many times the model was fitted to the trait."""
+    size: int
+    """The largest number of training individuals."""
+    markers: int | None
+    """The largest number of drawn markers, or null if the model took none."""
+
+
+def assess(spec: LearningCurveSpec, inputs: Inputs) -> Cost:
+    check_study(spec, spec.models.values(), inputs, columns=[*spec.truth.values()], scanned=bool(spec.marker_counts))
+    summaries = {kind: inputs[dataset].summary for kind, dataset in spec.data.given.items()}
+    individuals = summaries["phenotypes"]["individuals"]
+    sizes = spec.sizes_among(individuals)
+    if sizes[-1] + (spec.test_size or 1) > individuals:
+        message = f"The phenotypes have {individuals:,} individuals, too few to train on {sizes[-1]:,} and test others."
+        raise InputError("too_few_to_split", f"{message} Lower `sizes` or `test_size`.")
+    if spec.marker_counts and spec.marker_counts[-1] > (markers := summaries["genotypes"]["markers"]):
+        raise InputError("too_few_markers", f"The genotypes have {markers:,} markers. Lower `marker_counts`.")
+    runs = spec.repeats * len(spec.traits) * len(sizes) * sum(len(spec.counts_of(name)) or 1 for name in spec.models)
+    fits = [fit_cost(spec, model, inputs) for model in spec.models.values()]
+    records = summaries["phenotypes"]["records"] * min(1, 2 * sizes[-1] / individuals)
+    return Cost(
+        memory=int(max(fit.memory for fit in fits) + 2000 * runs + records * 400 * runs / spec.repeats),
+        operations=sum(fit.operations for fit in fits) + grid_operations(spec, inputs),
+        fits=runs,
+        rows=runs,
+        advice="Use fewer repeats, sizes, marker counts, models or traits in one job.",
+    )
+
+
+def grid_operations(spec: LearningCurveSpec, inputs: Inputs) -> float:
+    total = 0.0
+    for name, model in spec.models.items():
+        whole, counts = contests.dimensions_of(spec, model, inputs), spec.counts_of(name)
+        for size in spec.sizes_among(whole.individuals):
+            records = size * whole.records // whole.individuals
+            if model.method == "ols" and not terms_of(model).marker_rule:
+                scoring = 1e-6 * SECOND * records * max(1, len(counts))
+                total += len(spec.traits) * (4e-4 * SECOND + scoring + 20.0 * records * max(counts, default=0) ** 2)
+                continue
+            for count in counts or [whole.markers or 0]:
+                sizes = Dimensions(records, size, count if 0 < count < size else None)
+                total += contests.refit_operations(spec, model, sizes, inputs) + 4.0 * size**2 * count * bool(counts)
+    return spec.repeats * total
+
+
+def stage(spec: LearningCurveSpec, context: Context) -> Curves:
+    refits = Refits(context.workspace)
+    study = open_study(spec, context, refits.workspace)
+    learners = [learner_of(spec, entrant) for entrant in contests.entrants_of(spec, study)]
+    cells = cells_of([learner.design for learner in learners])
+    sizes = spec.sizes_among(len(set(cells.individual[cells.testable])))
+    grid = Grid(sizes, spec.test_size, max(spec.marker_counts or [0]), spec.seed)
+    return Curves(study, learners, cells, grid, list(spec.tops.values()), refits)
+
+
+def learner_of(spec: LearningCurveSpec, entrant: Entrant) -> Learner:
+    design, counts = entrant.model.design, spec.counts_of(entrant.name)
+    if counts and not design.terms.uses_genotypes:
+        design = design_of(design.study, replace(design.terms, scanned=True))
+    truths = truth_of(design.study, spec.truth, design.weights)
+    return Learner(replace(entrant, model=on_design(entrant.model, design)), counts, truths)
+
+
+def shards_of(spec: LearningCurveSpec, context: Context) -> int:
+    return contests.shard_count(grid_operations(spec, context.inputs), spec.repeats, context)
+
+
+def run(spec: LearningCurveSpec, context: Context) -> Result | Shards:
+    curves = stage(spec, context)
+    adjusted = adjusted_phenotypes([learner.design for learner in curves.learners])
+    if (shards := shards_of(spec, context)) > 1:
+        curves.prepare()
+        return contests.hand_over(adjusted, shards, 0.02, context)
+    return conclude(spec, curves, curves.run(range(spec.repeats), adjusted)["runs"])
+
+
+def shard(spec: LearningCurveSpec, context: Context, index: int) -> Tables:
+    repeats = contests.share(spec.repeats, shards_of(spec, context), index)
+    return stage(spec, context).run(repeats, contests.handed_over(context))
+
+
+def combine(spec: LearningCurveSpec, context: Context, parts: Sequence[Tables]) -> Result:
+    return conclude(spec, stage(spec, context), contests.stacked(parts)["runs"])
+
+
+def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame) -> Result:
+    order = pl.col("model").cast(pl.Enum(spec.models)), pl.col("trait").cast(pl.Enum(spec.traits))
+    runs = runs.sort(*order, "size", "markers", "repeat")
+    for (model, trait), table in runs.group_by(KEYS, maintain_order=True):
+        if table["test_mse"].is_null().all() and table["test_predictive_ability"].is_null().all():
+            cause = table["message"].item(-1) or "No test record has the trait."
+            raise InputError("not_fitted", f"Model {quoted([model])} has no run to score on {quoted([trait])}. {cause}")
+    faults, runs = runs.with_row_index("split").drop_nulls("code"), runs.drop("code", "message")
+    curve, designs = curve_table(runs), [learner.design for learner in curves.learners]
+    tables = {"summary": summarise(curves, curve), "curve": curve, "runs": runs}
+    notices = [*contests.notices_of(designs), *trouble_notices(faults, "runs")]
+    return Result(tables | {"excluded": left_out(designs, curves.cells)}, notices)
+
+
+def summarise(curves: Curves, curve: pl.DataFrame) -> pl.DataFrame:
+    means = {metric: pl.last(f"test_{metric}_mean") for metric in ("mse", "skill", "predictive_ability")}
+    last = curve.group_by(KEYS).agg(pl.last("size", "markers"), runs=pl.sum("repeats"), **means)
+    summary = contests.record_counts([learner.entrant for learner in curves.learners])
+    summary = summary.join(last, KEYS, maintain_order="left").with_columns(individuals=curves.individuals)
+    return summary.select(*LearningCurveSummary.model_fields)
+
+
+LEARNING_CURVE = Analysis(LearningCurveSpec, LearningCurveSummary, assess, run, Sharding(shard, combine))
