@@ -5,6 +5,8 @@ import pytest
 
 from tests.harness.processes import Service
 
+pytest_plugins = ["tests.harness.demo"]
+
 
 @pytest.fixture(scope="session")
 def shared():

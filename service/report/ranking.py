@@ -4,94 +4,99 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kinfold.service.report.story import Finding, Outcome, Row, excerpt, listed, number
+from kinfold.service.report.story import Finding, Outcome, Row, counted, excerpt, listed, number
 
 LOW_RELIABILITY = 0.3
-COLUMNS = ("rank", "id", "genetic_value", "lower", "upper", "reliability", "records", "predicted")
+COLUMNS = ("rank", "id", "genetic_value", "lower", "upper", "reliability", "records")
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:
     if outcome.has("index"):
         yield by_index(outcome)
     for summary in outcome.table("summary").iter_rows(named=True):
-        if (
-            outcome.has("predictions")
-            and (rows := outcome.table("predictions", trait=summary["trait"]))["rank"].count()
-        ):
-            yield by_trait(summary, in_order(rows))
+        rows = outcome.table("predictions", trait=summary["trait"]) if outcome.has("predictions") else None
+        if rows is not None and rows["rank"].count():
+            yield by_trait(summary, in_order(rows), outcome)
         else:
-            yield unranked(summary, outcome)
+            yield without_genetics(summary, outcome)
 
 
-def in_order(candidates: pl.DataFrame) -> pl.DataFrame:
-    return candidates.drop_nulls("rank").sort("rank", maintain_order=True)
+def in_order(table: pl.DataFrame) -> pl.DataFrame:
+    """Each candidate once, though it may have several planned records."""
+    return table.drop_nulls("rank").unique("id", keep="first", maintain_order=True).sort("rank", maintain_order=True)
+
+
+def all_alike(candidates: pl.DataFrame) -> bool:
+    return candidates.height != 1 and candidates["rank"].n_unique() <= 1
 
 
 def leaders(candidates: pl.DataFrame) -> str:
-    if candidates.height <= 3:
-        return f"{candidates['id'][0]} ranks first of {candidates.height}"
-    return f"{listed(candidates['id'].head(3))} rank highest of {candidates.height:,}"
+    """Names nobody whose place is owed to the order of a tie."""
+    if (tied := candidates.filter(rank=1).height) > 1:
+        return f"{tied:,} of {candidates.height:,} candidates tie for first place"
+    if candidates.height <= 3 or candidates["rank"][3] != 4:
+        return f"{candidates['id'][0]} ranks first of {candidates.height:,}"
+    return f"{listed(candidates['id'].head(3))} rank best of {candidates.height:,}"
 
 
 def by_index(outcome: Outcome) -> Finding:
     candidates = in_order(outcome.table("index"))
-    if candidates["index"].n_unique() <= 1 and candidates.height != 1:
+    if all_alike(candidates):
         return Finding("The selection index does not tell the candidates apart", tone="caution")
-    weights = listed(f"{trait} {weight:g}" for trait, weight in outcome.spec["index"]["weights"].items())
-    unit = "genetic standard deviation" if outcome.spec["index"]["scale"] == "genetic_sd" else "unit of each trait"
-    return Finding(
-        f"Selection index: {leaders(candidates)}",
-        [f"The weights, per {unit}, are {weights}."],
-        excerpt=excerpt("Best by the index", candidates, "rank", "id", "index"),
-    )
+    shown = candidates.select("rank", "id", "index")
+    for (trait,), rows in outcome.table("predictions").partition_by("trait", as_dict=True).items():
+        values = rows.unique("id").select("id", pl.col("genetic_value").alias(f"{trait} value"))
+        shown = shown.join(values, "id", how="left", maintain_order="left")
+    details = ["The index weighs the traits' genetic values into one score. It is only as sure as they are: see below."]
+    return Finding(f"Selection index: {leaders(candidates)}", details, excerpt=excerpt("Best by the index", shown))
 
 
-def by_trait(summary: Row, candidates: pl.DataFrame) -> Finding:
+def by_trait(summary: Row, candidates: pl.DataFrame, outcome: Outcome) -> Finding:
+    if all_alike(candidates):
+        reason = "The model finds no genetic differences between them, so selecting on it would gain nothing."
+        return Finding(f"{summary['trait']}: the candidates cannot be ranked", [reason, *model_fit(summary)], "caution")
     best = excerpt("Best candidates", candidates, *COLUMNS)
     reliability = candidates.head(best.rows.height).select(pl.col("reliability").mean()).item()
-    doubt = (
-        ", but the fit did not converge"
-        if summary.get("converged") is False
-        else ", but the order is very uncertain"
-        if reliability is not None and reliability < LOW_RELIABILITY
-        else ""
-    )
-    details = [*direction(candidates), *model_fit(summary), *trust(reliability)]
-    return Finding(f"{summary['trait']}: {leaders(candidates)}{doubt}", details, "caution" if doubt else "good", best)
+    details = [*gain(candidates), *model_fit(summary), trust(reliability)]
+    headline = f"{summary['trait']}: {leaders(candidates)}"
+    if not summary.get("converged", not outcome.warns("not_converged")):
+        return Finding(f"{headline}, but a fit did not converge", details, "caution", best)
+    if reliability is not None and reliability < LOW_RELIABILITY:
+        return Finding(f"{headline}, but the order is very uncertain", details, "caution", best)
+    return Finding(headline, details, "plain" if reliability is None else "good", best)
 
 
-def direction(candidates: pl.DataFrame) -> Iterator[str]:
+def gain(candidates: pl.DataFrame) -> Iterator[str]:
     values = candidates["genetic_value"].to_numpy()
     if len(values) >= 20:
-        gain = values[:10].mean() - values.mean()
-        side = "above" if gain > 0 else "below"
-        yield f"The ten best are predicted to lie {number(abs(gain))} {side} the average, in the trait's units."
+        lead = values[:10].mean() - values.mean()
+        side = "above" if lead > 0 else "below"
+        yield f"The ten best are predicted to lie {number(abs(lead))} {side} the average, in the trait's units."
 
 
 def model_fit(summary: Row) -> Iterator[str]:
     if summary.get("heritability") is not None:
-        error = f" (standard error {summary['heritability_se']:.2f})" if summary.get("heritability_se") else ""
-        yield f"The heritability of a single record is {summary['heritability']:.2f}{error}."
+        error = f" (standard error {summary['heritability_se']:.2f})" if summary["heritability_se"] else ""
+        yield f"In this model the heritability of a single record is {summary['heritability']:.2f}{error}."
     if summary.get("r_squared") is not None:
-        yield f"The model explains {summary['r_squared']:.0%} of the variation in the records it was fitted to."
+        yield f"The model explains {summary['r_squared']:.0%} of the variation in the records that it was fitted to."
 
 
-def trust(reliability: float | None) -> Iterator[str]:
-    if reliability is not None:
-        yield (
-            f"The best candidates have a mean reliability of {reliability:.2f}, on a scale from 0 (nothing known) to 1 "
-            "(known exactly). That is the model's own estimate: a validate job tests it against records held back."
-        )
-
-
-def unranked(summary: Row, outcome: Outcome) -> Finding:
-    """A model of fixed effects alone, or one whose genetic variance came out as zero."""
-    if not outcome.has("coefficients") or summary.get("r_squared") is None:
-        reason = "The model gives no genetic differences between them, so selecting on it would gain nothing."
-        return Finding(f"{summary['trait']}: the candidates cannot be ranked", [reason, *model_fit(summary)], "caution")
-    terms = outcome.table("coefficients", trait=summary["trait"])
-    return Finding(
-        f"{summary['trait']}: the model explains {summary['r_squared']:.0%} of the variation in its records",
-        ["It has no genetic term, so it ranks nobody. It will explain less in records that it has not seen."],
-        excerpt=excerpt("Coefficients", terms, "term", "estimate", "se", "p_value"),
+def trust(reliability: float | None) -> str:
+    if reliability is None:
+        return "This method gives no reliabilities. A validate job tells how well it predicts."
+    return (
+        f"The best candidates have a mean reliability of {reliability:.2f}, on a scale from 0 (nothing known) to 1 "
+        "(known exactly). That is the model's own estimate: a validate job tests it against records held back."
     )
+
+
+def without_genetics(summary: Row, outcome: Outcome) -> Finding:
+    trait, reason = summary["trait"], "The model has no genetic term, so it ranks nobody."
+    if outcome.job["type"] == "predict":
+        columns = ("record", "id", "predicted", "predicted_lower", "predicted_upper")
+        rows = excerpt("Predictions", outcome.table("predictions", trait=trait), *columns)
+        return Finding(f"{trait}: {counted(summary['records'], 'record')} predicted", [reason], excerpt=rows)
+    terms = excerpt("Coefficients", outcome.table("coefficients", trait=trait), "term", "estimate", "se", "p_value")
+    headline = f"{trait}: fixed effects fitted to {counted(summary['n'], 'record')}"
+    return Finding(headline, [*model_fit(summary), reason], excerpt=terms)

@@ -30,6 +30,9 @@ class Outcome:
     def has(self, name: str) -> bool:
         return table_path(self.folder, name).exists()
 
+    def warns(self, code: str) -> bool:
+        return any(warning["code"] == code for warning in self.job["warnings"])
+
     def table(self, name: str, /, **key: Any) -> pl.DataFrame:
         """The rows that match `key`, in those of its columns that the table has."""
         return matching(scan(table_path(self.folder, name)), key).collect()

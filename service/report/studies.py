@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kinfold.service.report.story import Finding, Outcome, counted, excerpt, number
+from kinfold.service.report.story import Finding, Outcome, counted, excerpt, listed, number
 
 
 def learning_curve(outcome: Outcome) -> Iterator[Finding]:
@@ -57,31 +57,39 @@ def simulation(outcome: Outcome) -> Iterator[Finding]:
     )
 
 
-PROBLEMS = (
-    (
-        "near_matches",
-        "near match",
-        "These ids are spelt nearly alike, and are not joined. If two are one individual, use the option synonyms.",
+PROBLEMS = {
+    "near_matches": (
+        "Ids spelt nearly alike",
+        "They are not joined. If two are one individual, use the option synonyms.",
     ),
-    (
-        "duplicates",
-        "likely duplicate",
-        "These pairs have nearly the same markers: one sample under two names, clones or close sister lines.",
+    "duplicates": (
+        "Likely duplicate samples",
+        "Each pair has nearly the same markers: one sample, clones or sister lines.",
     ),
-    (
-        "pedigree_conflicts",
-        "doubtful pedigree link",
-        "The markers contradict these parents: check the cross and the samples.",
-    ),
-)
+    "pedigree_conflicts": ("Parents that the markers contradict", "Check the cross and the samples."),
+}
 
 
 def quality(outcome: Outcome) -> Iterator[Finding]:
-    checked = [(outcome.table(name), noun, advice) for name, noun, advice in PROBLEMS if outcome.has(name)]
-    for table, noun, advice in checked:
-        if table.height:
-            yield Finding(f"To check: {counted(table.height, noun)}", [advice], "caution", excerpt("Cases", table))
+    counts = outcome.table("summary").row(0, named=True)
     if (overlap := outcome.table("overlap")).height:
-        apart = overlap.filter(shared=0).height
-        headline = "Some of these datasets share no individual" if apart else "The datasets have individuals in common"
-        yield Finding(headline, tone="caution" if apart else "plain", excerpt=excerpt("Shared ids", overlap))
+        headline = f"{counts['shared_individuals']:,} of {counted(counts['individuals'], 'id')} are in every dataset"
+        details = ["An analysis joins datasets by id. The table unmatched says which ids are missing from which."]
+        yield Finding(
+            headline, details, "plain" if counts["shared_individuals"] else "caution", excerpt("Shared ids", overlap)
+        )
+    for name, (title, advice) in PROBLEMS.items():
+        if counts[name]:
+            yield Finding(
+                f"{title}: {counts[name]:,} to check", [advice], "caution", excerpt("Cases", outcome.table(name))
+            )
+    compared = counts["markers"] and not outcome.warns("too_few_markers")
+    checked = {
+        "near_matches": overlap.height,
+        "duplicates": compared,
+        "pedigree_conflicts": counts["pedigree_links_checked"],
+    }
+    if clear := [PROBLEMS[name][0].lower() for name, was in checked.items() if was and not counts[name]]:
+        yield Finding(f"Found {listed(f'no {title}' for title in clear)}", tone="good")
+    elif not any(checked.values()):
+        yield Finding("There are too few markers to check the samples by", tone="caution")

@@ -1,57 +1,38 @@
 """The answer of a `validate` or `bootstrap` job: which model predicts best, how surely, and with what bias.
 
 Verdicts rest on `predictive_ability`, `skill` and `genetic_beta`, which site or sex effects cannot flatter.
-A difference is claimed only where its 95% interval excludes zero.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import polars as pl
 
-from kinfold.service.report.story import Excerpt, Finding, Outcome, Row, Tone, counted, excerpt, listed, number
+from kinfold.service.report.estimates import Estimate, Metrics, leads_of, metrics_of
+from kinfold.service.report.story import Finding, Outcome, Row, Tone, counted, excerpt, listed
 
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float | None = None
-    lower: float | None = None
-    upper: float | None = None
-
-    @property
-    def has_interval(self) -> bool:
-        return self.lower is not None and self.upper is not None
-
-    def above(self, level: float) -> bool:
-        return self.lower is not None and self.lower > level
-
-    def below(self, level: float) -> bool:
-        return self.upper is not None and self.upper < level
-
-    def __format__(self, style: str) -> str:
-        value, lower, upper = (format(x, style) if style and x is not None else number(x) for x in vars(self).values())
-        return f"{value} (95% interval {lower} to {upper})" if self.has_interval else value
-
-
-Metrics = dict[str, Estimate]
-
-
-def metrics_of(summary: Row, outcome: Outcome) -> Metrics:
-    rows = outcome.table("metrics", trait=summary["trait"], model=summary["model"])
-    return {
-        name: Estimate(*values) for name, *values in rows.select("metric", "estimate", "lower", "upper").iter_rows()
-    }
+LEAGUE = ("rank", "model", "predictive_ability", "skill", "genetic_beta", "mse", "alpha", "beta")
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:
     if outcome.spec["require"]:
         yield requirements(outcome.table("checks"))
-    for models in outcome.table("summary").sort("rank", nulls_last=True, maintain_order=True).partition_by("trait"):
+    for of_trait in outcome.table("summary").partition_by("trait"):
+        models = of_trait.sort("rank", nulls_last=True, maintain_order=True)
         best = models.row(0, named=True)
         metrics = metrics_of(best, outcome)
+        if not predicts_genetics(models):
+            yield fixed_effects_only(models, metrics, outcome)
+            yield from calibration(best, metrics, "beta")
+            continue
         yield accuracy(models, metrics, outcome)
-        if not metrics[best["verdict_metric"]].has_interval or metrics[best["verdict_metric"]].above(0):
+        # There is no sense in asking whether predictions that may be noise are on the right scale.
+        if metrics[best["verdict_metric"]].above(0):
             yield from calibration(best, metrics, "beta" if best["verdict_metric"] == "skill" else "genetic_beta")
+
+
+def predicts_genetics(models: pl.DataFrame) -> bool:
+    """A model of fixed effects alone scores 0 on both, up to rounding."""
+    return any(abs(score) > 1e-9 for name in ("predictive_ability", "skill") for score in models[name].drop_nulls())
 
 
 def requirements(checks: pl.DataFrame) -> Finding:
@@ -65,40 +46,48 @@ def requirements(checks: pl.DataFrame) -> Finding:
 def accuracy(models: pl.DataFrame, metrics: Metrics, outcome: Outcome) -> Finding:
     best = models.row(0, named=True)
     verdict = metrics[best["verdict_metric"]]
-    leads = dict(leads_of(best, outcome))
-    details = [*scores(best, metrics), *margins(best, leads), *lowest_error(models), *test_design(best)]
-    doubtful = verdict.value is None or (verdict.has_interval and not verdict.above(0))
-    tone: Tone = "caution" if doubtful else "good" if verdict.has_interval else "plain"
-    return Finding(f"{best['trait']}: {ruling(best['model'], verdict, leads)}", details, tone, league(models))
+    # Skill is relative to a model's own fixed effects, so it cannot compare two models.
+    basis = "mse" if best["verdict_metric"] == "skill" else "predictive_ability"
+    leads = leads_of(best, basis, outcome)
+    details = [*scores(best, metrics), *margins(basis, leads), *lowest_error(models), *design(best, outcome)]
+    tone: Tone = "good" if verdict.above(0) else "caution"
+    headline = f"{best['trait']}: {ruling(best['model'], verdict, leads)}"
+    return Finding(headline, details, tone, excerpt("Models", models, *LEAGUE, most=30))
 
 
-def ruling(model: str, verdict: Estimate, leads: dict[str, Estimate]) -> str:
+def fixed_effects_only(models: pl.DataFrame, metrics: Metrics, outcome: Outcome) -> Finding:
+    best = models.row(0, named=True)
+    leads = leads_of(best, "mse", outcome)
+    details = [
+        f"The mean squared error of {best['model']} is {metrics['mse']}.",
+        *margins("mse", leads),
+        "No model here predicted any genetic differences, so none of them can rank candidates.",
+        *design(best, outcome),
+    ]
+    verdict = contest(best["model"], leads) if leads else f"{best['model']} predicts by its fixed effects alone"
+    return Finding(f"{best['trait']}: {verdict}", details, excerpt=excerpt("Models", models, *LEAGUE, most=30))
+
+
+def ruling(model: str, verdict: Estimate, leads: Metrics) -> str:
     if verdict.value is None:
         return "the predictions could not be scored"
     if not verdict.has_interval:
-        return f"{model} scores {'highest' if leads else f'{verdict:.2f}'}, with no interval to say how sure that is"
+        return f"{model} scores {'best' if leads else f'{verdict:.2f}'}, with no interval to say how sure that is"
     if not verdict.above(0):
-        return f"{'no model is' if leads else f'{model} is not'} shown to predict genetic merit"
-    if not leads:
-        return f"{model} predicts genetic merit better than chance"
+        return f"{f'even {model}, which scores best,' if leads else model} is not shown to predict genetic merit"
+    return contest(model, leads) if leads else f"{model} predicts genetic merit better than chance"
+
+
+def contest(model: str, leads: Metrics) -> str:
     if rivals := [other for other, lead in leads.items() if not lead.above(0)]:
-        return f"{model} scores highest, but is not clearly better than {listed(rivals)}"
+        return f"{model} scores best, but is not clearly better than {listed(rivals)}"
     return f"{model} predicts best, clearly ahead of {listed(leads)}"
-
-
-def leads_of(best: Row, outcome: Outcome) -> Iterator[tuple[str, Estimate]]:
-    """By how much the best model beats each other one. The table has each pair once, in either order."""
-    pairs = outcome.table("comparisons", trait=best["trait"], metric=best["verdict_metric"])
-    ahead = pairs.filter(model=best["model"]).select("other_model", "difference", "lower", "upper")
-    behind = pairs.filter(other_model=best["model"]).select("model", -pl.col("difference", "upper", "lower"))
-    for other, *values in (*ahead.iter_rows(), *behind.iter_rows()):
-        yield other, Estimate(*values)
 
 
 def scores(best: Row, metrics: Metrics) -> Iterator[str]:
     ability, skill = metrics["predictive_ability"], metrics["skill"]
     if best["verdict_metric"] == "skill":
-        yield "The test sets are too small for a fair correlation, so this verdict rests on skill."
+        yield "The test sets are too small for a fair correlation, so this verdict rests on squared errors."
     elif ability.value is not None:
         yield (
             f"The predictive ability of {best['model']} is {ability:.2f}. That is the correlation between its genetic "
@@ -108,10 +97,10 @@ def scores(best: Row, metrics: Metrics) -> Iterator[str]:
         yield f"Its skill is {skill:.0%}: the share of squared error that it removes, beyond the fixed effects alone."
 
 
-def margins(best: Row, leads: dict[str, Estimate]) -> Iterator[str]:
-    known = [f"{other} by {lead:.3f}" for other, lead in leads.items() if lead.value is not None]
-    if known:
-        yield f"In {best['verdict_metric'].replace('_', ' ')}, on the same splits, it leads {listed(known)}."
+def margins(metric: str, leads: Metrics) -> Iterator[str]:
+    measure, style = ("mean squared error", "") if metric == "mse" else ("predictive ability", ".3f")
+    if known := [f"{other} by {lead:{style}}" for other, lead in leads.items() if lead.value is not None]:
+        yield f"In {measure}, on the same splits, it leads {listed(known)}."
 
 
 def lowest_error(models: pl.DataFrame) -> Iterator[str]:
@@ -120,19 +109,16 @@ def lowest_error(models: pl.DataFrame) -> Iterator[str]:
         yield f"For predicting whole records, {models['model'][closest]} had the lowest mean squared error."
 
 
-def test_design(best: Row) -> Iterator[str]:
-    yield f"This rests on {counted(best['individuals'], 'individual')} in {counted(best['splits'], 'split')}."
+def design(best: Row, outcome: Outcome) -> Iterator[str]:
+    scheme = outcome.spec["scheme"]
+    by = f" by {scheme['column']}" if "column" in scheme else ""
+    tested = f"{counted(best['individuals'], 'individual')} tested in {counted(best['splits'], 'split')}"
+    yield f"This rests on {tested} (scheme {scheme['method']}{by})."
     if best["seen_individuals"]:
         yield (
-            "Some test individuals also had records in training, from another environment, year or trait (the table "
-            "splits counts them). Unless the job scored only the others, candidates that were never tested will be "
-            "predicted less well than this."
+            f"Of those, {best['seen_individuals']:,} also had records in training, from another environment, year or "
+            "trait. Candidates that were never tested will be predicted less well than this."
         )
-
-
-def league(models: pl.DataFrame) -> Excerpt:
-    columns = ("rank", "model", "predictive_ability", "skill", "genetic_beta", "mse", "alpha", "beta")
-    return excerpt("Models", models, *columns, most=30)
 
 
 def calibration(summary: Row, metrics: Metrics, slope_metric: str) -> Iterator[Finding]:
@@ -148,27 +134,27 @@ def calibration(summary: Row, metrics: Metrics, slope_metric: str) -> Iterator[F
     found = [fault for fault, shown in faults.items() if shown]
     details = [f"A predicted difference of 1 goes with an observed difference of {slope:.2f}."]
     if bias.value is not None:
-        details.append(f"On average, predicted less observed is {bias}.")
+        details.append(f"On average, predicted minus observed is {bias}.")
     verdict = listed(found) if found else "show no clear bias or inflation"
     yield Finding(f"{summary['trait']}: the predictions of {model} {verdict}", details, "caution" if found else "good")
 
 
 def bootstrap_findings(outcome: Outcome) -> Iterator[Finding]:
+    fitted = outcome.warns("fitted_values")
     for summary in outcome.table("summary").iter_rows(named=True):
         metrics = metrics_of(summary, outcome)
-        fitted = any(warning["code"] == "fitted_values" for warning in outcome.job["warnings"])
-        headline = f"the mean squared error of {summary['model']} is {metrics['mse']}"
-        yield Finding(f"{summary['trait']}: {headline}", list(resampled(summary, metrics, fitted)))
+        error = "fitted mean squared error" if fitted else f"mean squared error of {summary['model']}"
+        yield Finding(f"{summary['trait']}: the {error} is {metrics['mse']}", list(resampled(summary, metrics, fitted)))
         if not fitted:
             yield from calibration(summary, metrics, "beta")
 
 
 def resampled(summary: Row, metrics: Metrics, fitted: bool) -> Iterator[str]:
+    if fitted:
+        yield "The model was fitted to these same records. A validate job gives its error on new ones, which is larger."
     if metrics["correlation"].value is not None:
         yield (
             f"Observed and predicted values correlate at {metrics['correlation']:.2f}. That includes any differences "
             "between sites or sexes, so it is not a measure of genetic accuracy."
         )
     yield f"This rests on {counted(summary['samples'], 'sample')} of {counted(summary['individuals'], 'individual')}."
-    if fitted:
-        yield "The model was fitted to these same records. A validate job gives its error on new ones, which is larger."

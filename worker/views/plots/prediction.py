@@ -9,11 +9,7 @@ BEST = 15
 
 
 def best_candidates(panel: Panel) -> None:
-    """A `predict` job has intervals at the level asked for. A fit has only the prediction error variance."""
-    best = panel.table("predictions").drop_nulls(["genetic_value", "rank"]).sort("rank", maintain_order=True).head(BEST)
-    if "lower" not in best.columns:
-        value, margin = pl.col("genetic_value"), 1.96 * pl.col("pev").sqrt()
-        best = best.with_columns(lower=value - margin, upper=value + margin)
+    best = panel.rows.unique("id", maintain_order=True).sort("rank", maintain_order=True).head(BEST)
     intervals(panel, best["id"], best["genetic_value"], best["lower"], best["upper"])
     panel.axes.set_xlabel("Genetic value")
 
@@ -65,6 +61,7 @@ PLOTS = (
         best_candidates,
         "The best candidates, each with the range in which its true value probably lies (95% unless the job set "
         "another level). Where ranges overlap much, the order could well be different.",
+        uses=("id", "lower", "upper"),
     ),
     Plot(
         "reliability",
