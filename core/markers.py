@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import DTypeLike
 
 from kinfold.core import kernels
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.arrays import Array, Bools, Floats, Ints
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.errors import InputError, quoted, unknown_name
 from kinfold.core.exclusions import excluded, gather
@@ -17,6 +17,15 @@ from kinfold.core.linear import slices
 
 BLOCK_BYTES = 2**25
 """Large enough for BLAS to reach its full speed, and a small part of any job's memory."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Among some individuals: each marker's count of calls, its allele frequency in those, and whether it varies."""
+
+    called: Ints
+    frequency: Floats
+    varies: Bools
 
 
 @dataclass(frozen=True)
@@ -53,35 +62,35 @@ class Markers:
         """W' (markers, individuals): dosage less the marker's mean, so 0 for a missing call, times `scales`."""
         out = np.empty((len(self), len(individuals)), dtype)
         scales = np.ones(len(self), dtype) if scales is None else scales.astype(dtype)
-        calls, columns = np.asarray(self.genotypes.calls).view(), np.array(individuals, np.int64)
-        # One kind of array means one compiled kernel.
-        calls.flags.writeable = False
-        kernels.centre(calls, np.array(self.used, np.int64), columns, self.means.astype(dtype), scales, out)
+        kernels.centre(*self._kernel_arguments(individuals), self.means.astype(dtype), scales, out)
         return out
 
     def blocks(self, individuals: int, dtype: DTypeLike, size: int | None = None) -> Iterator[slice]:
         """Runs of markers whose dosages for this many individuals take about `size` bytes."""
         return slices(len(self), (size or BLOCK_BYTES) // (max(individuals, 1) * np.dtype(dtype).itemsize))
 
-    def among(self, individuals: Ints) -> tuple[Ints, Floats, Bools]:
-        """Among these individuals: each marker's count of calls, its allele frequency, and whether it varies."""
-        genotypes = self.genotypes
+    def among(self, individuals: Ints) -> Sample:
+        table, genotypes = self.table, self.genotypes
         if len(individuals) == len(genotypes.ids):
-            return self.table["called"].to_numpy(), self.means / genotypes.ploidy, self.table["variance"].to_numpy() > 0
-        calls = np.asarray(genotypes.calls).view()
-        calls.flags.writeable = False
-        count, total, squares = kernels.tally(calls, np.array(self.used, np.int64), np.array(individuals, np.int64))
+            return Sample(table["called"].to_numpy(), self.means / genotypes.ploidy, table["variance"].to_numpy() > 0)
+        count, total, squares = kernels.tally(*self._kernel_arguments(individuals))
         mean = total / np.maximum(count, 1)
-        return count.astype(np.int64), mean / genotypes.ploidy, squares - mean * total > 1e-12 * squares
+        return Sample(count.astype(np.int64), mean / genotypes.ploidy, squares - mean * total > 1e-12 * squares)
 
-    def testable_among(self, individuals: Ints, trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
-        """The markers that a scan of these individuals can test, and the others with their reasons."""
-        _, frequency, varies = self.among(individuals)
+    def testable(self, sample: Sample, trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
+        """The markers that a scan of this sample can test, and the others with their reasons."""
+        rare = too_rare(sample.frequency, self.min_maf)
         failures = {
-            "does not vary among the analysed individuals": ~varies,
-            f"minor allele frequency below {self.min_maf:g} among the analysed": too_rare(frequency, self.min_maf),
+            "does not vary among the analysed individuals": ~sample.varies,
+            f"minor allele frequency below {self.min_maf:g} among the analysed individuals": rare,
         }
         return sift(self.table["marker"], failures, trait)
+
+    def _kernel_arguments(self, individuals: Ints) -> tuple[Array, Ints, Ints]:
+        """Always arrays of the same kinds, since numba compiles a kernel anew for each."""
+        calls = np.asarray(self.genotypes.calls).view()
+        calls.flags.writeable = False
+        return calls, np.array(self.used, np.int64), np.array(individuals, np.int64)
 
 
 def too_rare(frequency: Floats, min_maf: float) -> Bools:

@@ -50,7 +50,7 @@ def study_of(records: Records, traits: Sequence[str], where: Sequence[Condition]
         if missing.all():
             raise InputError("empty_trait", f"Trait {quoted([trait])} has no value in any record. Choose another.")
         left_out.append(excluded("record", records.numbering[missing], "no value for the trait", trait))
-    measured = ~np.isnan(y).all(axis=1)
+    measured = np.flatnonzero(~np.isnan(y).all(axis=1))
     return Study(records.subset(measured), list(traits), y[measured], excluded=gather(left_out), notices=notices)
 
 

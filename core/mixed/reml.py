@@ -53,7 +53,7 @@ def estimate_variances(equations: Equations, likelihood: Likelihood, progress: P
         theta, (score, information) = solution.theta, _derivatives(solution, likelihood)
         if not iteration:
             _check_separable(solution, information)
-        curvature = _secant(information, theta - earlier[0], earlier[1] - score) if earlier else information
+        curvature = secant(information, theta - earlier[0], earlier[1] - score) if earlier else information
         step = _step(solution, score, curvature, floor, likelihood)
         if score @ step - step @ curvature @ step / 2 < enough:
             return Estimate(solution, information, theta <= floor * (1 + 1e-9))
@@ -109,7 +109,7 @@ def _check_separable(solution: Solution, information: Floats) -> None:
     )
 
 
-def _secant(information: Floats, step: Floats, fall: Floats) -> Floats:
+def secant(information: Floats, step: Floats, fall: Floats) -> Floats:
     """Near the optimum, correct the curvature along the last step by the fall in the score that it caused (BFGS).
 
     Average information alone converges only linearly, and slowly in small samples.

@@ -13,6 +13,7 @@
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.sparse import csc_array
 
 from kinfold.core.arrays import Floats
 from kinfold.core.linear import slices
@@ -78,14 +79,17 @@ def _assemble(
     """Φ = O [ZF, Z1, Z2, ...], for the `genetic` features F (m, r) if there are any, and the levels with records."""
     N = len(structure.weights)
     classes = {name: Z[:, Z.sum(axis=0) > 0].tocsc() for name, Z in structure.classes.items() if name != "individual"}
-    groups = [*genetic, *((Z, {name: np.ones(Z.shape[1])}) for name, Z in classes.items())]
+    groups: list[tuple[Floats | csc_array, Loads]] = [
+        *genetic,
+        *((Z, {name: np.ones(Z.shape[1])}) for name, Z in classes.items()),
+    ]
     features = np.empty((N, sum(columns.shape[1] for columns, _ in groups)), order="F")
     on_features = np.zeros((len(structure.components), features.shape[1]))
     start = 0
     for columns, loads in groups:
         count = columns.shape[1]
         for part in slices(count, COLUMNS_AT_ONCE):
-            dense = structure.Z @ columns[:, part] if "genetic" in loads else columns[:, part].toarray()
+            dense = structure.Z @ columns[:, part] if isinstance(columns, np.ndarray) else columns[:, part].toarray()
             features[:, start + part.start : start + part.stop] = rotation.forward(dense)
         on_features[:, start : start + count] = _by_component(structure, loads, count)
         start += count

@@ -65,6 +65,13 @@ class Design:
         scores[individual < 0] = self.genotype_terms.centres
         return np.hstack([self.background[records], scores])
 
+    def without_records(self) -> pl.DataFrame:
+        """The genotyped individuals that have no usable record, as rows of `excluded`."""
+        ids = markers_of(self.study).genotypes.ids
+        recorded = self.population.genotype_rows[self.individual[self.usable & (self.individual >= 0)]]
+        others = np.setdiff1d(np.arange(len(ids)), recorded)
+        return excluded("individual", (ids[i] for i in others), "is genotyped but has no record that can be used")
+
     def with_markers(self, products: tuple[Product, ...]) -> "Design":
         if not products:
             return self

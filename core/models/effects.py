@@ -26,7 +26,7 @@ class Effects:
         return Effects(self.fixed + other.fixed, self.individuals, self.genetic + other.genetic, classes)
 
     def __truediv__(self, count: float) -> "Effects":
-        classes = {name: effects / count for name, effects in self.classes.items()}
+        classes: dict[str, Floats] = {name: effects / count for name, effects in self.classes.items()}
         return Effects(self.fixed / count, self.individuals, self.genetic / count, classes)
 
 

@@ -43,15 +43,19 @@ class GaussianInference:
         """Here c = σg² a + σge² ae, where a = ZK[:, i] and ae is its part in environment e."""
         solution, structure, inverse = self.solution, self.training.structure, self.solution.inverse
         assert structure.relationship and structure.environment is not None and isinstance(inverse, WoodburyInverse)
-        genetic, gxe = solution.theta[:2]
+        (genetic, gxe), design = solution.theta[:2], self.training.design
         # The rotation keeps each environment to its own rows.
         a = inverse.covariance.rotation.forward(structure.Z @ structure.relationship.block(structure.individuals, rows))
-        aPa = a * solution.P(a)
-        common = (genetic + gxe) * structure.relationship.diagonal(rows) - genetic**2 * aPa.sum(axis=0)
-        pev = common[:, None] - 2 * genetic * gxe * (structure.environment.T @ aPa).T
+        aVa = a * inverse.solve(a)
+        common = (genetic + gxe) * structure.relationship.diagonal(rows) - genetic**2 * aVa.sum(axis=0)
+        pev = common[:, None] - 2 * genetic * gxe * (structure.environment.T @ aVa).T
+        root = (self.training.basis.transform @ solution.root)[design.background.shape[1] :]
+        fixed = (design.scores[rows] - design.genotype_terms.centres) @ root - genetic * a.T @ solution.A
         for e, records in enumerate(structure.environment.T.tolil().rows):
-            own = inverse.quadratic(a[records], records) - row_squares(a[records].T @ solution.A[records])
-            pev[:, e] -= gxe**2 * own
+            own = a[records]
+            pev[:, e] += row_squares(fixed - gxe * own.T @ solution.A[records]) - gxe**2 * inverse.quadratic(
+                own, records
+            )
         return np.asarray(np.maximum(pev, 0))
 
     def _class_pev(self, Z: csr_array, variance: float) -> Floats:

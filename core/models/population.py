@@ -73,7 +73,7 @@ def _sources(study: Study, terms: Terms) -> dict[str, list[str]]:
 def _check_overlap(study: Study, name: str, ids: list[str], place: Ints) -> list[Notice]:
     recorded = study.records.ids
     if (place < 0).all():
-        markers = markers_of(study).genotypes.markers["marker"] if name == "genotypes" else []
+        markers = markers_of(study).genotypes.markers["marker"].to_list() if name == "genotypes" else []
         raise no_shared_ids("phenotypes", recorded, name, ids, markers=markers)
     if (place >= 0).all():
         return []

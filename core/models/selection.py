@@ -17,7 +17,7 @@ def with_chosen_markers(training: Training, null: Solution, rule: MarkerRule) ->
     design, markers = training.design, markers_of(training.design.study)
     individuals = design.population.genotype_rows[training.structure.individuals]
     scanner = scanner_of(null, individuals)
-    markers = markers.subset(markers.testable_among(individuals)[0])
+    markers = markers.subset(markers.testable(markers.among(individuals))[0])
     tests = scan(scanner, markers, design.study.workspace.progress)
     strength = np.abs(tests.effect[0] / tests.se[0])
     names, strength = markers.table["marker"].to_numpy()[~np.isnan(strength)], strength[~np.isnan(strength)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from kinfold.core.arrays import Floats
 from kinfold.core.errors import InputError, Notice, quoted
@@ -109,6 +110,15 @@ def variances_of(estimate: Estimate, likelihood: Likelihood) -> Variances:
     se = float(np.sqrt(gradient @ covariance[np.ix_(free, free)] @ gradient)) if free[0] and free[-1] else NAN
     log_likelihood = solution.log_likelihood(likelihood)
     return Variances(components, log_likelihood, estimate.converged, heritability, se, float(np.sqrt(shares[0])))
+
+
+def variance_table(variances: Variances, trait: str) -> pl.DataFrame:
+    rows = (
+        {"component": each.name, "trait": trait, "other_trait": each.other_trait or trait}
+        | {name: getattr(each, name) for name in ("estimate", "se", "boundary", "correlation", "correlation_se")}
+        for each in variances.components
+    )
+    return pl.DataFrame(list(rows))
 
 
 def variance_notices(variances: Variances, trait: str) -> list[Notice]:

@@ -15,14 +15,16 @@ import numpy as np
 from kinfold.core.arrays import Bools, Floats
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.mixed.gls import Likelihood
-from kinfold.core.mixed.reml import _secant as secant
+from kinfold.core.mixed.reml import secant as secant
 from kinfold.core.multitrait.gls import Equations, Solution, inner
 from kinfold.core.multitrait.step import best_step
 from kinfold.core.workspace import Progress, no_progress
 
 MOST_ITERATIONS = 200
-RESIDUAL_FLOOR = 1e-6
-"""The least eigenvalue of Σe, since V may be singular without it."""
+RESIDUAL_FLOOR = {"reml": 1e-6, "ml": 1e-3}
+"""The least eigenvalue of Σe, since V may be singular without it. A centred K leaves the mean no genetic variance, so
+that the full likelihood rises without limit, and ever more steeply, as Σe becomes singular. ML must stop sooner."""
+STEPS_REMEMBERED = 5
 ENOUGH = 1e-9
 """A gain of g in log likelihood is a step of √(2g) standard errors."""
 
@@ -31,18 +33,21 @@ ENOUGH = 1e-9
 class Estimate:
     """Σ = Σk θk `basis`[k] (p, 2, t, t), apart from entries that the records say nothing about, which are `unknown`.
 
-    `information` is that of θ. Given matrices have no parameters.
+    `information` is that of θ. An eigenvalue below its matrix's `limits` (2, 1) lies on the boundary. Given matrices
+    have no parameters and no boundary.
     """
 
     solution: Solution
     basis: Floats
     information: Floats
     unknown: Bools
+    limits: Floats
     converged: bool = True
 
 
 def given_covariances(equations: Equations, sigma: Floats, unknown: Bools) -> Estimate:
-    return Estimate(equations.solve(sigma), np.zeros((0, *sigma.shape)), np.zeros((0, 0)), unknown)
+    limits = np.full((2, 1), -np.inf)
+    return Estimate(equations.solve(sigma), np.zeros((0, *sigma.shape)), np.zeros((0, 0)), unknown, limits)
 
 
 def estimate_covariances(
@@ -66,19 +71,21 @@ def estimate_covariances(
     for iteration in range(MOST_ITERATIONS):
         progress(1 - 0.8**iteration, "estimating covariances")
         curvature = _curvature(information, history, informed)
-        step = best_step(score * informed, curvature, basis, _room(solution.sigma))
-        if converged := bool((score * informed) @ step - step @ curvature @ step / 2 < ENOUGH):
+        step = best_step(score * informed, curvature, basis, _room(solution.sigma, RESIDUAL_FLOOR[likelihood]))
+        promised = (score * informed) @ step - step @ curvature @ step / 2
+        if converged := bool(abs(promised) < ENOUGH):
             break
-        sigma, baseline = solution.sigma, solution.log_likelihood(likelihood)
+        line = Line(equations, likelihood, solution.sigma, np.tensordot(step, basis, 1))
+        baseline = solution.log_likelihood(likelihood)
         # Two factorisations of a large V should not be held at once.
         del solution
-        solution, share = _climb(equations, sigma, np.tensordot(step, basis, 1), baseline, likelihood)
-        if not share:
+        solution, climbed = line.climb(baseline, promised)
+        if not climbed:
             break
         earlier, (score, information) = score, _derivatives(solution, basis, likelihood)
-        history.append((share * step, earlier - score))
-    unknown = basis[~informed].any(axis=0)
-    return Estimate(solution, basis[informed], information[np.ix_(informed, informed)], unknown, converged)
+        history.append((np.tensordot(basis, np.triu(solution.sigma - line.start), 3), earlier - score))
+    unknown, limits = basis[~informed].any(axis=0), np.array([[0], [RESIDUAL_FLOOR[likelihood]]]) + 1e-6
+    return Estimate(solution, basis[informed], information[np.ix_(informed, informed)], unknown, limits, converged)
 
 
 def _basis(t: int, diagonal: bool) -> Floats:
@@ -128,30 +135,54 @@ def inseparable(traits: Sequence[str]) -> InputError:
 
 def _curvature(information: Floats, history: list[tuple[Floats, Floats]], informed: Bools) -> Floats:
     """The information, corrected by the last steps. The ridge holds θ still where the records say nothing."""
-    for step, fall in history[-MEMORY:]:
+    for step, fall in history[-STEPS_REMEMBERED:]:
         information = secant(information, step, fall)
-    return np.asarray(information * np.outer(informed, informed) + 1e-6 * np.eye(len(informed)))
+    return np.asarray(information * np.outer(informed, informed) + np.diag(1e-6 + 1e-13 * np.diag(information)))
 
 
-MEMORY = 5
-
-
-def _room(sigma: Floats) -> Floats:
+def _room(sigma: Floats, floor: float) -> Floats:
     """How far each matrix may fall in one step: Σg to zero, and Σe tenfold."""
     values, vectors = np.linalg.eigh(sigma[1])
-    return np.stack([sigma[0], (vectors * (values - np.maximum(values / 10, RESIDUAL_FLOOR))) @ vectors.T])
+    return np.stack([sigma[0], (vectors * (values - np.maximum(values / 10, floor))) @ vectors.T])
 
 
-def _climb(
-    equations: Equations, sigma: Floats, change: Floats, baseline: float, likelihood: Likelihood
-) -> tuple[Solution, float]:
-    """The share of the change at which the likelihood falls by no more than its rounding error, or 0 if none does."""
-    for share in 0.5 ** np.arange(20):
+@dataclass(frozen=True)
+class Line:
+    """The matrices `start` + length × `change`."""
+
+    equations: Equations
+    likelihood: Likelihood
+    start: Floats
+    change: Floats
+
+    def climb(self, baseline: float, promised: float) -> tuple[Solution, bool]:
+        """Halve the step until the likelihood falls by no more than its rounding error, or stretch a timid one."""
+        noise = 1e-11 * self.equations.cells
+        for length in 0.5 ** np.arange(20):
+            solution, height = self._try(self.start + length * self.change)
+            if solution and height >= baseline - noise:
+                if length < 1 or height - baseline < 1.5 * promised + noise:
+                    return solution, True
+                del solution
+                return self.equations.solve(self._stretch(height)), True
+            del solution
+        return self.equations.solve(self.start), False
+
+    def _stretch(self, height: float) -> Floats:
+        """Double the step while that gains, bending it along the boundary. Small samples can need it."""
+        best, lowest = self.start + self.change, np.linalg.eigvalsh(self.start + self.change) / 10
+        lowest[0], lowest[1] = 0, np.maximum(lowest[1], RESIDUAL_FLOOR[self.likelihood])
+        for length in 2.0 ** np.arange(1, 20):
+            values, vectors = np.linalg.eigh(self.start + length * self.change)
+            sigma = (vectors * np.maximum(values, lowest)[:, None]) @ vectors.swapaxes(1, 2)
+            if (higher := self._try(sigma)[1]) <= height:
+                break
+            best, height = sigma, higher
+        return best
+
+    def _try(self, sigma: Floats) -> tuple[Solution | None, float]:
         try:
-            solution = equations.solve(sigma + share * change)
+            solution = self.equations.solve(sigma)
         except np.linalg.LinAlgError:
-            continue
-        if solution.log_likelihood(likelihood) >= baseline - 1e-11 * equations.cells:
-            return solution, float(share)
-        del solution
-    return equations.solve(sigma), 0.0
+            return None, -np.inf
+        return solution, solution.log_likelihood(self.likelihood)

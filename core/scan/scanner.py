@@ -87,6 +87,12 @@ def tests_of(moments: Moments, total: Floats, df: Floats) -> Tests:
     return Tests(effect, np.sqrt(residual_variance / moments.xx), r_squared, residual_variance)
 
 
+def stacked(parts: Sequence[Tests], axis: int) -> Tests:
+    return Tests(
+        *(np.concatenate(columns, axis) for columns in zip(*(vars(part).values() for part in parts), strict=True))
+    )
+
+
 def scan(
     scanner: Scanner,
     markers: Markers,
@@ -111,5 +117,4 @@ def scan(
         left = whole - np.square(sums[s:]).reshape(s, r, -1).sum(axis=1)
         moments = Moments(np.where(left > least * whole, left, np.nan), sums[:s] * length)
         tests.append(test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None]))
-    columns = zip(*((each.effect, each.se, each.r_squared, each.residual_variance) for each in tests), strict=True)
-    return Tests(*map(np.hstack, columns)) if tests else Tests(*np.zeros((4, s, 0)))
+    return stacked(tests, axis=1) if tests else Tests(*np.zeros((4, s, 0)))

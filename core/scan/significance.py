@@ -1,6 +1,7 @@
 """P-values, and what is made of many of them."""
 
 import numpy as np
+import polars as pl
 from scipy import special
 
 from kinfold.core.arrays import Floats
@@ -27,6 +28,13 @@ def neg_log10_p(t: Floats, df: float | Floats) -> Floats:
         log_p = -a * np.log1p(1 / z) + np.log1p(z) / 2 - np.log(a) - special.betaln(a, 0.5) + np.log(series)
         result[tiny] = -log_p / np.log(10)
     return np.asarray(result)
+
+
+def coefficient_table(terms: list[str], estimate: Floats, se: Floats, df: float) -> pl.DataFrame:
+    """Each estimate with its t test."""
+    t = estimate / se
+    columns = {"estimate": estimate, "se": se, "statistic": t, "p_value": p_value(t, df)}
+    return pl.DataFrame({"term": pl.Series(terms, dtype=pl.String)} | columns)
 
 
 def q_values(p: Floats) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree, open_phenotypes
+from kinfold.core.errors import Notice, quoted
 from kinfold.core.exclusions import gather
 from kinfold.core.markers import filter_markers
 from kinfold.core.records import Records, all_records
@@ -13,6 +14,8 @@ from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Context
 from kinfold.worker.specs.data import Data, StudySpec
 from kinfold.worker.views.tables import table_path
+
+LOW_CALL_RATE = 0.5
 
 
 def open_records(data: Data, context: Context) -> Records:
@@ -26,6 +29,16 @@ def unread_markers(genotypes: str, context: Context) -> pl.DataFrame:
     return pl.read_parquet(table_path(context.folder(genotypes), "excluded")).filter(kind="marker")
 
 
+def poorly_called(genotypes: str, context: Context) -> list[Notice]:
+    individuals = pl.read_parquet(table_path(context.folder(genotypes), "individuals"), columns=["id", "call_rate"])
+    poor = individuals.filter(pl.col("call_rate") < LOW_CALL_RATE).sort("call_rate", "id")["id"]
+    message = (
+        f"{len(poor):,} individuals lack over half of their calls: {quoted(poor)}. Missing calls take the marker's "
+        "mean, which pulls these individuals towards the average and makes their intervals too narrow."
+    )
+    return [Notice("low_call_rate", message)] if len(poor) else []
+
+
 def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = None) -> Study:
     """Models report their progress from 0 to 1 to `workspace`, so give one that stands for their part of the job."""
     data = spec.data
@@ -34,7 +47,8 @@ def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = 
         genotypes = open_genotypes(context.folder(data.genotypes))
         markers, filtered = filter_markers(genotypes, spec.markers.min_maf, spec.markers.max_missing)
         left_out = gather([study.excluded, unread_markers(data.genotypes, context), filtered])
-        study = replace(study, markers=markers, excluded=left_out)
+        notices = (*study.notices, *poorly_called(data.genotypes, context))
+        study = replace(study, markers=markers, excluded=left_out, notices=notices)
     return replace(
         study,
         pedigree=open_pedigree(context.folder(data.pedigree)) if data.pedigree else None,

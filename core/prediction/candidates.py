@@ -1,0 +1,138 @@
+"""Scoring the individuals of new datasets with a stored model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.data.kinship import Kinship
+from kinfold.core.data.matching import MarkerMatch
+from kinfold.core.data.pedigree import Pedigree
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.linear import slices
+from kinfold.core.markers import Markers
+from kinfold.core.models.fixed import GenotypeTerms
+from kinfold.core.prediction.batch import BatchRelatives, aligned, match_batch
+from kinfold.core.prediction.predictor import Predictor, Relatives, Scores, joined
+from kinfold.core.prediction.stored import StoredModel, probe_vector
+from kinfold.core.records import positions
+from kinfold.core.relationships.base import Relationship
+from kinfold.core.relationships.genomic import Features, marker_scales
+from kinfold.core.relationships.pedigree import PedigreeRelationship, with_founders
+from kinfold.core.relationships.uploaded import UploadedRelationship
+from kinfold.core.workspace import Workspace
+
+CELLS_AT_ONCE = 2**26
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Everyone in the new `genotypes` if the model reads markers, or else in the new `relationship`.
+
+    A model that has neither scores the individuals `recorded`, none of whom has a genetic value.
+    """
+
+    model: StoredModel
+    predictors: Sequence[Predictor]
+    workspace: Workspace
+    training: Genotypes | None = None
+    genotypes: Genotypes | None = None
+    relationship: Relationship | None = None
+    recorded: Sequence[str] = ()
+
+    @cached_property
+    def ids(self) -> list[str]:
+        if self.genotypes and self.relationship:
+            related = set(self.relationship.ids)
+            return [name for name in self.genotypes.ids if name in related]
+        source = self.genotypes or self.relationship
+        return source.ids if source else list(dict.fromkeys(self.recorded))
+
+    @cached_property
+    def needed(self) -> Ints:
+        """The rows of the training genotypes that the model reads."""
+        if self.training is None:
+            return np.zeros(0, np.int64)
+        named = [name for predictor in self.predictors for product in predictor.products for name in product]
+        rows = Markers(self.training, self.model.used).named(named).used
+        reads_all = self.model.relationship == "genomic" or self.model.loadings.size
+        return np.union1d(rows, self.model.used) if reads_all else np.unique(rows)
+
+    @cached_property
+    def match(self) -> MarkerMatch | None:
+        return match_batch(self.training, self.needed, self.genotypes) if self.training and self.genotypes else None
+
+    def scores(self) -> list[Scores]:
+        """For each predictor, in the order of `ids`."""
+        predictors, parts = self._predictors, []
+        for rows, relatives, markers, workspace in self._chunks():
+            workspace.progress(0, "scoring the candidates")
+            parts.append([each.score(relatives, rows, self._terms(each, markers, len(rows))) for each in predictors])
+        return [joined(list(scores)) for scores in zip(*parts, strict=True)]
+
+    @property
+    def _predictors(self) -> list[Predictor]:
+        """With their training individuals numbered as in the new pedigree or kinship."""
+        if self.relationship is None:
+            return list(self.predictors)
+        place = positions(self.model.ids, self.relationship.ids)
+        return [
+            replace(p, effects=replace(p.effects, individuals=place[p.effects.individuals])) for p in self.predictors
+        ]
+
+    def _chunks(self) -> Iterator[tuple[Ints, Relatives | None, Markers | None, Workspace]]:
+        widest = max(len(self.model.training), len(self.training.markers) if self.training else 0)
+        related = positions(self.ids, self.relationship.ids) if self.relationship else None
+        genotyped = positions(self.ids, self.genotypes.ids if self.genotypes else [])
+        for part in slices(len(self.ids), max(500, CELLS_AT_ONCE // widest)):
+            workspace = self.workspace.within(part.start / len(self.ids), part.stop / len(self.ids))
+            markers = None
+            if self.training and self.genotypes and self.match:
+                markers = Markers(aligned(self.training, self.genotypes, self.match, genotyped[part]), self.model.used)
+            if related is not None:
+                yield related[part], self.relationship, markers, workspace
+            else:
+                yield np.arange(part.stop - part.start), self._relatives(markers, workspace), markers, workspace
+
+    def _relatives(self, batch: Markers | None, workspace: Workspace) -> Relatives | None:
+        if not (self.model.relationship and batch and self.training and self.match):
+            return None
+        markers = Markers(self.training, self.model.used)
+        scales = marker_scales(markers, self.model.scaling)
+        absent = ~np.isin(markers.used, self.match.reference)
+        variance = float(scales[absent] ** 2 @ markers.table["variance"].to_numpy()[absent])
+        return BatchRelatives(Features(markers, scales, self.model.training), batch, variance, workspace)
+
+    def _terms(self, predictor: Predictor, markers: Markers | None, count: int) -> Floats:
+        if markers is None:
+            return np.zeros((count, 0))
+        terms = GenotypeTerms(self.model.loadings, self.model.scaling, predictor.products, predictor.centres)
+        return terms.values(markers, np.arange(count))
+
+
+def extended_relationship(model: StoredModel, source: Pedigree | Kinship, workspace: Workspace) -> Relationship:
+    """A pedigree or kinship may add individuals to the fit's, but must leave the training set's relationships alone."""
+    training = [model.ids[i] for i in model.training]
+    if isinstance(source, Pedigree):
+        source = with_founders(source, training)
+    place = positions(training, source.ids)
+    if (place < 0).any():
+        absent = quoted(name for name, i in zip(training, place, strict=True) if i < 0)
+        raise InputError("changed_relationships", f"The kinship must include the fit's individuals. It lacks {absent}.")
+    none = np.zeros(0, np.int64)
+    relationship = (
+        PedigreeRelationship(source.ids, none, workspace, source.parents)
+        if isinstance(source, Pedigree)
+        else UploadedRelationship(source.ids, none, workspace, source.matrix)
+    )
+    change = relationship.times(place, place, probe_vector(len(place))) - model.probe
+    if np.abs(change).max() > 1e-3 * np.abs(model.probe).max():
+        raise InputError(
+            "changed_relationships",
+            f"The new {model.relationship} relates the fit's own individuals differently, most of all "
+            f"{quoted([training[np.abs(change).argmax()]])}, so the stored model does not apply. Run a new fit on it.",
+        )
+    return relationship

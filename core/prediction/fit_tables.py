@@ -1,0 +1,184 @@
+"""The tables that describe one trait's fit."""
+
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from kinfold.core.arrays import Floats
+from kinfold.core.linear import row_squares, slices
+from kinfold.core.models.model import TraitFit
+from kinfold.core.models.population import markers_of
+from kinfold.core.models.variances import variance_table
+from kinfold.core.prediction.forecast import NewRecords, forecast
+from kinfold.core.prediction.predictor import Predictor, Scores, joined
+from kinfold.core.prediction.ranking import candidate_table, environment_table, reliability
+from kinfold.core.relationships.genomic import GenomicRelationship
+from kinfold.core.scan.significance import coefficient_table
+
+LEVEL = 0.95
+CANDIDATES_AT_ONCE = 5000
+
+
+def fit_tables(fit: TraitFit, predictor: Predictor, lower_is_better: bool) -> dict[str, pl.DataFrame]:
+    design, scores = fit.training.design, _scores(fit, predictor)
+    residuals = _residuals(fit, predictor, scores)
+    tables = {
+        "coefficients": _coefficients(fit, predictor),
+        "variance_components": variance_table(fit.variances, predictor.trait),
+        "residuals": residuals,
+    }
+    if design.terms.uses_genotypes or design.relationship:
+        counts = np.bincount(fit.training.structure.individual + 1, minlength=len(design.population.ids) + 1)[1:]
+        candidates = candidate_table(predictor, design.population.ids, scores, LEVEL, lower_is_better)
+        tables["predictions"] = candidates.insert_column(2, pl.Series("records", counts))
+    if predictor.errors:
+        tables["term_tests"] = _term_tests(fit, predictor.errors.root)
+    if design.environments:
+        tables["environment_predictions"] = _environments(fit, predictor, scores, lower_is_better)
+    if fit.effects.classes:
+        tables["random_effects"] = _random_effects(fit, predictor)
+    if isinstance(design.relationship, GenomicRelationship):
+        tables["marker_effects"] = _marker_effects(fit, design.relationship)
+    if fit.stages is not None:
+        tables["stages"] = fit.stages
+    tables["summary"] = _summary(fit, residuals, tables.get("predictions"))
+    return {name: _of_trait(table, predictor.trait) for name, table in tables.items()}
+
+
+def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
+    return table if "trait" in table else table.with_columns(trait=pl.lit(trait)).select("trait", *table.columns)
+
+
+def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
+    design, parts = fit.training.design, []
+    everyone = np.arange(len(design.population.ids))
+    for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.effects.individuals) + 1000)):
+        design.study.workspace.progress(1, "scoring the candidates")
+        parts.append(predictor.score(design.relationship, everyone[part], design.scores[part]))
+    return joined(parts)
+
+
+def _coefficients(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
+    """Reference levels have no row. A redundant term has one without numbers, as in R."""
+    basis, columns = fit.training.basis, fit.training.design.columns
+    se = np.sqrt(row_squares(predictor.errors.root)) if predictor.errors else np.full(len(columns), np.nan)
+    estimate, se = np.where(basis.kept, [fit.effects.fixed, se], np.nan)
+    table = coefficient_table([column.name for column in columns], estimate, se, len(fit.training.y) - basis.rank)
+    note = pl.when(pl.Series(basis.redundant)).then(pl.lit("dropped: it repeats earlier terms in these records"))
+    return table.with_columns(note=note).filter(basis.kept | basis.redundant)
+
+
+def _term_tests(fit: TraitFit, root: Floats) -> pl.DataFrame:
+    """Wald's F for each term, given all the others: b' Var(b)⁻¹ b over its degrees of freedom."""
+    training, columns = fit.training, defaultdict(list)
+    for j in np.flatnonzero(training.basis.kept)[1:]:
+        columns[training.design.columns[j].term].append(j)
+    wald = [np.sum(np.linalg.lstsq(root[own], fit.effects.fixed[own])[0] ** 2) for own in columns.values()]
+    df, residual_df = np.array([len(own) for own in columns.values()], int), len(training.y) - training.basis.rank
+    f = np.array(wald, float) / df
+    table = pl.DataFrame({"term": pl.Series(list(columns), dtype=pl.String), "df": df})
+    return table.with_columns(residual_df=pl.lit(residual_df, pl.Int64), f=f, p_value=special.fdtrc(df, residual_df, f))
+
+
+def _residuals(fit: TraitFit, predictor: Predictor, scores: Scores) -> pl.DataFrame:
+    """`lower` and `upper` are the interval for one more record with the same terms."""
+    training, design = fit.training, fit.training.design
+    records, individual = training.records, design.individual[training.records]
+    codes = {name: codes[records] for name, codes in design.codes.items()} | {"individual": individual}
+    environment = np.full(len(records), -1) if design.environment is None else design.environment[records]
+    again = NewRecords(individual, design.background[records], codes, environment, design.weights[records])
+    fitted, lower, upper = forecast(predictor, scores, again, LEVEL).to_numpy().T
+    return pl.DataFrame(
+        {
+            "record": design.study.records.numbering[records],
+            "id": pl.Series(design.study.records.ids).gather(records),
+            "observed": training.y,
+            "fitted": fitted,
+            "residual": training.y - fitted,
+            "leverage": fit.inference.leverage() if fit.inference else np.full(len(records), np.nan),
+            "weight": again.weights * (1 if fit.robust_weights is None else fit.robust_weights),
+            "lower": lower,
+            "upper": upper,
+        }
+    ).sort("record")
+
+
+def _environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_better: bool) -> pl.DataFrame:
+    design, structure = fit.training.design, fit.training.structure
+    assert design.environments and structure.environment is not None
+    ids, labels = design.population.ids, design.environments.labels
+    counts, pev = np.zeros((len(ids), len(labels)), int), np.full((len(ids), len(labels)), np.nan)
+    counts[structure.individuals] = (structure.Z.T @ structure.environment).toarray()
+    for part in slices(len(ids) if fit.inference else 0, 2**24 // len(fit.training.y)):
+        assert fit.inference
+        pev[part] = fit.inference.environment_pev(np.arange(len(ids))[part])
+    prior = (predictor.variances["genetic"] + predictor.variances["gxe"]) * scores.kinship[:, None]
+    table = environment_table(predictor, ids, scores, labels, lower_is_better)
+    table = table.with_columns(
+        records=counts.T.ravel(), pev=pev.T.ravel(), reliability=reliability(pev, prior).T.ravel()
+    )
+    return table.select("trait", "environment", "id", "records", "genetic_value", "pev", "reliability", "rank")
+
+
+def _random_effects(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
+    design, tables = fit.training.design, []
+    labels = {"individual": design.population.ids} | {classes.name: classes.labels for classes in design.random}
+    for name, estimates in fit.effects.classes.items():
+        pev = predictor.errors.classes[name] if predictor.errors else np.full(len(estimates), np.nan)
+        table = pl.DataFrame({"term": name, "level": labels[name], "estimate": estimates, "pev": pev})
+        tables.append(table.filter(fit.training.structure.classes[name].sum(axis=0) > 0))
+    return pl.concat(tables)
+
+
+def _marker_effects(fit: TraitFit, relationship: GenomicRelationship) -> pl.DataFrame:
+    """The centred dosages times these effects give the genetic values, so fixed markers and components are added in.
+
+    A product of markers, or a fixed marker that the filters left out, is in `coefficients` alone.
+    """
+    design, terms = fit.training.design, fit.training.design.genotype_terms
+    effects = relationship.marker_effects(fit.effects.individuals, fit.effects.genetic[:, 0])
+    slopes, components = fit.effects.fixed[design.background.shape[1] :], terms.loadings.shape[1]
+    if components:
+        effects += relationship.scales * (terms.loadings @ slopes[:components])
+    table = markers_of(design.study).table.select("marker", "chromosome", "position", "effect_allele")
+    for product, slope in zip(terms.products, slopes[components:], strict=True):
+        if len(product) == 1:
+            effects += slope * (table["marker"] == product[0]).to_numpy()
+    return table.with_columns(effect=effects)
+
+
+def _summary(fit: TraitFit, residuals: pl.DataFrame, predictions: pl.DataFrame | None) -> pl.DataFrame:
+    training, variances, study = fit.training, fit.variances, fit.training.design.study
+    row = {
+        "n": len(training.y),
+        "excluded_records": len(study.records.phenotypes.ids) - len(training.y),
+        "individuals": residuals["id"].n_unique(),
+        "markers": len(study.markers or ()),
+        "heritability": variances.heritability,
+        "heritability_se": variances.heritability_se,
+        "log_likelihood": variances.log_likelihood,
+        "effective_parameters": residuals["leverage"].sum(),
+        "converged": variances.converged,
+        "mse": (residuals["residual"] ** 2).mean(),
+        "mean_reliability": None if predictions is None else predictions["reliability"].fill_nan(None).mean(),
+    }
+    least_squares = _least_squares(residuals, training.basis.rank)
+    if training.design.relationship or fit.stages is not None:
+        least_squares = dict.fromkeys(least_squares, np.nan)
+    return pl.DataFrame([row | least_squares], schema_overrides={"mean_reliability": pl.Float64})
+
+
+def _least_squares(residuals: pl.DataFrame, rank: int) -> dict[str, float]:
+    """As R's `lm` reports them: F tests all terms but the intercept."""
+    y, e, w = (residuals[name].to_numpy() for name in ("observed", "residual", "weight"))
+    left, total, df = w @ e**2, w @ (y - np.average(y, weights=w)) ** 2, len(y) - rank
+    f = (total - left) / (rank - 1) / (left / df) if rank > 1 and left else np.nan
+    return {
+        "r_squared": 1 - left / total,
+        "adjusted_r_squared": 1 - (left / df) / (total / (len(y) - 1)),
+        "f": f,
+        "f_p_value": special.fdtrc(rank - 1, df, f),
+        "residual_se": np.sqrt(left / df),
+    }

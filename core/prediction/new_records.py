@@ -1,0 +1,49 @@
+"""The records that a `predict` job forecasts, laid out in the terms of the stored model."""
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Ints
+from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.exclusions import excluded
+from kinfold.core.models.classes import Classes
+from kinfold.core.prediction.forecast import NewRecords
+from kinfold.core.prediction.stored import StoredModel
+from kinfold.core.records import Records, positions
+
+
+def plain_records(model: StoredModel, ids: list[str]) -> NewRecords:
+    """A record for each candidate, of which nothing else is known: other fixed terms than the intercept are NaN."""
+    background = np.zeros((len(ids), len(model.record_terms.columns)))
+    background[:, 0] = np.nan if model.record_terms.factors or model.record_terms.covariates else 1
+    unseen = np.full(len(ids), -1)
+    codes = {classes.name: unseen for classes in model.random} | {"individual": positions(ids, model.ids)}
+    return NewRecords(np.arange(len(ids)), background, codes, unseen, np.ones(len(ids)))
+
+
+def new_records(model: StoredModel, records: Records, ids: list[str]) -> tuple[Records, NewRecords, pl.DataFrame]:
+    """The records of the candidates `ids`, and the others as rows of `excluded`.
+
+    The fixed terms need their columns. A random term without its column is at an unseen level, and a weight is 1.
+    """
+    candidate = positions(records.ids, ids)
+    if (candidate < 0).all():
+        raise no_shared_ids("new records", records.ids, "candidates", ids)
+    strangers = excluded("record", records.numbering[candidate < 0], "its individual is not among the candidates")
+    records = records.subset(candidate >= 0)
+    weights = (
+        records.numbers(model.weights) if model.weights and model.weights in records.columns else np.ones(len(records))
+    )
+    background = model.record_terms.values(records)
+    # Whoever had an effect of their own in the fit is now a candidate with a genetic value.
+    background[:, background.shape[1] - len(model.record_terms.unlinked) :] = 0
+    codes = {classes.name: _codes(classes, records) for classes in model.random}
+    codes["individual"] = positions(records.ids, model.ids)
+    usable_weights = np.where(weights > 0, weights, np.nan)
+    new = NewRecords(candidate[candidate >= 0], background, codes, _codes(model.environments, records), usable_weights)
+    return records, new, strangers
+
+
+def _codes(classes: Classes | None, records: Records) -> Ints:
+    known = classes is not None and set(classes.columns) <= set(records.columns)
+    return classes.codes(records) if classes and known else np.full(len(records), -1)

@@ -1,0 +1,117 @@
+"""One trait's fit, reduced to what scoring needs. A fit's own candidates and a later batch are scored alike."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.linear import product, row_squares
+from kinfold.core.models.effects import Effects
+from kinfold.core.models.model import Errors, TraitFit
+from kinfold.core.models.terms import Product
+
+
+class Relatives(Protocol):
+    """How candidates (`rows`) are related to the training individuals (`columns`). Any `Relationship` will do."""
+
+    def diagonal(self, rows: Ints) -> Floats: ...
+
+    def features(self, rows: Ints) -> Floats: ...
+
+    def block(self, rows: Ints, columns: Ints) -> Floats: ...
+
+    def times(self, rows: Ints, columns: Ints, a: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A row for each candidate. `terms` are its genotype terms, and `random` (1 + environments) its ĝ and deviations.
+
+    `kinship` is Kii. `unexplained` and `cross` are σg² Kii - explained(k) and cross'k of `Errors`, NaN without those.
+    """
+
+    terms: Floats
+    random: Floats
+    kinship: Floats
+    unexplained: Floats
+    cross: Floats
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`products` and `centres` describe the genotype terms. Intervals use t with `df`, or if it is None the normal."""
+
+    trait: str
+    effects: Effects
+    errors: Errors | None
+    aliases: Floats
+    products: tuple[Product, ...]
+    centres: Floats
+    variances: dict[str, float]
+    genetic_sd: float
+    df: int | None
+
+    def score(self, relatives: Relatives | None, rows: Ints, terms: Floats) -> Scores:
+        errors, count = self.errors, len(rows)
+        cross = np.zeros((count, errors.root.shape[1] if errors else 0))
+        if relatives is None:
+            return Scores(
+                terms, np.zeros((count, 1)), np.full(count, np.nan), np.full(count, 0 if errors else np.nan), cross
+            )
+        random, kinship = (
+            relatives.times(rows, self.effects.individuals, self.effects.genetic),
+            relatives.diagonal(rows),
+        )
+        if errors is None:
+            return Scores(terms, random, kinship, np.full(count, np.nan), cross)
+        k = relatives.features(rows) if errors.in_marker_space else relatives.block(rows, self.effects.individuals)
+        # An individual without a single call has Kii = 0, which would pass for certainty.
+        prior = np.where(kinship > 0, self.variances["genetic"] * kinship, np.nan)
+        return Scores(terms, random, kinship, prior - errors.explained(k), product(k, errors.cross))
+
+    def genetic_values(self, scores: Scores) -> Floats:
+        return np.asarray(scores.random[:, 0] + (scores.terms - self.centres) @ self.effects.fixed[self._background :])
+
+    def pev(self, scores: Scores) -> Floats:
+        x = np.hstack([np.zeros((len(scores.terms), self._background)), scores.terms - self.centres])
+        return self.error_variance(x, scores.unexplained, scores.cross)
+
+    def error_variance(self, X: Floats, unexplained: Floats, cross: Floats) -> Floats:
+        """Var(x'(β̂ - β) + ĝ - g) for each row x of X."""
+        if self.errors is None:
+            return np.full(len(X), np.nan)
+        return np.asarray(np.maximum(unexplained + row_squares(X @ self.errors.root - cross), 0))
+
+    def margin(self, variance: Floats, level: float) -> Floats:
+        """Half the width of an interval."""
+        tail = (1 + level) / 2
+        return np.asarray((special.stdtrit(self.df, tail) if self.df else special.ndtri(tail)) * np.sqrt(variance))
+
+    @property
+    def _background(self) -> int:
+        return len(self.effects.fixed) - len(self.centres)
+
+
+def predictor_of(fit: TraitFit) -> Predictor:
+    training, design = fit.training, fit.training.design
+    terms, sd = design.genotype_terms, fit.variances.genetic_sd
+    if terms.columns:
+        fixed = design.scores[training.structure.individuals] @ fit.effects.fixed[-len(terms.columns) :]
+        sd = float(np.hypot(np.nan_to_num(sd), fixed.std()))
+    return Predictor(
+        trait=training.trait,
+        effects=fit.effects,
+        errors=fit.inference.errors() if fit.inference else None,
+        aliases=training.basis.aliases,
+        products=terms.products,
+        centres=terms.centres,
+        variances=fit.variances.by_name,
+        genetic_sd=sd,
+        df=None if design.relationship else len(training.records) - training.basis.rank,
+    )
+
+
+def joined(parts: list[Scores]) -> Scores:
+    return Scores(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))

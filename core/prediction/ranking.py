@@ -1,0 +1,54 @@
+"""Ranked lists: by a trait's genetic value, in each environment, or by a selection index."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Floats
+from kinfold.core.prediction.predictor import Predictor, Scores
+
+
+def rank(column: str, lower_is_better: bool = False) -> pl.Expr:
+    """1 is the best. Values that differ by rounding error alone tie, and share the better rank."""
+    values = pl.col(column).fill_nan(None)
+    return (
+        (values / values.abs().max()).fill_nan(0).round(10).rank("min", descending=not lower_is_better).cast(pl.Int64)
+    )
+
+
+def reliability(pev: Floats, prior: Floats) -> Floats:
+    """1 - PEV / Var(g). Without genetic variance nothing is known, so it is 0."""
+    return np.asarray(np.clip(1 - pev / np.where(prior == 0, 1, prior), 0, 1) * (prior != 0))
+
+
+def candidate_table(
+    predictor: Predictor, ids: list[str], scores: Scores, level: float, lower_is_better: bool
+) -> pl.DataFrame:
+    value, pev = predictor.genetic_values(scores), predictor.pev(scores)
+    margin, prior = predictor.margin(pev, level), predictor.variances.get("genetic", np.nan) * scores.kinship
+    columns = {"genetic_value": value, "pev": pev, "reliability": reliability(pev, prior)}
+    table = pl.DataFrame(
+        {"trait": predictor.trait, "id": ids} | columns | {"lower": value - margin, "upper": value + margin}
+    )
+    return table.with_columns(rank=rank("genetic_value", lower_is_better))
+
+
+def environment_table(
+    predictor: Predictor, ids: list[str], scores: Scores, environments: list[str], lower_is_better: bool
+) -> pl.DataFrame:
+    """The overall genetic value plus the deviation in each environment, one environment after another."""
+    values = predictor.genetic_values(scores)[:, None] + scores.random[:, 1:]
+    tables = (
+        pl.DataFrame({"trait": predictor.trait, "environment": name, "id": ids, "genetic_value": column})
+        for name, column in zip(environments, values.T, strict=True)
+    )
+    return pl.concat(table.with_columns(rank=rank("genetic_value", lower_is_better)) for table in tables)
+
+
+def index_table(predictions: pl.DataFrame, weights: Mapping[str, float]) -> pl.DataFrame:
+    """Σ weight · genetic value over the weighted traits, best first."""
+    values = predictions.filter(pl.col("trait").is_in(list(weights))).unique(["trait", "id"], maintain_order=True)
+    terms = pl.col("genetic_value").fill_null(np.nan) * pl.col("trait").replace_strict(weights, return_dtype=pl.Float64)
+    table = values.with_columns(index=terms).group_by("id", maintain_order=True).agg(pl.col("index").sum())
+    return table.with_columns(rank=rank("index")).sort("rank", "id", nulls_last=True)

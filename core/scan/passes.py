@@ -1,0 +1,77 @@
+"""Passes over the markers: as few as the null models allow, or one for each chromosome left out."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Ints
+from kinfold.core.errors import InputError
+from kinfold.core.markers import Markers
+from kinfold.core.models.training import training_of
+from kinfold.core.relationships.genomic import GenomicRelationship
+from kinfold.core.scan.nulls import Null, Nulls
+from kinfold.core.scan.scanner import Moments, Scanner, Tests, scan, stacked, tests_of, together
+from kinfold.core.workspace import Workspace
+
+
+def scan_markers(nulls: Sequence[Null], markers: Markers, workspace: Workspace) -> pl.DataFrame:
+    """A row for each null model (`trait`, `grid_value`) and marker (its `row` in the genotypes), with its test."""
+    sharing, tables = defaultdict(list), []
+    for null in nulls:
+        factor = _scanner(null).form.factor
+        sharing[factor.ctypes.data if factor.size else None].append(null)
+    for k, group in enumerate(sharing.values()):
+        progress = workspace.within(k / len(sharing), (k + 1) / len(sharing)).progress
+        tests = scan(together([_scanner(null) for null in group]), markers, progress, partial(_tests, group))
+        for i, null in enumerate(group):
+            table = pl.DataFrame({"row": markers.used} | {name: values[i] for name, values in vars(tests).items()})
+            tables.append(table.with_columns(trait=pl.lit(null.trait), grid_value=pl.lit(null.grid_value, pl.Float64)))
+    return pl.concat(tables)
+
+
+def _scanner(null: Null) -> Scanner:
+    return null.ratios.scanner if null.ratios else null.scanner
+
+
+def _tests(nulls: Sequence[Null], moments: Moments) -> Tests:
+    tests, size = [], len(moments.xx) // len(nulls)
+    for i, null in enumerate(nulls):
+        own = Moments(moments.xx[i * size : (i + 1) * size], moments.xy[i * size : (i + 1) * size])
+        tests.append(null.ratios.tests(own) if null.ratios else tests_of(own, null.scanner.total, null.scanner.df))
+    return stacked(tests, axis=0)
+
+
+def chromosome_codes(markers: Markers) -> Ints:
+    """Each marker's chromosome as a number from 0. Markers that the map does not place count as one more."""
+    chromosomes = markers.table["chromosome"]
+    if chromosomes.drop_nulls().n_unique() < 2:
+        raise too_few_chromosomes()
+    return np.asarray(chromosomes.fill_null("").rank("dense").to_numpy().astype(np.int64) - 1)
+
+
+def too_few_chromosomes() -> InputError:
+    return InputError(
+        "too_few_chromosomes",
+        "`leave_one_chromosome_out` needs markers on two or more chromosomes. "
+        "Upload the genotypes with their marker map, or scan without it.",
+    )
+
+
+def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints) -> Iterator[list[Null]]:
+    """The null models of `group` again, with a K that lacks the tested markers, so that they are not fitted twice."""
+    whole = nulls.model.design
+    assert isinstance(whole.relationship, GenomicRelationship)
+    relationship = whole.relationship.without(np.isin(whole.relationship.markers.used, left_out))
+    population, terms = replace(whole.population, relationship=relationship), replace(whole.terms, marker_rule=None)
+    design, study = replace(whole, population=population, terms=terms), whole.study
+    # Markers that a rule chose from the whole genome stay in the model.
+    chosen = {null.trait: null.fixed_markers[len(terms.fixed_markers) :] for null in group}
+    trainings = [
+        training_of(design.with_markers(products), trait, study.y[:, study.traits.index(trait)])
+        for trait, products in chosen.items()
+    ]
+    return replace(nulls, model=replace(nulls.model, design=design)).groups(trainings)

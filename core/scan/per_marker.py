@@ -1,0 +1,102 @@
+"""A scan in which each marker has its own REML estimate of the ratio γ = σg² / σe².
+
+With V = V₀ + γ ZKZ', one decomposition serves every γ: Z'V⁻¹Z = H' diag(1 / (1 + γd)) H. A block of markers is
+rotated by H once, and its REML criterion
+
+    log|V| + log|X'V⁻¹X| + log x'Px + df log rss
+
+follows on a whole grid of γ from a few thin products. It is smooth in log γ, so a spline finds the optimum between the
+grid's points. Any further variances are in V₀, and keep the null model's ratio to the residual.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.interpolate import BSpline, make_interp_spline
+from scipy.linalg import eigh, solve_triangular
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.linear import QuadraticForm, precision, product
+from kinfold.core.mixed.gls import Solution
+from kinfold.core.models.training import Training
+from kinfold.core.scan.scanner import Moments, Scanner, Tests, tests_of
+
+LOWEST, SPACING, REFINEMENT = -11.5, 0.5, 10
+"""The grid of log(γ d) starts at a heritability of 1e-5, and the spline is searched at a tenth of its spacing."""
+
+
+@dataclass(frozen=True)
+class RatioGrid:
+    """`scanner` has a null model for each γ, and `criterion` is log|V| + log|X'V⁻¹X| for each."""
+
+    scanner: Scanner
+    criterion: Floats
+
+    def tests(self, moments: Moments) -> Tests:
+        """One test for each marker, at its own γ."""
+        total, df = self.scanner.total[:, None], self.scanner.df[0]
+        explained = np.isnan(moments.xx).any(axis=0)
+        xx, xy = np.where(explained, 1, moments.xx), np.where(explained, 0, moments.xy)
+        left = np.maximum(total - xy**2 / xx, 1e-15 * total)
+        weights = _weights_at_minimum(self.criterion[:, None] + np.log(xx) + df * np.log(left))
+        best_xx, best_total = (np.exp((weights * np.log(values)).sum(axis=0)) for values in (xx, total))
+        best_xx[explained] = np.nan
+        effect = (weights * xy / xx).sum(axis=0)
+        return tests_of(Moments(best_xx[None], (effect * best_xx)[None]), best_total, df)
+
+
+def ratio_grid(training: Training, null: Solution, individuals: Ints) -> RatioGrid:
+    d, H, c, outside = _diagonalise(training, null)
+    # Single precision cannot resolve a residual variance below about a thousandth of the genetic one.
+    highest = 11.5 if H.dtype == np.float64 else 7.0
+    unit = training.structure.spreads[0] * training.structure.weights.mean()
+    w = 1 / (1 + np.exp(np.arange(LOWEST, highest + SPACING / 2, SPACING))[:, None] / unit * d)
+    weighted = w[:, :, None] * c
+    L = np.linalg.cholesky(c.T @ weighted + outside)
+    # The last column of V⁻¹[X y]L⁻ᵀ is Py / √(y'Py), and the others are A.
+    whitened = np.linalg.solve(L, weighted.transpose(0, 2, 1))
+    whitened = product(H.T, whitened.reshape(-1, len(d)).T).T.reshape(whitened.shape)
+    pivots = np.diagonal(L, axis1=1, axis2=2)
+    scanner = Scanner(
+        individuals,
+        QuadraticForm(np.zeros_like(w), H, w),
+        whitened[:, :-1].transpose(0, 2, 1),
+        whitened[:, -1] * pivots[:, -1:],
+        pivots[:, -1] ** 2,
+        np.full(len(w), null.degrees("reml") - 1.0),
+    )
+    return RatioGrid(scanner, 2 * np.log(pivots[:, :-1]).sum(axis=1) - np.log(w).sum(axis=1))
+
+
+def _diagonalise(training: Training, null: Solution) -> tuple[Floats, Floats, Floats, Floats]:
+    """d, H, c and C, such that for B = [X y]: Z'V⁻¹B = H' diag(w) c and B'V⁻¹B = c' diag(w) c + C."""
+    structure, equations = training.structure, null.equations
+    assert structure.relationship
+    if structure.plain:
+        spectrum = structure.relationship.spectrum(structure.individuals)
+        B = np.column_stack([training.Q, training.y - training.Q @ equations.offset])
+        return spectrum.values, spectrum.vectors.T, product(spectrum.vectors.T, B), np.zeros((B.shape[1],) * 2)
+    inverse = equations.covariance.invert(np.append(0, null.theta[1:]) / null.theta[-1])
+    B = np.column_stack([equations.X, equations.y])
+    solved, m = inverse.solve(B), len(structure.individuals)
+    L = np.linalg.cholesky(inverse.on_individuals().between(np.eye(m)))
+    d, E = eigh(L.T @ structure.relationship.block(structure.individuals, structure.individuals) @ L, driver="evd")
+    c = E.T @ solve_triangular(L, structure.Z.T @ null.on_records(solved), lower=True)
+    outside = np.zeros((B.shape[1],) * 2) if structure.one_record_each else B.T @ solved - c.T @ c
+    return np.maximum(d, 0), (L @ E).T.astype(precision(m**3)), c, outside
+
+
+def _weights_at_minimum(values: Floats) -> Floats:
+    """For each column of `values` (grid, markers), the weights that interpolate the grid where that column is least."""
+    spline, last = _cardinal_spline(len(values)), (len(values) - 1) * REFINEMENT
+    fine = spline(np.arange(last + 1) / REFINEMENT) @ (values - values.min(axis=0))
+    best = np.clip(fine.argmin(axis=0), 1, last - 1)
+    before, at, after = (fine[best + shift, np.arange(fine.shape[1])] for shift in (-1, 0, 1))
+    vertex = (before - after) / (2 * np.maximum(before - 2 * at + after, 1e-300))
+    return np.asarray(spline((best + np.clip(vertex, -1, 1)) / REFINEMENT).T)
+
+
+@cache
+def _cardinal_spline(points: int) -> BSpline:
+    return make_interp_spline(np.arange(points), np.eye(points), k=7)

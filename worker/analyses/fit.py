@@ -1,0 +1,140 @@
+"""The `fit` job: estimate a model, rank every candidate, and store what `predict` needs."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import ConfigDict, Field
+
+from kinfold.core.errors import InputError, Notice
+from kinfold.core.prediction.fit_tables import fit_tables
+from kinfold.core.prediction.predictor import predictor_of
+from kinfold.core.prediction.ranking import index_table
+from kinfold.core.prediction.stored import save_model, save_predictor, stored_model
+from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
+from kinfold.worker.specs.base import Schema, Seed, random_seed
+from kinfold.worker.specs.data import RankedStudySpec
+from kinfold.worker.specs.index import Index
+from kinfold.worker.specs.model import Method, ModelSpec
+from kinfold.worker.studies.checks import check_study
+from kinfold.worker.studies.costs import fit_cost, sizes_of
+from kinfold.worker.studies.models import model_of, terms_of
+from kinfold.worker.studies.opening import open_study
+
+NO_ERRORS = Notice(
+    "no_error_variances",
+    "Iterated bagging has no formula for its errors, so `pev`, reliabilities, intervals and tests are null. "
+    "A `validate` job measures how well it predicts.",
+)
+
+
+class FitSpec(RankedStudySpec):
+    """Fits a model to the records, ranks every individual with or without records, and stores the model."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "type": "fit",
+                    "data": {"genotypes": "GENOTYPES_ID", "phenotypes": "PHENOTYPES_ID"},
+                    "traits": ["yield", "height"],
+                    "direction": {"height": "lower"},
+                    "model": {"factors": ["site"], "random": [["site", "block"]]},
+                    "index": {"weights": {"yield": 2, "height": -1}},
+                }
+            ]
+        }
+    )
+
+    type: Literal["fit"]
+    """Names the job type."""
+    model: ModelSpec = ModelSpec()
+    """What explains the traits."""
+    index: Index | None = None
+    """Also rank the individuals on several traits at once, in the table `index`."""
+    seed: Seed = Field(default_factory=random_seed)
+    """Makes `iterated_bagging` repeatable. No other method draws random numbers."""
+
+
+class FitSummary(Schema):
+    """The fit of one trait."""
+
+    trait: str
+    """The trait that was fitted."""
+    method: Method
+    """The model's method."""
+    n: int
+    """Records used."""
+    excluded_records: int
+    """Records left out. The `excluded` table gives the reason for each."""
+    individuals: int
+    """Individuals among the records used."""
+    markers: int
+    """Markers that passed the filters, or 0 without genotypes."""
+    heritability: float | None
+    """The genetic share of the variance of a single record, from 0 to 1. Null for `ols`."""
+    heritability_se: float | None
+    """Its standard error. Null if it was given, or lies at 0 or 1."""
+    log_likelihood: float | None
+    """Of the Gaussian model; higher is better. Under `reml`, compare only models with the same fixed terms."""
+    effective_parameters: float | None
+    """How flexible the fit is: the sum of the records' leverages. For `ols` it is the number of coefficients."""
+    converged: bool
+    """False if the estimation did not settle, in which case do not rely on the fit."""
+    mse: float
+    """The mean squared residual of the records that were fitted. New records do worse: `validate` says by how much."""
+    mean_reliability: float | None
+    """The mean over all candidates of how far a genetic value can be trusted if the model is right, from 0 to 1."""
+    r_squared: float | None
+    """For `ols`: the share of the trait's variance that the terms explain."""
+    adjusted_r_squared: float | None
+    """For `ols`: `r_squared`, lowered for the number of coefficients."""
+    f: float | None
+    """For `ols`: the F statistic of all terms but the intercept."""
+    f_p_value: float | None
+    """For `ols`: the chance of so large an F if no term had an effect."""
+    residual_se: float | None
+    """For `ols`: the standard deviation of what is left unexplained, in the trait's units."""
+
+
+def assess(spec: FitSpec, inputs: Inputs) -> Cost:
+    check_study(spec, [spec.model], inputs)
+    terms = terms_of(spec.model)
+    if spec.index:
+        spec.index.check(spec.traits)
+        if not (terms.relationship or terms.uses_genotypes):
+            raise InputError("no_genetic_values", "`index` needs genetic values, and this model has no genetic term.")
+    cost, sizes = fit_cost(spec, spec.model, inputs), sizes_of(spec, terms, inputs)
+    environments = inputs[spec.data.given["phenotypes"]].summary["levels"].get(terms.gxe, 0)
+    rows = len(spec.traits) * (sizes.population * (1 + environments) + sizes.records + sizes.markers)
+    scoring = 2.0 * sizes.population * sizes.individuals * min(sizes.individuals, sizes.markers or sizes.individuals)
+    operations = cost.operations + scoring * len(spec.traits) * bool(terms.relationship)
+    return replace(cost, memory=cost.memory + 200 * rows, operations=operations, fits=len(spec.traits), rows=rows)
+
+
+def run(spec: FitSpec, context: Context) -> Result:
+    model = model_of(spec.model, open_study(spec, context, context.workspace.within(0, 0.9)))
+    design, parts, sds = model.design, defaultdict(list), dict[str, float]()
+    notices = [*design.notices, *[NO_ERRORS] * (spec.model.method == "iterated_bagging")]
+    for fit in model.fit_traits(design.study.y, np.random.default_rng(spec.seed)):
+        predictor = predictor_of(fit)
+        save_predictor(predictor, len(sds), context.output)
+        for name, table in fit_tables(fit, predictor, spec.lower_is_better(predictor.trait)).items():
+            parts[name].append(table)
+        sds[predictor.trait] = predictor.genetic_sd
+        notices += fit.notices
+        # The next trait's matrices should not have to sit beside this one's.
+        del fit, predictor
+    save_model(stored_model(design), context.output)
+    tables = {name: pl.concat(each) for name, each in parts.items()} | {"excluded": design.excluded}
+    tables["summary"] = (
+        tables["summary"].with_columns(method=pl.lit(spec.model.method)).select(*FitSummary.model_fields)
+    )
+    if spec.index:
+        tables["index"] = index_table(tables["predictions"], spec.index.raw_weights(sds, spec.direction))
+    return Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])
+
+
+FIT = Analysis(FitSpec, FitSummary, assess, run)

@@ -1,0 +1,128 @@
+"""What fitting a model will cost, from the summaries of its datasets. It follows the routes of core/mixed/routes.py."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kinfold.core.linear import precision
+from kinfold.core.models.terms import Product, Terms
+from kinfold.core.multitrait.routes import multitrait_cost
+from kinfold.worker.analysis import Cost, Inputs
+from kinfold.worker.specs.data import StudySpec
+from kinfold.worker.specs.model import ModelSpec
+from kinfold.worker.studies.models import terms_of
+
+BASELINE = 400 * 2**20
+"""The interpreter, its libraries and a few blocks of markers."""
+ITERATIONS = 8
+ADVICE = (
+    "Analyse fewer individuals or records (upload fewer, or a thinner marker set: with fewer markers than individuals "
+    "no square matrix is needed), use fewer random terms, or give the workers more memory."
+)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Upper bounds: `individuals` have records, the `population` gets values, and X has `fixed` columns."""
+
+    records: int
+    individuals: int
+    population: int
+    markers: int
+    fixed: int
+    levels: int
+    repeated: bool
+
+    @property
+    def in_marker_space(self) -> bool:
+        return 0 < self.markers < 0.6 * self.individuals
+
+    @property
+    def square(self) -> int:
+        """The bytes of one matrix of individuals by individuals."""
+        return self.individuals**2 * precision(self.individuals**3).itemsize
+
+
+def sizes_of(spec: StudySpec, terms: Terms, inputs: Inputs) -> Sizes:
+    summaries = {kind: inputs[dataset].summary for kind, dataset in spec.data.given.items()}
+    phenotypes = summaries["phenotypes"]
+    source = summaries.get(
+        {"genomic": "genotypes", None: "genotypes"}.get(terms.relationship) or terms.relationship or ""
+    )
+    population = source["individuals"] if source else phenotypes["individuals"]
+    individuals = (
+        phenotypes["individuals"] if terms.relationship == "pedigree" else min(phenotypes["individuals"], population)
+    )
+    # Records of individuals that the model lacks are left out, and the others are taken to have the usual number each.
+    share = 1 if terms.unlinked == "fixed" else individuals / phenotypes["individuals"]
+    records = math.ceil(phenotypes["records"] * share)
+    levels = summaries.get("covariates", phenotypes)["levels"] | phenotypes["levels"]
+    chosen = (terms.marker_rule.top or 100) if terms.marker_rule else len(terms.fixed_markers)
+    fixed = 1 + len(terms.covariates) + terms.principal_components + chosen
+    return Sizes(
+        records=records,
+        individuals=individuals,
+        population=max(population, individuals),
+        markers=summaries["genotypes"]["markers"] if "genotypes" in summaries else 0,
+        fixed=fixed + min(5000, sum(_levels(product, levels, records) for product in terms.factors)),
+        levels=sum(_levels(product, levels, records) for product in terms.random),
+        repeated=records > individuals,
+    )
+
+
+def fit_cost(spec: StudySpec, model: ModelSpec, inputs: Inputs, *, decomposed: bool = False) -> Cost:
+    """One fit of all the traits. `decomposed` says that the job takes the eigenvectors of K whatever the model."""
+    terms, traits = terms_of(model), len(spec.traits)
+    sizes = sizes_of(spec, terms, inputs)
+    memory, operations = 8.0 * sizes.records * (6 * sizes.fixed + 4 * traits), 6.0 * sizes.records * sizes.fixed**2
+    if model.method == "multitrait_gblup":
+        joint_memory, joint = multitrait_cost(sizes.individuals, traits, _cells(spec, sizes, inputs), sizes.fixed)
+        memory, operations = memory + sizes.square + joint_memory, joint + sizes.individuals**2 * sizes.markers
+    elif terms.relationship:
+        engine_memory, once, each = _engine(sizes, terms, decomposed or traits > 2)
+        memory, operations = memory + engine_memory, operations + once + traits * _solutions(model) * each
+    if terms.principal_components:
+        side = min(sizes.population, sizes.markers)
+        memory, operations = memory + 12 * side**2, operations + side * sizes.population * sizes.markers
+    return Cost(int(BASELINE + memory), operations + 20.0 * traits * sizes.individuals * sizes.markers, advice=ADVICE)
+
+
+def _engine(sizes: Sizes, terms: Terms, decomposed: bool) -> tuple[float, float, float]:
+    """Peak bytes, the operations done once, and the operations of each solution."""
+    N, m, p = sizes.records, sizes.individuals, sizes.markers
+    own_effect = sizes.repeated if terms.individual_effect is None else terms.individual_effect
+    if (
+        terms.relationship == "genomic"
+        and sizes.in_marker_space
+        and not (own_effect or terms.gxe or terms.scanned and decomposed)
+    ):
+        q = p + sizes.levels
+        return 8.0 * (N * q + m * p + 5 * q * q), 2.0 * N * q * q, q**3
+    kinship = float(m * m * p) * (terms.relationship == "genomic")
+    if not (sizes.repeated or terms.gxe or sizes.levels):
+        return (5.0 if decomposed else 3.0) * sizes.square, kinship + 12.0 * m**3 * decomposed, 0.7 * m**3
+    q = sizes.levels + m * bool(sizes.repeated or terms.gxe or terms.weights)
+    memory = 3.0 * sizes.square + 8.0 * (N * q * (2 if terms.gxe else 1) + 2 * N * m * bool(terms.gxe) + 5 * q * q)
+    return max(memory, 5.0 * sizes.square), kinship + 12.0 * m**3, q**3 + 4.0 * N * q * q
+
+
+def _cells(spec: StudySpec, sizes: Sizes, inputs: Inputs) -> int:
+    """The observed values of all traits, taking them to be missing as often among the analysed as in the dataset."""
+    summary = inputs[spec.data.given["phenotypes"]].summary
+    shares = [
+        min(1, (summary.get("filled") or {}).get(trait, summary["records"]) / summary["individuals"])
+        for trait in spec.traits
+    ]
+    return math.ceil(sizes.individuals * sum(shares))
+
+
+def _solutions(model: ModelSpec) -> int:
+    reweightings = 40 if model.bagged.method == "t_gblup" else 1
+    return ITERATIONS + reweightings * (model.bags * model.max_stages // 4 if model.method == "iterated_bagging" else 1)
+
+
+def _levels(product: Product, levels: Mapping[str, Any], records: int) -> int:
+    """Combinations are usually nested, so the product of the columns' counts would be far too many."""
+    counts = [int(levels.get(column, 1)) for column in product]
+    return min(math.prod(counts), max(*counts, records // 10), records)
