@@ -15,7 +15,7 @@ import numpy as np
 from kinfold.core.arrays import Bools, Floats
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.mixed.gls import Likelihood
-from kinfold.core.mixed.reml import secant as secant
+from kinfold.core.mixed.reml import secant
 from kinfold.core.multitrait.gls import Equations, Solution, inner
 from kinfold.core.multitrait.step import best_step
 from kinfold.core.workspace import Progress, no_progress
@@ -75,7 +75,7 @@ def estimate_covariances(
         promised = (score * informed) @ step - step @ curvature @ step / 2
         if converged := bool(abs(promised) < ENOUGH):
             break
-        line = Line(equations, likelihood, solution.sigma, np.tensordot(step, basis, 1))
+        line = _Line(equations, likelihood, solution.sigma, np.tensordot(step, basis, 1))
         baseline = solution.log_likelihood(likelihood)
         # Two factorisations of a large V should not be held at once.
         del solution
@@ -85,6 +85,10 @@ def estimate_covariances(
         earlier, (score, information) = score, _derivatives(solution, basis, likelihood)
         history.append((np.tensordot(basis, np.triu(solution.sigma - line.start), 3), earlier - score))
     unknown, limits = basis[~informed].any(axis=0), np.array([[0], [RESIDUAL_FLOOR[likelihood]]]) + 1e-6
+    if (vanished := np.diag(solution.sigma[0]) < limits[0]).any():
+        sigma = np.stack([solution.sigma[0] * np.outer(~vanished, ~vanished), solution.sigma[1]])
+        del solution
+        solution = equations.solve(sigma)
     return Estimate(solution, basis[informed], information[np.ix_(informed, informed)], unknown, limits, converged)
 
 
@@ -147,7 +151,7 @@ def _room(sigma: Floats, floor: float) -> Floats:
 
 
 @dataclass(frozen=True)
-class Line:
+class _Line:
     """The matrices `start` + length × `change`."""
 
     equations: Equations

@@ -10,14 +10,12 @@ from itertools import combinations
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats
+from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.errors import Notice, quoted
 from kinfold.core.models.variances import NAN, Component, Variances
 from kinfold.core.multitrait.reml import Estimate
 
 NAMES = ("genetic", "residual")
-ZERO_BELOW = 2e-6
-"""For an eigenvalue, as a share of the traits' variance."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +34,15 @@ class Report:
     @cached_property
     def zero(self) -> Bools:
         """The variances that were estimated as zero: (2, t)."""
-        return np.asarray((np.einsum("cjj->cj", self.sigma) < ZERO_BELOW) & bool(len(self.estimate.basis)))
+        return np.asarray(np.einsum("cjj->cj", self.sigma) < self.estimate.limits)
 
     @cached_property
-    def ranks(self) -> list[int]:
-        return [int((values >= ZERO_BELOW).sum()) for values in np.linalg.eigvalsh(self.sigma)]
+    def ranks(self) -> Ints:
+        return np.asarray((np.linalg.eigvalsh(self.sigma) >= self.estimate.limits).sum(axis=1))
 
     def singular(self, c: int) -> bool:
         """Whether matrix c is so for more reason than a variance of zero."""
-        return bool(len(self.estimate.basis)) and self.ranks[c] < (~self.zero[c]).sum()
+        return bool(self.ranks[c] < (~self.zero[c]).sum())
 
     def variances(self, j: int, spread: float) -> Variances:
         """For trait j, among whose individuals K has this `spread`."""
@@ -77,8 +75,8 @@ class Report:
         if self.estimate.unknown[c, j, k]:
             return Component(name, NAN, other_trait=other)
         estimate, se = self._entry(c, j, k)
-        if min(S[j, j], S[k, k]) < ZERO_BELOW:
-            return Component(name, estimate, NAN, bool(self.zero[c, [j, k]].any()), other)
+        if (bounded := bool(self.zero[c, [j, k]].any())) or min(S[j, j], S[k, k]) <= 0:
+            return Component(name, estimate, NAN, bounded, other)
         r, gradient = S[j, k] / np.sqrt(S[j, j] * S[k, k]), np.zeros(self.sigma.shape)
         gradient[c, [j, j, k], [k, j, k]] = 1 / np.sqrt(S[j, j] * S[k, k]), -r / S[j, j] / 2, -r / S[k, k] / 2
         boundary = self.singular(c) and not np.isnan(se)
@@ -108,7 +106,8 @@ class Report:
             "That is usual when traits are closely correlated or one has little genetic variance, and the predictions "
             "stand.",
             "The model then reproduces that combination of each individual's records, so its reliabilities may be too "
-            "hopeful. If the traits come from different plots, set `residual_covariance` to `diagonal`.",
+            "hopeful. If the traits come from different plots, set `residual_covariance` to `diagonal`. "
+            "It happens more often under `ml` than under `reml`.",
         )[c]
         return Notice(
             "singular_covariance",

@@ -25,28 +25,35 @@ def best_step(score: Floats, H: Floats, basis: Floats, room: Floats) -> Floats:
 
 def _follow_central_path(score: Floats, H: Floats, basis: Floats, room: Floats) -> Floats:
     """Keep S and its multiplier Z positive definite, while SZ = μI falls to zero and score - Hδ + B·Z = 0 is met."""
-    B, size = basis.reshape(len(basis), -1), 2 * room.shape[-1]
     step = 0.1 * np.einsum("kcjj->k", basis)
-    S = room + (step @ B).reshape(room.shape)
+    S = room + np.tensordot(step, basis, 1)
     Z = np.linalg.inv(S) * max(1, np.abs(score).max())
     length, unmet = 0.5, 1.0
     for _ in range(MOST_ITERATIONS):
         gap, gain = np.vdot(S, Z), score @ step - step @ H @ step / 2
         if unmet < 1e-6 and gap < max(GAP, 1e-4 * gain):
             break
-        mu, inverse = gap / size * max((1 - length) ** 2, 0.02), np.linalg.inv(S)
-        barrier = B @ (inverse @ basis @ Z).reshape(B.shape).T
-        change = np.linalg.solve(H + barrier, score - H @ step + mu * B @ inverse.ravel())
-        dS = (change @ B).reshape(room.shape)
-        dZ = mu * inverse - Z - inverse @ dS @ Z
-        dZ = (dZ + dZ.swapaxes(1, 2)) / 2
+        mu = gap / (2 * S.shape[-1]) * max((1 - length) ** 2, 0.02)
         try:
+            change, dS, dZ = _direction(score - H @ step, H, basis, S, Z, mu)
             length = _longest(np.concatenate([S, Z]), np.concatenate([dS, dZ]))
         except np.linalg.LinAlgError:
             # The boundary is within rounding error, so there is no more to gain.
             break
         step, S, Z, unmet = step + length * change, S + length * dS, Z + length * dZ, unmet * (1 - length)
     return np.asarray(step)
+
+
+def _direction(
+    slope: Floats, H: Floats, basis: Floats, S: Floats, Z: Floats, mu: float
+) -> tuple[Floats, Floats, Floats]:
+    """Newton's changes to δ, S and Z, towards the point of the path at μ."""
+    B, inverse = basis.reshape(len(basis), -1), np.linalg.inv(S)
+    barrier = B @ (inverse @ basis @ Z).reshape(B.shape).T
+    change = np.linalg.solve(H + barrier, slope + mu * B @ inverse.ravel())
+    dS = (change @ B).reshape(S.shape)
+    dZ = mu * inverse - Z - inverse @ dS @ Z
+    return change, dS, (dZ + dZ.swapaxes(1, 2)) / 2
 
 
 def _longest(matrices: Floats, changes: Floats) -> float:

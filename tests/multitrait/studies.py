@@ -11,6 +11,7 @@ from kinfold.core.markers import filter_markers
 from kinfold.core.models.design import design_of
 from kinfold.core.models.multitrait import MultiTraitModel
 from kinfold.core.models.terms import Terms
+from kinfold.core.multitrait.report import NAMES
 from kinfold.core.records import all_records
 from kinfold.core.study import study_of
 
@@ -63,7 +64,7 @@ def reported(fits, field="estimate"):
     matrices = np.full((2, len(fits), len(fits)), np.nan)
     for j, fit in enumerate(fits):
         for each in fit.variances.components:
-            c, k = ("genetic", "residual").index(each.name), traits.index(each.other_trait or traits[j])
+            c, k = NAMES.index(each.name), traits.index(each.other_trait or traits[j])
             matrices[c, j, k] = matrices[c, k, j] = getattr(each, field)
     return matrices
 
