@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 _RESTART_SECONDS, _STOP_SECONDS = 1, 15
 log = logging.getLogger(__name__)
@@ -40,10 +42,10 @@ def stop_with_supervisor() -> None:
 
 
 class _Child:
-    def __init__(self, arguments: list[str], stopping: threading.Event, **options: object) -> None:
+    def __init__(self, arguments: list[str], stopping: threading.Event, **options: Any) -> None:
         command = [sys.executable, "-P", "-m", "kinfold.service.cli", *arguments, "--supervised"]
         self._name, self._stopping = arguments[0], stopping
-        self._start = lambda: subprocess.Popen(command, stdin=subprocess.PIPE, **options)  # type: ignore[call-overload]
+        self._start: Callable[[], Any] = partial(subprocess.Popen, command, stdin=subprocess.PIPE, **options)
         self._lock = threading.Lock()
         self._process = self._start()
         threading.Thread(target=self._restart_when_dead, daemon=True).start()

@@ -24,14 +24,18 @@ def upload_folder(resource_id: str) -> str:
 
 
 def add(session: Session, resource: Resource, needs: Iterable[str], demand: Demand) -> None:
-    """Queue a resource, to run once all that it needs has succeeded."""
+    """Store a resource, to run once all that it needs has succeeded."""
     session.add(resource)
     session.flush()
     labels = resource.spec["labels"].items()
     session.add_all(Label(resource_id=resource.id, name=name, value=value) for name, value in labels)
     session.add_all(Use(user_id=resource.id, used_id=used) for used in set(needs))
-    status = "waiting" if _must_wait(session, resource.id) else "ready"
-    session.add(Step(resource_id=resource.id, position=0, kind="run", status=status, share=1.0, **vars(demand)))
+    queue(session, resource.id, demand)
+
+
+def queue(session: Session, resource_id: str, demand: Demand) -> None:
+    status = "waiting" if _must_wait(session, resource_id) else "ready"
+    session.add(Step(resource_id=resource_id, position=0, kind="run", status=status, share=1.0, **vars(demand)))
 
 
 def find(session: Session, project: str, ids: Iterable[str]) -> dict[str, Resource]:

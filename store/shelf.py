@@ -9,7 +9,7 @@ from pathlib import Path
 from kinfold.store import disk
 from kinfold.store.settings import Settings
 
-_SYNCED = ".synced"
+SYNCED = ".synced"
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ class Shelf:
         with self.borrow(entry) as folder:
             if folder:
                 disk.sync(*folder.rglob("*"), folder)
-                (folder / _SYNCED).touch()
+                (folder / SYNCED).touch()
 
     def drop_unsynced(self) -> None:
         for folder in self.root.glob("*/*"):
-            if not (folder / _SYNCED).exists():
+            if not (folder / SYNCED).exists():
                 disk.remove_unless_held(folder)
 
     def owners(self) -> list[str]:

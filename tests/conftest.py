@@ -5,7 +5,7 @@ import pytest
 
 from tests.harness.processes import Service
 
-pytest_plugins = ["tests.harness.demo"]
+pytest_plugins = ["tests.harness.bench", "tests.harness.demo"]
 
 
 @pytest.fixture(scope="session")
@@ -35,5 +35,5 @@ def pytest_runtest_makereport(item):
         report.outcome, report.longrepr = "failed", f"No test may be skipped here: {report.longrepr}"
     if report.failed and (running := getattr(item, "funcargs", {}).get("service")):
         errors = [event.get("exception", event["message"]) for event in running.events(level="error")]
-        report.sections.append(("the service's last errors", "\n".join(errors[-2:])))
+        report.sections += [("an error that the service logged", error) for error in errors[-2:]]
     return report

@@ -86,7 +86,7 @@ class Work(Schema):
     status: Status
     """`queued`, then `running`, then for good one of `succeeded`, `failed` and `cancelled`."""
     progress: Progress
-    """How far the work has come."""
+    """The fraction done and the stage, for a progress bar."""
     created_at: datetime
     """When it was accepted."""
     started_at: datetime | None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kinfold.service.cli import keys, processes, scripts
+from kinfold.service.cli import backups, keys, processes, scripts
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(processes.serve)
@@ -14,6 +14,8 @@ app.command()(scripts.run)
 app.command()(processes.api)
 app.command()(processes.worker)
 app.command()(processes.openapi)
+app.command()(backups.backup)
+app.command()(backups.restore)
 app.add_typer(keys.app, name="keys")
 
 

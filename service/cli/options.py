@@ -14,6 +14,8 @@ from kinfold.store.settings import Settings
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
+    from kinfold.store.database import Database
+
 DataDir = Annotated[
     Path | None, typer.Option(help="The folder for this host's state. Default: KINFOLD_DATA_DIR, or ./kinfold-data.")
 ]
@@ -38,16 +40,21 @@ def load_settings(**options: object) -> Settings:
 
 
 @contextmanager
-def transaction(settings: Settings) -> Iterator["Session"]:
+def migrated(settings: Settings) -> Iterator["Database"]:
     from kinfold.store.database import DATABASE_OUTAGES, Database
     from kinfold.store.migrations import migrate
 
     database = Database(settings)
     try:
         migrate(database)
-        with database.write() as session:
-            yield session
+        yield database
     except DATABASE_OUTAGES as error:
         stop(f"The database cannot be reached: {str(error).splitlines()[0]}")
     finally:
         database.engine.dispose()
+
+
+@contextmanager
+def transaction(settings: Settings) -> Iterator["Session"]:
+    with migrated(settings) as database, database.write() as session:
+        yield session

@@ -77,6 +77,7 @@ class Postgres(Server):
 
 class Seaweed(Server):
     BUCKET = "kinfold"
+    url = f"s3://{BUCKET}"
 
     def __init__(self, folder):
         (data := folder / "seaweed").mkdir()
@@ -94,12 +95,13 @@ class Seaweed(Server):
         command = [program("weed"), "server", "-s3", *options, *(f"-{name}={port}" for name, port in ports.items())]
         super().__init__(command, folder / "seaweed.log", signal.SIGKILL, cwd=data, env=os.environ | self.settings)
 
-    def probe(self):
+    @property
+    def store(self):
         config = {name.lower(): value for name, value in self.settings.items() if name != "AWS_ALLOW_HTTP"}
-        store = S3Store(
-            self.BUCKET, config=config, client_options={"allow_http": True}, retry_config={"max_retries": 0}
-        )
-        return store.put("probe", b"probe")
+        return S3Store(self.BUCKET, config=config, client_options={"allow_http": True}, retry_config={"max_retries": 0})
+
+    def probe(self):
+        return self.store.put("probe", b"probe")  # The first write also makes the bucket.
 
 
 def distinct_ports(count):

@@ -15,15 +15,15 @@ from uuid import uuid4
 from kombu.transport import filesystem
 
 
-class Channel(filesystem.Channel):  # type: ignore[misc]
+class Channel(filesystem.Channel):
     supports_fanout = False
 
-    def _put(self, queue: str, payload: Any, **options: Any) -> None:
+    def _put(self, queue: str, message: Any, **options: Any) -> None:
         draft = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid4()}"
-        draft.write_text(json.dumps(payload))
+        draft.write_text(json.dumps(message))
         draft.rename(f"{draft}.{queue}.msg")
 
-    def _get(self, queue: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         for path in sorted(Path(self.data_folder_in).glob(f"*.{queue}.msg")):
             with suppress(FileNotFoundError, ValueError):  # Taken by another worker, or torn by a power cut.
                 payload = path.read_bytes()
@@ -32,7 +32,7 @@ class Channel(filesystem.Channel):  # type: ignore[misc]
         raise Empty
 
 
-class Transport(filesystem.Transport):  # type: ignore[misc]
+class Transport(filesystem.Transport):
     Channel = Channel
     implements = filesystem.Transport.implements.extend(asynchronous=True, exchange_type=frozenset(["direct"]))
 
@@ -41,5 +41,5 @@ class Transport(filesystem.Transport):  # type: ignore[misc]
 
     def _deliver_waiting(self) -> None:
         with suppress(Empty):
-            while True:
+            while self.cycle:
                 self.cycle.get(self._deliver)

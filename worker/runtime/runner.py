@@ -8,6 +8,7 @@ from functools import cached_property
 import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which the thread share must find.
 from celery import Celery
 
+from kinfold.core import kernels
 from kinfold.store import steps
 from kinfold.store.backend import OUTAGES, Backend, open_backend
 from kinfold.store.database import Database
@@ -26,6 +27,7 @@ class Runner:
     def __init__(self, assignment: Assignment, app: Celery) -> None:
         self._settings, self._capacity, self._roster = assignment.settings, assignment.capacity, assignment.roster
         self._doorbell = Doorbell(app)
+        kernels.warm_up()
         self._threads = ThreadShare(self._roster)
         with suppress(*OUTAGES):
             self._has_work()  # Connects, so that the first job need not.

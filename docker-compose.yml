@@ -1,0 +1,96 @@
+# The whole stack. docs/deployment.md says how to make the secrets and the first API key.
+name: kinfold
+
+x-kinfold: &kinfold
+  build: .
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  # Further KINFOLD_* settings go in the same file as the secrets.
+  env_file:
+    - path: .env
+      required: false
+  environment:
+    KINFOLD_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
+    KINFOLD_DATABASE_URL: postgresql://kinfold:${POSTGRES_PASSWORD:?set it in .env}@postgres/kinfold
+    KINFOLD_STORAGE_URL: s3://kinfold
+    AWS_ENDPOINT_URL: http://storage:8333
+    AWS_ALLOW_HTTP: "true"
+    AWS_ACCESS_KEY_ID: kinfold
+    AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in .env}
+  depends_on:
+    postgres: {condition: service_healthy}
+    redis: {condition: service_healthy}
+    storage: {condition: service_healthy}
+
+x-probe: &probe
+  interval: 10s
+  timeout: 10s
+  retries: 6
+  start_period: 2m
+
+services:
+  api:
+    <<: *kinfold
+    command: [api, --host, 0.0.0.0]
+    ports: ["${PUBLISH:-127.0.0.1:8000}:8000"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz')"]
+
+  worker:
+    <<: *kinfold
+    command: [worker]
+    healthcheck:
+      <<: *probe
+      test: [CMD-SHELL, "find /data/workers -name alive -mmin -1 | grep -q ."]
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: kinfold
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+    volumes: ["database:/var/lib/postgresql/data"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, kinfold]
+
+  # SQL owns all state, so Redis saves nothing.
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
+    healthcheck:
+      <<: *probe
+      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+
+  storage:
+    image: chrislusf/seaweedfs:4.18
+    restart: unless-stopped
+    command:
+      - server
+      - -s3
+      - -dir=/data
+      # Only the S3 port asks for credentials, so the others stay inside the container.
+      - -ip=127.0.0.1
+      - -ip.bind=127.0.0.1
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port.iceberg=0
+      - -volume.max=0
+      - -master.volumeSizeLimitMB=1024
+      - -master.telemetry=false
+    environment:
+      AWS_ACCESS_KEY_ID: kinfold
+      AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in .env}
+    volumes: ["storage:/data"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+
+volumes:
+  database:
+  storage:

@@ -1,0 +1,16 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.harness.processes import environment
+
+_SHARED = os.environ.get("KINFOLD_SHARED_DIR")
+# Without the folder there is one case, so that its skip gives the reason.
+CASES = sorted(folder.name for folder in Path(_SHARED, "reference").iterdir()) if _SHARED else ["all"]
+
+
+def check_reference(shared, api, case):
+    command = [sys.executable, shared / "check-reference", api.url, case]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(NO_PROXY="*"))
+    assert done.stdout.splitlines()[-1:] == ["1 passed, 0 failed"], done.stdout + done.stderr

@@ -1,0 +1,112 @@
+import os
+import subprocess
+
+import pytest
+
+from tests.harness import work
+from tests.harness.api import accepted, eventually, path_of
+from tests.harness.problems import problem
+from tests.harness.processes import Service
+
+pytestmark = pytest.mark.xdist_group("guarded")
+
+
+@pytest.fixture(scope="module")
+def caller(guarded):
+    return guarded.caller("limits")
+
+
+@pytest.fixture(scope="module")
+def data(caller):
+    return work.population(caller)
+
+
+def upload(api, content):
+    return api.http.post("/v1/datasets", data={"kind": "phenotypes"}, files={"file": ("plots.csv", content)})
+
+
+def test_a_body_past_the_limit_is_refused_whether_or_not_it_declares_its_size(caller):
+    assert "2.0 MB" in problem(upload(caller, bytes(2_100_000)), 413, "body_too_large")["detail"]
+    for content in (b" " * 60_000, iter([b" " * 30_000] * 2)):
+        answer = caller.http.post("/v1/jobs", content=content, headers={"Content-Type": "application/json"})
+        problem(answer, 413, "body_too_large")
+
+
+def test_a_job_that_cannot_fit_is_refused_with_the_figure(caller):
+    data = work.population(caller, 15_000, 20, kinds=("pedigree", "phenotypes"))
+    spec = {"type": "fit", "data": data, "traits": ["y"], "model": {"relationship": "pedigree"}}
+    refusal = problem(caller.http.post("/v1/jobs", json=spec), 422, "not_enough_memory")
+    assert "GB of memory, and the limit is 2.0 GB" in refusal["detail"]
+
+
+def test_fits_and_rows_are_capped(caller, data):
+    models = {name: {"method": "gblup"} for name in "abcdefgh"}
+    many_rows = work.validation(data, 1000) | {"models": models}
+    many_fits = many_rows | {"scheme": {"method": "kfold", "folds": 100, "repeats": 1000}}
+    problem(caller.http.post("/v1/jobs", json=many_rows), 422, "too_many_rows")
+    problem(caller.http.post("/v1/jobs", json=many_fits), 422, "too_many_fits")
+
+
+def test_a_full_queue_refuses_one_project_but_not_its_retries(guarded, caller, data):
+    jobs = [caller.submit(work.endless(data), headers={"Idempotency-Key": str(i)}) for i in range(4)]
+    for answer in (caller.http.post("/v1/jobs", json=work.TINY), upload(caller, b"id,y\nA,1\n")):
+        problem(answer, 429, "queue_full")
+        assert answer.headers["retry-after"] == "5"
+    assert caller.submit(work.endless(data), headers={"Idempotency-Key": "0"})["id"] == jobs[0]["id"]
+    guarded.api.records("phenotypes", work.RECORDS)
+    for job in jobs:
+        caller.http.delete(path_of(job)).raise_for_status()
+
+
+def test_abandoned_blobs_are_swept_and_no_others(guarded, caller, data):
+    [root] = guarded.data.glob("blobs/*")
+    abandoned = [root / "ds_0/upload", root / data["genotypes"] / "0-9"]
+    kept = set((root / data["genotypes"]).rglob("*"))
+    for folder in abandoned:
+        folder.mkdir(parents=True)
+        (folder / "left.csv").write_text("over")
+    eventually(lambda: not any(folder.exists() for folder in abandoned), 60)
+    assert set((root / data["genotypes"]).rglob("*")) == kept
+
+
+@pytest.fixture(scope="module")
+def cramped(tmp_path_factory):
+    """A service on a disk of 40 MB that only it can see, with a short time limit."""
+    service = Service(tmp_path_factory.mktemp("cramped"), min_free_disk="4MB", time_limit_seconds=10)
+    service.data.mkdir()
+    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=40m none "$0" && exec "$@"']
+    if (
+        os.uname().sysname != "Linux"
+        or subprocess.run([*mounted, service.data, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("a private tmpfs cannot be mounted here")
+    service.command[:0] = [*mounted, str(service.data)]
+    with service:
+        yield service
+
+
+def test_an_upload_is_refused_before_the_disk_is_full(cramped):
+    before = cramped.api.http.get("/v1/datasets").json()
+    problem(upload(cramped.api, bytes(38_000_000)), 507, "storage_full")
+    head = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a.csv"\r\n\r\n'
+    undeclared = {
+        "content": iter([head, *[bytes(10**6)] * 50]),
+        "headers": {"Content-Type": "multipart/form-data; boundary=x"},
+    }
+    problem(cramped.api.http.post("/v1/datasets", **undeclared), 507, "storage_full")
+    assert cramped.api.http.get("/v1/datasets").json() == before
+    cramped.api.succeeded(accepted(upload(cramped.api, b"id,y\nA,1\nB,2\n")))
+
+
+def test_a_job_that_fills_the_disk_fails_whole(cramped):
+    before = cramped.api.http.get("/v1/datasets").json()
+    job = cramped.api.submit(work.TINY | {"population": {"design": "families", "individuals": 1200, "markers": 20_000}})
+    assert cramped.api.wait(job)["error"]["code"] == "storage_full"
+    assert (cramped.api.get(job)["tables"], cramped.api.http.get("/v1/datasets").json()) == ([], before)
+    cramped.api.run(work.TINY)
+
+
+def test_a_job_has_a_time_limit(cramped):
+    error = cramped.api.failure(work.endless(work.population(cramped.api)))
+    assert error["code"] == "time_limit"
+    assert "10 seconds" in error["message"]

@@ -1,0 +1,82 @@
+import os
+import signal
+from io import BytesIO
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from tests.harness import work
+from tests.harness.api import path_of
+from tests.harness.problems import problem
+
+
+@pytest.fixture(scope="module")
+def job(api, data):
+    return api.run(work.scan(data))
+
+
+def test_a_page_is_sorted_and_filtered(api, job):
+    query = {"sort": "p_value", "filter": "p_value:lt:0.5", "limit": 3}
+    page = api.http.get(f"{path_of(job)}/tables/associations", params=query).json()
+    expected = api.table(job, "associations").filter(pl.col("p_value") < 0.5).sort("p_value", maintain_order=True)
+    assert (page["rows"], page["total"]) == (expected.head(3).to_dicts(), expected.height)
+
+
+@pytest.mark.parametrize(("format", "separator"), [("csv", ","), ("tsv", "\t")])
+def test_a_download_holds_the_whole_table(api, job, format, separator):
+    answer = api.http.get(f"{path_of(job)}/tables/associations", params={"format": format})
+    assert answer.headers["content-disposition"] == f'attachment; filename="associations.{format}"'
+    downloaded = pl.read_csv(BytesIO(answer.content), separator=separator)
+    assert downloaded["p_value"].equals(api.table(job, "associations")["p_value"])
+
+
+def test_a_view_that_cannot_be_had_says_why(api, job):
+    assert "associations" in problem(api.http.get(f"{path_of(job)}/tables/association"), 404, "not_found")["detail"]
+    problem(api.http.get(f"{path_of(job)}/plots/nothing"), 404, "not_found")
+    problem(api.http.get(f"{path_of(job)}/tables/associations?format=csv&limit=5"), 422, "invalid_request")
+    problem(api.http.get(f"{path_of(job)}/tables/associations?sort=nothing"), 422, "unknown_column")
+
+
+@pytest.mark.parametrize(
+    ("view", "media_type", "start"),
+    [
+        ("plots/manhattan", "image/png", b"\x89PNG"),
+        ("plots/qq?format=svg", "image/svg+xml", b"<"),
+        ("tables/summary?format=xlsx", "application/vnd.openxml", b"PK"),
+        ("report", "text/html", b"<!"),
+    ],
+)
+def test_a_view_is_made_once_and_kept(service, api, job, view, media_type, start):
+    def kept():
+        return {path: path.stat().st_mtime_ns for path in service.data.glob(f"blobs/*/{job['id']}/view-*/*")}
+
+    before, first = kept(), api.http.get(f"{path_of(job)}/{view}")
+    assert first.headers["content-type"].startswith(media_type)
+    assert first.content.startswith(start)
+    assert "default-src 'none'" in first.headers["content-security-policy"]
+    assert len(after := kept()) == len(before) + 1
+    assert api.http.get(f"{path_of(job)}/{view}").content == first.content
+    assert kept() == after
+
+
+def test_the_api_outlives_the_process_that_draws(service, api, job):
+    assert api.http.get(f"{path_of(job)}/plots/qq").is_success
+    api_pid = service.events("Request answered")[-1]["pid"]
+    children = [pid for file in Path(f"/proc/{api_pid}/task").glob("*/children") for pid in file.read_text().split()]
+    assert children
+    for pid in children:
+        os.kill(int(pid), signal.SIGKILL)
+    statuses = [api.http.get(f"{path_of(job)}/plots/manhattan?format=svg").status_code for _ in range(3)]
+    assert set(statuses) <= {200, 503}
+    assert statuses[-1] == 200
+    assert service.events("Request answered")[-1]["pid"] == api_pid
+
+
+def test_a_large_table_is_paged_and_converted_like_a_small_one(api):
+    data = work.population(api, 40, 30_000)
+    job = api.run(work.scan(data) | {"model": {"method": "gblup"}, "heritability_grid": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]})
+    table, url = api.table(job, "associations"), f"{path_of(job)}/tables/associations"
+    assert table.height * table.width > 2_000_000
+    assert api.http.get(url, params={"limit": 2}).json()["rows"] == table.head(2).to_dicts()
+    problem(api.http.get(url, params={"sort": "nothing"}), 422, "unknown_column")

@@ -1,0 +1,83 @@
+"""`kinfold serve` under the same faults, on SQLite, a folder of blobs and a folder of messages."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.harness import work
+from tests.harness.api import eventually
+from tests.harness.processes import Service
+from tests.stack.conftest import QUICK_RECOVERY, Baseline, catch
+
+pytestmark = pytest.mark.xdist_group("serve")
+
+
+@pytest.fixture(scope="module")
+def own_service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("serve"), **QUICK_RECOVERY) as service:
+        yield service
+
+
+@pytest.fixture
+def service(own_service):
+    return (own_service if own_service.is_running() else own_service.start()).ready()
+
+
+@pytest.fixture(scope="module")
+def baseline(own_service):
+    return Baseline.on(own_service.api)
+
+
+def family(service):
+    """The command line of each live process that the service started, by process id."""
+    found = subprocess.run(["ps", "-A", "-o", "pid=,pgid=,stat=,args="], capture_output=True, text=True, check=True)
+    rows = [line.split(maxsplit=3) for line in found.stdout.splitlines()]
+    return {int(pid): line for pid, group, state, line in rows if int(group) == service.popen.pid and "Z" not in state}
+
+
+def test_all_of_it_killed(service, baseline):
+    job = service.api.submit(baseline.spec)
+    caught = catch([service], job, step="shard")
+    service.kill()
+    baseline.check(service.start().ready().api, job)
+    assert caught.was_done_again([service], job)
+    eventually(lambda: not list(service.data.glob("scratch/*")))
+
+
+def test_the_worker_and_the_api_are_started_again(service, baseline):
+    job = service.api.submit(baseline.spec)
+    caught = catch([service], job, step="shard")
+    halves = [pid for pid, line in family(service).items() if "--supervised" in line]
+    assert len(halves) == 2
+    for pid in halves:
+        os.kill(pid, signal.SIGKILL)
+    baseline.check(service.ready().api, job)
+    assert caught.was_done_again([service], job)
+
+
+def test_idle_pool_processes_killed(service):
+    pool = [int(path.name.split()[1]) for path in service.data.glob("workers/*/ready *")]
+    assert len(alive := set(pool) & set(family(service))) == 2
+    for pid in alive:
+        os.kill(pid, signal.SIGKILL)
+    service.api.run(work.TINY)
+
+
+def test_ctrl_c_stops_it_cleanly_in_the_middle_of_a_job(service, baseline):
+    job = service.api.submit(baseline.spec)
+    catch([service], job, step="shard").resume()
+    logged = len(service.log.read_text())
+    service.signal(signal.SIGINT)
+    assert service.popen.wait(60) == 0
+    eventually(lambda: not family(service), 10)
+    assert "Traceback" not in service.log.read_text()[logged:]
+    baseline.check(service.start().ready().api, job)
+    assert not service.events("A step was lost with its process", job_id=job["id"])
+
+
+def test_its_children_do_not_outlive_it(service):
+    service.popen.kill()
+    service.popen.wait()
+    eventually(lambda: not family(service), 30)

@@ -1,0 +1,93 @@
+import pytest
+
+from kinfold.store import resources, steps
+from kinfold.store.database import now
+from kinfold.store.resources import Demand
+from kinfold.store.steps import Attempt, Capacity
+from kinfold.store.tables import Resource, new_id
+
+WORKER = Capacity("first", long_steps=2, memory=100)
+
+
+@pytest.fixture
+def session(backend):
+    with backend.database.write() as session:
+        steps.show_life(session, WORKER, now(session) + 600)
+        yield session
+
+
+def add(session, long=False, memory=0, needs=()):
+    fields = {"project": "p", "collection": "jobs", "type": "any", "spec": {"labels": {}}, "request_id": "r"}
+    resources.add(session, job := Resource(id=new_id("job"), **fields), needs, Demand(long, memory))
+    return job
+
+
+def claim(session, worker=WORKER, lease=600):
+    claimed = steps.claim(session, worker, lease)
+    return claimed and claimed[0]
+
+
+def claim_all(session, worker=WORKER):
+    return [step.resource_id for step in iter(lambda: claim(session, worker), None)]
+
+
+def test_long_jobs_leave_a_process_for_small_ones(session):
+    long = [add(session, long=True).id for _ in range(3)]
+    assert claim_all(session) == long[:2]
+    small = [add(session).id for _ in range(2)]
+    assert claim_all(session) == small[:1]
+
+
+def test_steps_run_together_only_if_their_memory_fits(session):
+    first, second, third = (add(session, memory=memory).id for memory in (60, 60, 40))
+    assert claim_all(session) == [first, third]
+    assert claim_all(session, Capacity("small", 1, 50)) == []
+    assert claim_all(session, Capacity("large", 1, 100)) == [second]
+
+
+def test_a_step_that_no_worker_can_hold_does_not_wait_for_ever(session):
+    job = add(session, memory=101)
+    assert claim_all(session) == [job.id]
+
+
+def test_a_job_of_many_shards_shares_the_worker(session):
+    first = add(session, long=True)
+    steps.split(session, claim(session), 10, 0.2)
+    second = add(session, long=True)
+    assert claim_all(session) == [first.id, second.id]
+
+
+def test_the_last_shard_adds_the_combining_step_once(session):
+    job = add(session)
+    steps.split(session, claim(session), 2, 0.2)
+    one, other = claim(session), claim(session)
+    steps.complete(session, other)
+    assert claim(session) is None
+    assert job.fraction == pytest.approx(0.59)
+    steps.complete(session, one)
+    assert (claim(session).kind, claim(session)) == ("combine", None)
+    assert steps.outputs(session, job.id) == [f"{job.id}/{position}-1" for position in range(3)]
+
+
+def test_an_attempt_whose_lease_ran_out_no_longer_stands(session):
+    add(session)
+    late = Attempt.latest(claim(session, lease=-1))
+    assert steps.expired(session) == [late]
+    steps.crashed(session, late)
+    step = claim(session)
+    steps.crashed(session, late)
+    assert steps.standing(session, late) is None
+    assert (steps.standing(session, Attempt.latest(step)), step.crashes) == (step, 1)
+
+
+def test_work_waits_for_all_that_it_needs_and_fails_down_the_chain(session):
+    first, second = add(session), add(session)
+    middle = add(session, needs=[first.id, second.id])
+    last = add(session, needs=[middle.id])
+    resources.succeed(session, first, [])
+    assert claim_all(session) == [second.id]
+    resources.succeed(session, second, [])
+    assert claim_all(session) == [middle.id]
+    resources.fail(session, middle, "ragged_row", "Row 3 is short.")
+    assert last.error["code"] == "dependency_failed"
+    assert last.error["message"].endswith("Row 3 is short.")
