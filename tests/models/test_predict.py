@@ -1,0 +1,123 @@
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from kinfold.core.prediction import candidates
+from tests.harness.textbook import Panel, dense_model, routed, trial
+
+
+def lettered(panel, swapped=(), foreign=()):
+    """The panel with alleles, as a map gives them. `swapped` markers count G instead of A."""
+    table = panel.table().with_columns((2 - pl.col(name)).alias(name) for name in swapped)
+    effect = pl.when(pl.col("marker").is_in(swapped)).then(pl.lit("G")).otherwise(pl.lit("A"))
+    other = pl.when(pl.col("marker").is_in(swapped)).then(pl.lit("A")).otherwise(pl.lit("G"))
+    other = pl.when(pl.col("marker").is_in(foreign)).then(pl.lit("T")).otherwise(other)
+    return table, panel.map().with_columns(effect_allele=effect, other_allele=other)
+
+
+@pytest.fixture
+def trained(bench):
+    rng = np.random.default_rng(1)
+    panel = Panel.of(rng, 80, 120)
+    records = trial(panel, rng, np.arange(70)).with_columns(
+        height=50 + 9 * panel.genetic_values(rng)[:70] + rng.normal(size=70) * 5
+    )
+    data = {"genotypes": bench.upload("genotypes", *lettered(panel)), "phenotypes": bench.upload("phenotypes", records)}
+    return panel, bench.run("fit", data, traits=["y", "height"], direction={"height": "lower"})
+
+
+def predict(bench, fit, *files, **fields):
+    return bench.run("predict", {"genotypes": bench.upload("genotypes", *files, ploidy=2)}, fit=fit.id, **fields)
+
+
+def test_swapped_alleles_are_flipped(bench, trained):
+    panel, fit = trained
+    done = predict(bench, fit, *lettered(panel, swapped=panel.names[::4]))
+    assert done["summary"]["markers_flipped"].to_list() == [30, 30]
+    assert_allclose(done["predictions"]["genetic_value"], fit["predictions"]["genetic_value"], atol=1e-9)
+
+
+def test_contradicting_markers_are_named_and_lower_the_reliability(bench, trained):
+    panel, fit = trained
+    done = predict(bench, fit, *lettered(panel, foreign=panel.names[:30]))
+    assert done["excluded"]["name"].to_list() == panel.names[:30]
+    assert done.warnings["unmatched_markers"].startswith("30 of the model's 120")
+    effects = fit["marker_effects"].filter(trait="y")["effect"].to_numpy()
+    assert_allclose(done["predictions"].filter(trait="y")["genetic_value"], panel.W[:, 30:] @ effects[30:], atol=1e-9)
+    assert (done["predictions"]["pev"].to_numpy() / fit["predictions"]["pev"].to_numpy()).mean() > 1.1
+
+
+def test_a_batch_of_another_panel_or_ploidy_is_refused(bench, trained):
+    panel, fit = trained
+    few = bench.upload("genotypes", panel.table().select("id", *panel.names[:20]))
+    assert bench.refusal("predict", {"genotypes": few}, fit=fit.id).startswith("too_few_shared_markers")
+    tetraploid = bench.upload("genotypes", panel.table(), ploidy=4)
+    assert bench.refusal("predict", {"genotypes": tetraploid}, fit=fit.id).startswith("different_ploidy")
+
+
+def test_a_sample_without_calls_gets_no_interval(bench, trained):
+    panel, fit = trained
+    dosages = panel.dosages.copy()
+    dosages[0] = np.nan
+    done = predict(bench, fit, Panel(dosages).table())
+    assert done["predictions"].select("pev", "reliability", "lower").row(0) == (None, None, None)
+    assert "'L0000'" in done.warnings["low_call_rate"]
+
+
+def test_a_large_batch_is_scored_in_parts_with_the_same_result(bench, trained, monkeypatch):
+    panel, fit = trained
+    monkeypatch.setattr(candidates, "CELLS_AT_ONCE", 1)
+    done = predict(bench, fit, Panel(np.tile(panel.dosages, (8, 1))).table())
+    expected = fit["predictions"].filter(trait="y")["pev"].to_numpy()
+    assert_allclose(done["predictions"].filter(trait="y")["pev"], np.tile(expected, 8), atol=1e-9)
+
+
+@pytest.mark.parametrize("weight", [1, -1])
+def test_the_index_favours_low_values_of_a_trait_whose_direction_is_lower(bench, trained, weight):
+    panel, fit = trained
+    values = {t: fit["predictions"].filter(trait=t)["genetic_value"].to_numpy() for t in ("y", "height")}
+    K, genetic = panel.K()[:70, :70], fit["variance_components"].filter(component="genetic")["estimate"].to_numpy()
+    sd, weights = np.sqrt((np.diag(K).mean() - K.mean()) * genetic), {"y": 2, "height": weight}
+    done = predict(bench, fit, panel.table(), index={"weights": weights})
+    assert_allclose(done.column("index", "index"), 2 * values["y"] / sd[0] - values["height"] / sd[1], atol=1e-6)
+    assert done["index"]["index"].is_sorted(descending=True) and done["index"]["rank"].to_list() == list(range(1, 81))
+    raw = predict(bench, fit, panel.table(), index={"weights": weights, "scale": "raw"})
+    assert_allclose(raw.column("index", "index"), 2 * values["y"] - values["height"], atol=1e-9)
+    assert done["predictions"].filter(trait="height", rank=1)["genetic_value"].item() == pytest.approx(
+        values["height"].min()
+    )
+
+
+def test_a_new_records_interval_takes_the_joint_error_and_every_unseen_level(bench):
+    panel, records, model, data = routed(bench, "spectrum and classes")
+    fit = bench.run("fit", data, traits=["y"], model=model)
+    planned = pl.DataFrame({"id": ["L0003", "L0004", "nobody"], "site": ["S2", "S9", "S2"], "age": 0.5, "block": 99})
+    done = bench.run("predict", data | {"phenotypes": bench.upload("phenotypes", planned)}, fit=fit.id, level=0.9)
+    (dense, Z), variances, K = dense_model(panel, records, model), fit.variances, panel.K()
+    x, c = np.array([1, 0, 1, 0.5]), variances["genetic"] * Z @ K[:, 3]
+    solved = np.linalg.solve(dense.V(variances), c)
+    gap = x - dense.X.T @ solved
+    error = variances["genetic"] * K[3, 3] - c @ solved + gap @ dense.covariance(variances) @ gap
+    row = done["predictions"].filter(record=1).row(0, named=True)
+    assert row["predicted"] == pytest.approx(x @ dense.beta(variances) + c @ dense.P(variances) @ dense.y)
+    margin = 1.6448536 * np.sqrt(error + variances["block"] + variances["residual"])
+    assert row["predicted_upper"] - row["predicted"] == pytest.approx(margin)
+    at_new_site = done["predictions"].filter(record=2).row(0, named=True)
+    assert at_new_site["predicted"] is None and at_new_site["genetic_value"] is not None
+    assert sorted(done["excluded"].filter(kind="record")["name"]) == ["2", "3"]
+    assert done["summary"].select("records", "excluded_records").row(0) == (1, 2)
+
+
+def test_genotypes_alone_predict_no_record_when_the_model_has_other_fixed_terms(bench):
+    _, _, model, data = routed(bench, "everything")
+    fit = bench.run("fit", data, traits=["y"], model=model)
+    done = bench.run("predict", {"genotypes": data["genotypes"]}, fit=fit.id)
+    assert done["predictions"]["predicted"].null_count() == 60
+    assert_allclose(done["environment_predictions"]["genetic_value"], fit["environment_predictions"]["genetic_value"])
+
+
+def test_the_stored_model_is_plain_arrays_and_json(bench, trained):
+    files = [path for path in (bench.root / trained[1].id / "model").rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {".json", ".npy"}
+    assert all(np.load(path, allow_pickle=False).size for path in files if path.suffix == ".npy")
