@@ -107,7 +107,7 @@ class _Trait:
         return Errors(self._on_columns(solution.root), self._on_individuals(solution.A), explained, {})
 
     def leverage(self) -> Floats:
-        return self.solution.leverage[self.cells.observed[:, self.j], self.j]
+        return np.extract(self.cells.observed[:, self.j], self.solution.leverage[:, self.j])
 
     def environment_pev(self, rows: Ints) -> Floats:
         """There are no environments."""

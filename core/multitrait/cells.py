@@ -30,7 +30,7 @@ class Cells:
     observed: Bools
     y: Floats
     scale: Floats
-    designs: list[Floats]
+    designs: Sequence[Floats]
 
 
 def cells_of(trainings: Sequence[Training]) -> Cells:
@@ -87,11 +87,11 @@ def _trait_sets(observed: Bools) -> Iterator[Bools]:
 
 def _correlations(cells: Cells, traits: Bools) -> Floats | None:
     """After the fixed terms, among the individuals who have all these traits. None if they cannot tell."""
-    rows = cells.observed[:, traits].all(axis=1)
+    rows = np.asarray(cells.observed[:, traits].all(axis=1))
     if rows.sum() < min(COINCIDENCE, len(rows)):
         return None
     # On these rows the traits' designs span the same space.
-    Q, y = orth(cells.designs[np.argmax(traits)][rows], rcond=1e-8), cells.y[np.ix_(rows, traits)]
+    Q, y = orth(cells.designs[int(np.argmax(traits))][rows], rcond=1e-8), cells.y[np.ix_(rows, traits)]
     y -= Q @ (Q.T @ y)
     lengths, spare = np.linalg.norm(y, axis=0), len(y) - Q.shape[1] - traits.sum()
     if spare < min(COINCIDENCE, len(rows)) / 4 or lengths.min() < 1e-8:

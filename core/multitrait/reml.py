@@ -72,8 +72,8 @@ def estimate_covariances(
         progress(1 - 0.8**iteration, "estimating covariances")
         curvature = _curvature(information, history, informed)
         step = best_step(score * informed, curvature, basis, _room(solution.sigma, RESIDUAL_FLOOR[likelihood]))
-        promised = (score * informed) @ step - step @ curvature @ step / 2
-        if converged := bool(abs(promised) < ENOUGH):
+        promised = float((score * informed) @ step - step @ curvature @ step / 2)
+        if converged := abs(promised) < ENOUGH:
             break
         line = _Line(equations, likelihood, solution.sigma, np.tensordot(step, basis, 1))
         baseline = solution.log_likelihood(likelihood)
@@ -84,7 +84,7 @@ def estimate_covariances(
             break
         earlier, (score, information) = score, _derivatives(solution, basis, likelihood)
         history.append((np.tensordot(basis, np.triu(solution.sigma - line.start), 3), earlier - score))
-    unknown, limits = basis[~informed].any(axis=0), np.array([[0], [RESIDUAL_FLOOR[likelihood]]]) + 1e-6
+    unknown, limits = basis[~informed].sum(axis=0) > 0, np.array([[0], [RESIDUAL_FLOOR[likelihood]]]) + 1e-6
     if (vanished := np.diag(solution.sigma[0]) < limits[0]).any():
         sigma = np.stack([solution.sigma[0] * np.outer(~vanished, ~vanished), solution.sigma[1]])
         del solution

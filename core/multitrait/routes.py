@@ -13,7 +13,7 @@ USUAL_ITERATIONS = 12
 
 def covariance(relationship: Relationship, individuals: Ints, observed: Bools, spread: float) -> Covariance:
     """V for the `observed` (individuals, traits) cells, with K divided by `spread`."""
-    if _rotates(*observed.shape, int(observed.sum())):
+    if _rotates(len(observed), observed.shape[1], int(observed.sum())):
         spectrum = relationship.spectrum(individuals)
         return RotatedCovariance(spectrum.values / spread, spectrum.vectors, ~observed)
     return DenseCovariance(np.divide(relationship.block(individuals, individuals), spread, dtype=np.float64), observed)
