@@ -3,7 +3,8 @@
 usage: python benchmarks/reading.py [--individuals 5000] [--markers 50000] [--growth 10] [--formats csv vcf bed]
 
 Each file is read in a new process, so that its peak memory is its own. `--growth` repeats each with that many times
-the markers; at the default size this needs about 10 GB of disk. A gzipped VCF is also timed in a bare cyvcf2 loop.
+the markers; at the default size this needs about 10 GB of disk. A gzipped VCF of the first size is also timed
+in a bare cyvcf2 loop.
 """
 
 import argparse
@@ -100,8 +101,8 @@ def measure(prepare: Callable[[list[Path]], Callable[[], int]], files: list[Path
     return markers, wall, cpu, int(peak) / 1024
 
 
-def report(layout: str, n: int, p: int) -> None:
-    readers = {"Kinfold": kinfold_reader} | ({"cyvcf2 loop": cyvcf2_reader} if layout == "vcf" else {})
+def report(layout: str, n: int, p: int, with_peer: bool) -> None:
+    readers = {"Kinfold": kinfold_reader} | ({"cyvcf2 loop": cyvcf2_reader} if with_peer else {})
     with TemporaryDirectory() as folder:
         files = WRITERS[layout](Path(folder), n, p)
         for name, prepare in readers.items():
@@ -121,7 +122,7 @@ def main() -> None:
     print("| file | size | reader | seconds | CPU seconds | peak MB |\n|---|---|---|---|---|---|")
     for layout in arguments.formats:
         for markers in sorted({arguments.markers, arguments.markers * arguments.growth}):
-            report(layout, arguments.individuals, markers)
+            report(layout, arguments.individuals, markers, layout == "vcf" and markers == arguments.markers)
 
 
 if __name__ == "__main__":

@@ -85,4 +85,4 @@ def missing_value_codes(values: Floats) -> Bools:
     rest = values[~coded & ~np.isnan(values)]
     if not coded.any() or not len(rest) or rest.min() >= 0:
         return coded
-    return coded & (values < min(rest.min(), rest.mean() - 4 * rest.std()))
+    return coded & (values < float(min(rest.min(), rest.mean() - 4 * rest.std())))

@@ -41,7 +41,7 @@ class Tally:
         return pl.DataFrame(self.by_individual, ["called", "heterozygous", "total"], orient="col")
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
 def _add(calls: Array, ploidy: np.float32, by_marker: Array, by_individual: Array) -> None:
     """Both codes of a missing call, 255 and NaN, fail `x <= ploidy`.
 

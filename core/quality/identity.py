@@ -30,7 +30,10 @@ Evidence = tuple[int, int]
 
 @dataclass(frozen=True)
 class Panel:
-    """Whole dosages (individuals, markers), at markers spread evenly over the more variable half."""
+    """Whole dosages (individuals, markers), at markers spread evenly over the more variable half.
+
+    Polyploids keep the other half too: only there are they ever homozygous, which a check of parents needs.
+    """
 
     ids: list[str]
     calls: Array
@@ -39,7 +42,8 @@ class Panel:
     @classmethod
     def of(cls, markers: Markers) -> "Panel":
         variance = markers.table["variance"].to_numpy()
-        useful = markers.used[variance >= (np.median(variance) if len(markers) > PANEL_SIZE / 4 else 0)]
+        plenty = len(markers) > PANEL_SIZE / 4 and markers.genotypes.ploidy <= 2
+        useful = markers.used[variance >= (np.median(variance) if plenty else 0)]
         chosen = useful[np.linspace(0, len(useful) - 1, min(len(useful), PANEL_SIZE)).astype(int)]
         calls = markers.genotypes.calls[chosen]
         whole = calls if calls.dtype == np.uint8 else compact(calls.round())
@@ -82,7 +86,7 @@ def _agreement(A: Array, B: Array, ploidy: int) -> tuple[Array, Array]:
     def both(a: Bools, b: Bools) -> Array:
         return a.astype(np.float32) @ b.astype(np.float32).T
 
-    return np.sum([both(dosage == A, dosage == B) for dosage in range(ploidy + 1)], axis=0), both(
+    return np.sum([both(np.equal(A, dosage), np.equal(B, dosage)) for dosage in range(ploidy + 1)], axis=0), both(
         A != MISSING, B != MISSING
     )
 

@@ -109,7 +109,11 @@ def _sheet_rows(source: Source, chosen: str | None) -> Sequence[Sequence[object]
     if len(filled) > 1:
         listed = quoted((sheet.name for sheet in filled), 12)
         raise source.error("several_sheets", f"has several sheets: {listed}. Name one in the `sheet` option.")
-    return filled[0].to_python(skip_empty_area=False) if filled else []
+    if not filled:
+        return []
+    rows, columns = filled[0].end or (0, 0)
+    check_unpacked(source, MAX_TABLE, 8 * rows * columns, MAX_TABLE)
+    return filled[0].to_python(skip_empty_area=False)
 
 
 def _record_rows(source: Source) -> Iterator[Sequence[object]]:

@@ -25,6 +25,8 @@ MAX_RATIO, RATIO_FROM = 500, 16 * 2**20
 
 _GZIP = b"\x1f\x8b"
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""In order of preference: nearly all UTF-8 is also valid Windows text, of other characters."""
 _SAMPLE = 8 * 2**20
 _HEAD_LINES = 40
 
@@ -77,8 +79,8 @@ class Source:
             except UnicodeError:
                 raise self._not_text() from None
 
-    def filled_lines(self, progress: Progress = no_progress) -> Iterator[Line]:
-        return (line for line in self.lines(progress) if line.text.strip(' \t,;"'))
+    def filled_lines(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[Line]:
+        return (line for line in self.lines(progress, limit) if line.text.strip(' \t,;"'))
 
     @cached_property
     def head(self) -> list[Line]:
@@ -97,10 +99,9 @@ class Source:
         sample = self.start(_SAMPLE)
         if len(sample) == _SAMPLE:
             sample = sample.rstrip(bytes(range(128, 256)))  # The cut may have fallen inside a character.
-        match = charset_normalizer.from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-        if match is None:
+        if not (matches := charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)):
             raise self._not_text()
-        return match.encoding
+        return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
     def _not_text(self) -> InputError:
         return self.error(

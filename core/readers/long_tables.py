@@ -2,10 +2,9 @@
 
 import polars as pl
 
-from kinfold.core.errors import quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.options import Options
-from kinfold.core.readers.tables import MAX_COLUMNS, Table
+from kinfold.core.readers.tables import Table, check_names
 
 MAX_CELLS = 50_000_000
 
@@ -40,7 +39,10 @@ def widened(table: Table, id_column: str, trait: str, value: str) -> Table:
     long = long.with_columns(first=pl.col("i").min().over("plot", "repeat"))
     records = long.select(pl.col("first").unique(maintain_order=True))
     traits = cells[trait].unique(maintain_order=True).to_list()
-    _check_traits(table, traits, keys, len(records))
+    check_names(table.source, [*keys, *traits])
+    if len(traits) * len(records) > MAX_CELLS:
+        problem = f"has {len(traits)} traits on {len(records)} records, and the limit is {MAX_CELLS} cells. Split it."
+        raise table.source.error("file_too_large", problem)
     measured = [
         records.join(rows, on="first", how="left", maintain_order="left")["value"].alias(name)
         for (name,), rows in long.group_by("trait", maintain_order=True)
@@ -57,11 +59,3 @@ def _incidental(cells: pl.DataFrame) -> list[str]:
         located = names.find_all(cells.columns, ["location"])
         found += [i for i in located if cells.to_series(i).str.contains(_COORDINATES).all()]
     return [cells.columns[i] for i in found]
-
-
-def _check_traits(table: Table, traits: list[str], keys: list[str], records: int) -> None:
-    if len(traits) > MAX_COLUMNS or len(traits) * records > MAX_CELLS:
-        limits = f"The limits are {MAX_COLUMNS} traits and {MAX_CELLS} cells."
-        raise table.source.error("too_many_columns", f"has {len(traits)} traits on {records} records. {limits}")
-    if clashes := [name for name in traits if name in keys]:
-        raise table.source.error("duplicate_columns", f"has both a column and a trait named {quoted(clashes)}.")

@@ -37,6 +37,9 @@ def read_pedigree(sources: Sequence[Source], options: Options) -> tuple[Pedigree
         header, notices = _header(sheet, options)
         table = read_table(sheet, header)
         id_column, *parents = _columns(table, options)
+        if len(parents) == 1 and len(table.cells.columns) > 2:
+            advice = "If another column has the second parent, call the two `sire` and `dam`."
+            notices.append(Notice("one_parent_column", f"Only {quoted(parents)} was read as a parent. {advice}"))
         unknown = {*_UNKNOWN_WORDS, *(code.casefold() for code in options.missing)}
         descents += _descents(table, id_column, parents, unknown)
         met = sorted({cell for name in parents for cell in table.cells[name].unique() if cell.casefold() in unknown})
@@ -97,7 +100,9 @@ def _header(sheet: Sheet, options: Options) -> tuple[Header, list[Notice]]:
     if options.header_row is not None:
         return sheet.header(sheet.top_row(options)), []
     for row in sheet.head:
-        if row.width > 1 and (row.names_its_ids or not _PARENTS.isdisjoint(map(names.folded, row.cells))):
+        named = _PARENTS.intersection(map(names.folded, row.cells))
+        # A lone "male" is more likely a sex than the name of a column.
+        if row.width > 1 and (row.names_its_ids or (named and named not in ({"male"}, {"female"}))):
             return sheet.header(row), []
     first = next((row for row in sheet.head if len(row.cells) >= 3), sheet.head[0])
     if len(first.cells) < 3 or max(row.width for row in sheet.head) > 3:

@@ -14,7 +14,7 @@ from kinfold.core.readers.long_tables import long_columns, widened
 from kinfold.core.readers.options import Derivation, Options, Reading
 from kinfold.core.readers.sheets import MISSING_WORDS, Header, Row, Sheet, is_number, is_value
 from kinfold.core.readers.synonyms import renamed
-from kinfold.core.readers.tables import Table, read_table
+from kinfold.core.readers.tables import Table, is_usable_name, read_table
 
 _TASSEL_TAGS = ("<trait>", "<phenotype>", "<covariate>", "<factor>", "<data>")
 _TOTALS = ("total", "totals", "sum", "mean", "means", "average", "grandtotal", "grandmean", "trialmean")
@@ -162,8 +162,8 @@ def _derived(table: pl.DataFrame, derivations: Mapping[str, Derivation]) -> pl.D
     for name, rule in derivations.items():
         if rule.column not in table:
             raise unknown_name("column", rule.column, table.columns)
-        if name in table:
-            raise InputError("duplicate_columns", f"`derive` would replace column {quoted([name])}. Use a new name.")
+        if name in table or not is_usable_name(name):
+            raise InputError("bad_column_name", f"`derive` needs a new and plain name, not {quoted([name])}.")
         whole = table[rule.column]
         part = whole.str.split(rule.split).list.get(rule.part - 1, null_on_oob=True).str.strip_chars()
         if len(short := whole.filter(part.is_null() & whole.is_not_null())):

@@ -161,7 +161,8 @@ def _top_row(head: Sequence[Row]) -> Row:
     def doubts(i: int) -> tuple[bool, ...]:
         row, below = head[i], head[i + 1 : i + 2]
         above_header = i + 1 < end < len(head) and below[0].width > row.width and not any(map(is_value, below[0].cells))
-        return not row.names_its_ids, row.cells[0].startswith("# "), row.width > length, above_header
+        below_header = row.has_numbers and i > 0 and head[i - 1].width == row.width and all(head[i - 1].cells[1:width])
+        return below_header, not row.names_its_ids, row.cells[0].startswith("# "), row.width > length, above_header
 
     return head[min(candidates, key=doubts, default=0)]
 

@@ -12,6 +12,7 @@ from kinfold.core.readers.files import Source
 from kinfold.core.readers.sheets import Header, Row, Sheet
 
 MAX_COLUMNS = 10_000
+MAX_NAME = 300
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Table:
 def read_table(sheet: Sheet, header: Header) -> Table:
     """Unnamed columns are called `column_1` and so on by their place, and left out if they are also empty."""
     columns = [name or f"column_{i}" for i, name in enumerate(header.names, 1)]
-    _check_names(sheet.source, columns, header.row)
+    check_names(sheet.source, columns, header.row)
     rows, numbers, parts = _even_rows(sheet, header), [], []
     while batch := list(islice(rows, 1 + 2**18 // len(columns))):
         numbers += [row.number for row in batch]
@@ -49,12 +50,20 @@ def repeated(names: Sequence[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _check_names(source: Source, columns: Sequence[str], row: int | None) -> None:
+def check_names(source: Source, columns: Sequence[str], row: int | None = None) -> None:
     if len(columns) > MAX_COLUMNS:
         problem = f"has {len(columns)} columns, and the limit is {MAX_COLUMNS}. Is it a file of genotypes?"
         raise source.error("too_many_columns", problem)
     if twice := repeated(columns):
         raise source.error("duplicate_columns", f"names more than one column {quoted(twice)}. Rename them.", row)
+    if unusable := [name for name in columns if not is_usable_name(name)]:
+        problem = f"has the column name {quoted(unusable)}, which is over {MAX_NAME} characters or between ^ and $."
+        raise source.error("bad_column_name", f"{problem} Rename it.", row)
+
+
+def is_usable_name(name: str) -> bool:
+    """No job can name a longer one, and polars takes ^...$ for a pattern."""
+    return len(name) <= MAX_NAME and not (name.startswith("^") and name.endswith("$"))
 
 
 def _even_rows(sheet: Sheet, header: Header) -> Iterator[Row]:

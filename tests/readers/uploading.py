@@ -11,7 +11,7 @@ from kinfold.core.data.genotypes import as_floats
 from kinfold.core.errors import InputError
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
-from kinfold.worker.analysis import Context, Result
+from kinfold.worker.analysis import Context, Input, Result
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,23 @@ class Uploader:
 
     def __call__(self, kind, *files, **options):
         """A file is a path, its content, or a pair of its name and its content."""
-        return self._run(DatasetSpec(kind=kind, options=options), [self._saved(file) for file in files], [])
+        return self._run(DatasetSpec(kind=kind, options=options), [self._saved(file) for file in files])
 
     def combine(self, *datasets, **options):
         sources = [dataset.folder.name for dataset in datasets]
-        return self._run(DatasetSpec(kind=datasets[0].kind, options=options, sources=sources), [], datasets)
+        return self._run(DatasetSpec(kind=datasets[0].kind, options=options, sources=sources), [])
 
     def refusal(self, kind, *files, **options):
         with pytest.raises(InputError) as raised:
             self(kind, *files, **options)
         return f"{raised.value.code}: {raised.value.message}"
+
+    def job(self, analysis, spec, **datasets):
+        data = {name: dataset.folder.name for name, dataset in datasets.items()}
+        inputs = {d.folder.name: Input(d.folder.name, d.kind, {}, d.summary.model_dump()) for d in datasets.values()}
+        output, parsed = Path(mkdtemp(dir=self.root)), analysis.spec.model_validate(spec | {"data": data})
+        analysis.assess(parsed, inputs)
+        return analysis.run(parsed, Context(inputs, self.root.joinpath, Workspace(), output, output))
 
     def _saved(self, file):
         if isinstance(file, Path):
@@ -70,10 +77,10 @@ class Uploader:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def _run(self, spec, uploads, sources):
+    def _run(self, spec, uploads):
         output = Path(mkdtemp(dir=self.root))
-        folders = {source.folder.name: source.folder for source in sources}
-        result = DATASET.run(spec, Context({}, folders.__getitem__, Workspace(), output, output, uploads))
+        result = DATASET.run(spec, Context({}, self.root.joinpath, Workspace(), output, output, uploads))
         (output / "tables").mkdir()
-        result.tables["excluded"].write_parquet(output / "tables/excluded.parquet")
+        for name, table in result.tables.items():
+            table.write_parquet(output / f"tables/{name}.parquet")
         return Dataset(spec.kind, output, result)

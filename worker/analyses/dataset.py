@@ -116,6 +116,7 @@ def _phenotypes(task: _Task) -> Result:
         records=len(phenotypes.ids),
         columns=phenotypes.columns,
         levels=dict(tables["columns"].select("column", "distinct").iter_rows()),
+        filled=dict(tables["columns"].select("column", "records").iter_rows()),
         first_values=[[cell and cell[:100] for cell in row] for row in phenotypes.table[:PREVIEW, :10].rows()],
     )
 
@@ -142,7 +143,9 @@ def _kinship(task: _Task) -> Result:
 def _result(tables: Tables, reading: Reading, ids: Sequence[str], notices: Sequence[Notice], **facts: Any) -> Result:
     how = asdict(replace(reading, missing_codes=reading.missing_codes[:20]))
     del how["notices"]
-    summary = DatasetSummary(individuals=len(set(ids)), first_ids=list(ids[:PREVIEW]), **how, **facts)
+    summary = DatasetSummary(
+        individuals=len(set(ids)), first_ids=[name[:300] for name in ids[:PREVIEW]], **how, **facts
+    )
     return Result({"excluded": gather([]), **tables}, [*reading.notices, *notices], summary)
 
 

@@ -132,6 +132,8 @@ class DatasetSummary(Schema):
     """The columns of the phenotypes, which jobs can name as traits, factors or covariates."""
     levels: dict[str, int] | None = None
     """For each of `columns`, the number of distinct values."""
+    filled: dict[str, int] | None = None
+    """For each of `columns`, the number of records that have a value."""
     ploidy: int | None = None
     """The highest possible dosage."""
     chromosomes: int | None = None

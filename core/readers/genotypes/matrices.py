@@ -85,7 +85,8 @@ def _holds_letters(sheet: Sheet, layout: Layout, options: Options) -> bool:
         return options.format == "letters"
     cells = [cell for row in sheet.below(layout.header) for cell in row.cells[layout.leading :][:200]]
     called = [cell for cell in cells if cell not in (*MISSING_CALLS, *options.missing)]
-    return sum(map(is_number, called)) < sum(bool(letter_call(cell)) for cell in called)
+    letters = [cell for cell in called if not is_number(cell) and letter_call(cell)]
+    return sum(is_number(cell) for cell in called if cell != "0") < len(letters)
 
 
 def _markers(sheet: Sheet, setting: Setting, layout: Layout, leading: pl.DataFrame) -> pl.DataFrame:

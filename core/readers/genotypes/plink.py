@@ -9,7 +9,7 @@ import polars as pl
 from kinfold.core.arrays import Array
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.errors import InputError, quoted
-from kinfold.core.readers.files import Source
+from kinfold.core.readers.files import MAX_TABLE, Source
 from kinfold.core.readers.genotypes.calls import Calls, Setting, beside, block_size, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
 from kinfold.core.readers.genotypes.letters import Call, read_letters
@@ -18,7 +18,7 @@ from kinfold.core.readers.genotypes.matrices import LATER_LETTER
 from kinfold.core.readers.grids import Cells, Grid
 from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet, is_value
-from kinfold.core.readers.tables import Table, read_table
+from kinfold.core.readers.tables import Table
 
 BED_MAGIC = b"\x6c\x1b"
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"]
@@ -53,8 +53,15 @@ def _bim_likeness(source: Source) -> tuple[bool, ...]:
 
 
 def _six_columns(source: Source, columns: list[str]) -> Table:
-    tabbed = all(line.text.count("\t") == 5 for line in source.head)
-    return read_table(Sheet(source, "\t" if tabbed else SPACES), Header(columns, 0))
+    """PLINK quotes nothing, so its lines can be split all at once. Between tabs, a name may hold spaces."""
+    tabbed = all(line.text.strip().count("\t") == 5 for line in source.head)
+    lines = list(source.filled_lines(limit=MAX_TABLE))
+    text = pl.Series([line.text for line in lines]).str.strip_chars()
+    cells = text.str.split("\t") if tabbed else text.str.replace_all(r"\s+", " ").str.split(" ")
+    for i in (cells.list.len() != len(columns)).arg_true():
+        raise Sheet(source, SPACES).ragged(lines[i].number, len(cells[i]), len(columns))
+    table = pl.DataFrame({name: cells.list.get(k).str.strip_chars() for k, name in enumerate(columns)})
+    return Table(source, table, [line.number for line in lines])
 
 
 def _unpack(bed: Source, n: int, p: int) -> Iterator[Array]:

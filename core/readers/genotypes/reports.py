@@ -63,9 +63,9 @@ def _columns(header: Sequence[str], strand: Strand | None) -> _Columns | None:
     marker, sample = names.find(header, names.MARKER), names.find(header, _SAMPLE)
     if marker is None or sample is None:
         return None
-    for each in [strand] if strand else [*get_args(Strand), ""]:
-        if len(pair := names.find_all(header, [f"allele1{each}", f"allele2{each}"])) == 2:
-            return _Columns(marker, sample, pair, each or None)
+    for each in [strand] if strand else [*get_args(Strand), None]:
+        if len(pair := names.find_all(header, [f"allele{k}{each or ''}" for k in (1, 2)])) == 2:
+            return _Columns(marker, sample, pair, each)
     call = names.find(header, _CALL)
     return None if call in (None, sample) or strand else _Columns(marker, sample, [call or 0])
 
