@@ -16,7 +16,6 @@ x-kinfold: &kinfold
     KINFOLD_DATABASE_URL: postgresql://kinfold:${POSTGRES_PASSWORD:?set it in .env}@postgres/kinfold
     KINFOLD_STORAGE_URL: s3://kinfold
     AWS_ENDPOINT_URL: http://storage:8333
-    AWS_ALLOW_HTTP: "true"
     AWS_ACCESS_KEY_ID: kinfold
     AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in .env}
   depends_on:

@@ -1,4 +1,4 @@
-"""A backup is a folder: the rows as JSON, and the blobs that they refer to. It restores into any database and storage."""
+"""A backup is a folder: the rows as JSON, and the blobs that they name. It restores into any database and storage."""
 
 import json
 import shutil

@@ -109,7 +109,11 @@ class S3Blobs:
         self._shelf = shelf
         self._store = S3Store.from_url(
             url,
-            client_options={"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=60)},
+            client_options={
+                "allow_http": True,
+                "connect_timeout": timedelta(seconds=3),
+                "timeout": timedelta(seconds=60),
+            },
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
         )
 

@@ -61,7 +61,7 @@ def tidy(backend: Backend, resource_id: str) -> None:
                 backend.blobs.delete(name)
 
 
-def sweep_storage(backend: Backend, grace: float) -> None:
+def sweep_storage(backend: Backend, grace: float = 3600) -> None:
     """An upload is stored just before its row, so files without a row are spared for `grace` seconds."""
     for name, folder in _folders(backend.blobs.list()).items():
         resource = _load(backend, _owner(name))

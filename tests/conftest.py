@@ -27,6 +27,14 @@ def api(service):
     return service.api
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under `--dist loadgroup` a file's tests stay together, and so share their fixtures."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """A failing test shows what the service logged as errors. With KINFOLD_NO_SKIPS, a skip is a failure."""

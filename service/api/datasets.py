@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import contextmanager_in_threadpool
 from pydantic import ConfigDict, Field
 from pydantic_core import to_json
 
@@ -42,7 +43,7 @@ async def create_dataset(request: Request, state: State, submission: Submitting,
     """Upload files, send rows as JSON, or combine datasets. A worker then reads the data, and says how it did."""
     settings = state.backend.settings
     await to_thread.run_sync(submission.refuse_early)
-    with disk.scratch(settings.folder("scratch")) as scratch:
+    async with contextmanager_in_threadpool(disk.scratch(settings.folder("scratch"))) as scratch:
         (folder := scratch / "files").mkdir()
         if media_type(request) == "multipart/form-data":
             dataset = await to_thread.run_sync(_from_form, submission, await receive_form(request, folder, settings))

@@ -86,7 +86,6 @@ class Seaweed(Server):
         self.endpoint = f"http://127.0.0.1:{ports['s3.port']}"
         self.settings = {
             "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ALLOW_HTTP": "true",
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         }
@@ -97,7 +96,7 @@ class Seaweed(Server):
 
     @property
     def store(self):
-        config = {name.lower(): value for name, value in self.settings.items() if name != "AWS_ALLOW_HTTP"}
+        config = {name.lower(): value for name, value in self.settings.items()}
         return S3Store(self.BUCKET, config=config, client_options={"allow_http": True}, retry_config={"max_retries": 0})
 
     def probe(self):

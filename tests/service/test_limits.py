@@ -58,14 +58,13 @@ def test_a_full_queue_refuses_one_project_but_not_its_retries(guarded, caller, d
         caller.http.delete(path_of(job)).raise_for_status()
 
 
-def test_abandoned_blobs_are_swept_and_no_others(guarded, caller, data):
+def test_the_files_of_a_lost_attempt_are_swept_and_no_others(guarded, caller, data):
     [root] = guarded.data.glob("blobs/*")
-    abandoned = [root / "ds_0/upload", root / data["genotypes"] / "0-9"]
+    abandoned = root / data["genotypes"] / "0-9"
     kept = set((root / data["genotypes"]).rglob("*"))
-    for folder in abandoned:
-        folder.mkdir(parents=True)
-        (folder / "left.csv").write_text("over")
-    eventually(lambda: not any(folder.exists() for folder in abandoned), 60)
+    abandoned.mkdir()
+    (abandoned / "left.csv").write_text("over")
+    eventually(lambda: not abandoned.exists(), 60)
     assert set((root / data["genotypes"]).rglob("*")) == kept
 
 

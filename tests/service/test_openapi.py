@@ -80,7 +80,8 @@ def test_schemathesis_finds_no_500_and_no_departure(guarded, tmp_path):
     known = {"job": (job["id"], "associations", "qq"), "dataset": (data["genotypes"], "markers", "call_rates")}
     (tmp_path / "schemathesis.toml").write_text(
         "".join(
-            f'[[operations]]\ninclude-operation-id = "get_{what}_{view}"\nparameters = {{ id = "{id_}", name = "{name}" }}\n'
+            f'[[operations]]\ninclude-operation-id = "get_{what}_{view}"\n'
+            f'parameters = {{ id = "{id_}", name = "{name}" }}\n'
             for what, (id_, table, plot) in known.items()
             for view, name in (("table", table), ("plot", plot))
         )

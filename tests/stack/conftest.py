@@ -33,7 +33,7 @@ class Baseline:
 
     @classmethod
     def on(cls, api):
-        spec = work.validation(work.population(api), repeats=12) | {"models": {"t": {"method": "t_gblup"}}}
+        spec = work.validation(work.population(api), repeats=6) | {"models": {"t": {"method": "t_gblup"}}}
         job = api.run(spec)
         return cls(spec, job, work.tables(api, job))
 

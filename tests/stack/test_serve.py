@@ -59,7 +59,8 @@ def test_the_worker_and_the_api_are_started_again(service, baseline):
 
 def test_idle_pool_processes_killed(service):
     pool = [int(path.name.split()[1]) for path in service.data.glob("workers/*/ready *")]
-    assert len(alive := set(pool) & set(family(service))) == 2
+    alive = set(pool) & set(family(service))
+    assert len(alive) == 2
     for pid in alive:
         os.kill(pid, signal.SIGKILL)
     service.api.run(work.TINY)

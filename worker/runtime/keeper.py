@@ -37,9 +37,9 @@ class Keeper:
     _superseded_at: dict[Attempt, float] = field(default_factory=dict)
 
     def tick(self) -> None:
-        if self.roster.is_closed() or self.roster.enrolled() < self.capacity.processes:
-            return
         busy = self.roster.busy()
+        if self.roster.is_closed() or not (busy or self.roster.enrolled() >= self.capacity.processes):
+            return  # A worker counts as live only once its pool is warm.
         if busy or time.monotonic() > self._renewed_at + self.backend.settings.lease_seconds / 4:
             self._end_superseded(self._renew(busy), busy)
         self._ring_if_idle()

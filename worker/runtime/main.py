@@ -71,7 +71,7 @@ def _start_chores(keeper: Keeper) -> None:
     _repeat(TICK_SECONDS, keeper.tick)
     _repeat(TICK_SECONDS, lambda: deliver_due(backend))
     _repeat(min(_HOST_SWEEP_SECONDS, sweep_seconds), lambda: sweep.sweep_host(backend))
-    _repeat(sweep_seconds, lambda: sweep.sweep_storage(backend, grace=sweep_seconds))
+    _repeat(sweep_seconds, lambda: sweep.sweep_storage(backend))
 
     def stop(**_: object) -> None:
         # A signal handler calls this, and must not wait for the database.

@@ -14,6 +14,7 @@ from kinfold.store.backend import OUTAGES, Backend, open_backend
 from kinfold.store.database import Database
 from kinfold.store.steps import Attempt
 from kinfold.store.tables import Resource, Step
+from kinfold.worker.analyses import dataset
 from kinfold.worker.runtime.broker import Doorbell
 from kinfold.worker.runtime.execution import Execution
 from kinfold.worker.runtime.logs import logging_with
@@ -28,6 +29,7 @@ class Runner:
         self._settings, self._capacity, self._roster = assignment.settings, assignment.capacity, assignment.roster
         self._doorbell = Doorbell(app)
         kernels.warm_up()
+        dataset.warm_up()
         self._threads = ThreadShare(self._roster)
         with suppress(*OUTAGES):
             self._has_work()  # Connects, so that the first job need not.
