@@ -67,7 +67,7 @@ def analyse(client: Client, files: Path) -> dict[str, Resource]:
     candidates = {"genotypes": client.upload("genotypes", files / "candidates.csv").id}
     study = {"data": data, "traits": ["yield"]}
     jobs = {
-        "scan": client.submit(study | {"type": "gwas", "model": TRIAL, "leave_one_chromosome_out": True}),
+        "scan": client.submit(study | {"type": "gwas", "model": TRIAL}),
         "comparison": client.submit(
             study | {"type": "validate", "data": data | pedigree, "models": MODELS, "scheme": {"folds": 5}, "seed": 1}
         ),

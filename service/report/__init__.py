@@ -26,4 +26,4 @@ def render(job: Mapping[str, Any], folder: Path, target: Path) -> None:
 
     title, findings = REPORTS[job["type"]]
     outcome = Outcome(job, folder)
-    write(title, list(findings(outcome)), outcome, target)
+    write(title, findings(outcome), outcome, target)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from kinfold.core.scan.findings import INFLATED_ABOVE
 from kinfold.service.report.story import Finding, Outcome, Row, counted, excerpt, number
 
-INFLATED = 1.2
+COLUMNS = ("marker", "p_value", "significant", "chromosome", "position", "effect_allele", "frequency", "effect", "se")
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:
@@ -17,31 +18,20 @@ def findings(outcome: Outcome) -> Iterator[Finding]:
 def one_scan(scan: Row, outcome: Outcome) -> Finding:
     markers = outcome.table("associations", trait=scan["trait"])
     markers = markers.sort("neg_log10_p", descending=True, nulls_last=True, maintain_order=True)
-    hits, inflated = scan["significant"], (scan["inflation"] or 0) > INFLATED
+    hits, cautions = scan["significant"], list(doubts(scan, outcome))
     headline = f"{counted(hits, 'marker')} {'is' if hits == 1 else 'are'}" if hits else "no marker is"
     details = [
-        f"{counted(scan['markers_tested'], 'marker')} were tested on {counted(scan['n'], 'record')}. To count, "
+        f"The scan tested {counted(scan['markers_tested'], 'marker')} on {counted(scan['n'], 'record')}. To count, "
         f"a marker needed p below {number(scan['threshold'])}, which allows for the number of tests.",
         *strength(scan, markers.row(0, named=True)),
-        *inflation(scan["inflation"], outcome),
+        *cautions,
     ]
-    columns = (
-        "marker",
-        "chromosome",
-        "position",
-        "effect_allele",
-        "frequency",
-        "effect",
-        "se",
-        "p_value",
-        "significant",
-    )
     return Finding(
         f"{scan['trait']}: {headline} significantly associated"
-        + (", but some may be false" if hits and inflated else ""),
+        + (", but some may be false" if hits and cautions else ""),
         details,
-        "caution" if inflated else "good" if hits else "plain",
-        excerpt("Strongest markers", markers, *columns),
+        "caution" if cautions else "good" if hits else "plain",
+        excerpt("Strongest markers", markers, *COLUMNS),
     )
 
 
@@ -56,21 +46,19 @@ def strength(scan: Row, best: Row) -> Iterator[str]:
         "being the largest tend to be smaller in new material."
     )
     if scan["significant"] > 1 and scan["joint_r_squared"] is not None:
-        yield (
-            f"Fitted together, the significant markers give an R² of {scan['joint_r_squared']:.2f}. "
-            f"Their separate values add up to {scan['sum_r_squared']:.2f}, which counts linked markers more than once."
+        yield f"The hits jointly explain {scan['joint_r_squared']:.0%} of the variation left by the other terms."
+
+
+def doubts(scan: Row, outcome: Outcome) -> Iterator[str]:
+    if scan["converged"] is False:
+        yield "The model's variances did not converge, so do not rely on these p-values."
+    if outcome.warns("inflated_statistics") and scan["inflation"] > INFLATED_ABOVE:
+        cause = (
+            "This scan ignores kinship, so family structure alone can do that. Repeat it with the method gblup."
+            if outcome.spec["model"]["method"] == "ols"
+            else "Many genes of small effect can do that, but so can population structure that the model has missed."
         )
-
-
-def inflation(λ: float | None, outcome: Outcome) -> Iterator[str]:
-    if λ is None or λ <= INFLATED:
-        return
-    cause = (
-        "This scan ignores kinship, so family structure alone can do that. Repeat it with the method gblup."
-        if outcome.spec["model"]["method"] == "ols"
-        else "Many genes of small effect can do that, but so can population structure that the model has missed."
-    )
-    yield f"Test statistics are {λ:.2f} times what chance would give, across the genome. {cause}"
+        yield f"Across the genome, test statistics are {scan['inflation']:.2f} times what chance would give. {cause}"
 
 
 def grid(trait: str, scans: pl.DataFrame) -> Finding:

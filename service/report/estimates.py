@@ -25,7 +25,10 @@ class Estimate:
         return self.upper is not None and self.upper < level
 
     def __format__(self, style: str) -> str:
-        value, lower, upper = (format(x, style) if style and x is not None else number(x) for x in astuple(self))
+        """Without a style, all three numbers get the decimals that suit the largest."""
+        decimals = number(max(abs(x or 0) for x in astuple(self))).partition(".")[2]
+        style = style or (f",.{len(decimals)}f" if decimals.isdigit() else "")
+        value, lower, upper = (f"{x:z{style}}" if style and x is not None else number(x) for x in astuple(self))
         return f"{value} (95% interval {lower} to {upper})" if self.has_interval else value
 
 

@@ -2,21 +2,22 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 
 import jinja2
 import polars as pl
 
-from kinfold.service.report.story import Excerpt, Finding, Outcome, Row, cell, excerpt
+from kinfold.service.report.story import Excerpt, Finding, Outcome, cell, excerpt
 from kinfold.worker.views.plots import PANELS_PER_FIGURE, PLOTS, canvas
 from kinfold.worker.views.plots.plot import Key, Plot
 from kinfold.worker.views.tables import scan, table_path
 
 MOST_FINDINGS = 60
-MOST_ROWS = 30
+MOST_ROWS = 100
 FIRST_ROWS = 10
 
 
@@ -29,7 +30,7 @@ class Gallery:
     total: int
 
 
-def write(title: str, findings: Sequence[Finding], outcome: Outcome, target: Path) -> None:
+def write(title: str, findings: Iterable[Finding], outcome: Outcome, target: Path) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -38,16 +39,15 @@ def write(title: str, findings: Sequence[Finding], outcome: Outcome, target: Pat
         lstrip_blocks=True,
     )
     templates.filters |= {"cell": cell, "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False)}
+    first = list(islice(findings, MOST_FINDINGS + 1))
+    links = sorted(outcome.job["tables"], key=lambda link: link["name"] != "summary")
     page = templates.get_template("page.html").render(
         title=title,
         job=outcome.job,
-        findings=findings[:MOST_FINDINGS],
-        more_findings=len(findings) > MOST_FINDINGS,
+        findings=first[:MOST_FINDINGS],
+        more_findings=len(first) > MOST_FINDINGS,
         galleries=galleries(outcome),
-        summary=excerpt("summary", outcome.table("summary"), most=MOST_ROWS),
-        tables=[
-            opening_rows(outcome, link) for link in outcome.job["tables"] if link["name"] not in ("summary", "excluded")
-        ],
+        tables=[opening_rows(link["name"], outcome) for link in links if link["name"] != "excluded"],
         exclusions=excerpt("excluded", exclusions(outcome.table("excluded")), most=MOST_ROWS),
     )
     target.write_text(page, encoding="utf-8")
@@ -67,11 +67,11 @@ def picture(plot: Plot, key: Key, outcome: Outcome) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
 
 
-def opening_rows(outcome: Outcome, link: Row) -> Excerpt:
+def opening_rows(name: str, outcome: Outcome) -> Excerpt:
     """A short table whole, and the start of a long one."""
-    table = scan(table_path(outcome.folder, link["name"]))
+    table = scan(table_path(outcome.folder, name))
     total = table.select(pl.len()).collect().item()
-    return Excerpt(link["name"], table.head(total if total <= MOST_ROWS else FIRST_ROWS).collect(), total)
+    return Excerpt(name, table.head(total if total <= MOST_ROWS else FIRST_ROWS).collect(), total)
 
 
 def exclusions(excluded: pl.DataFrame) -> pl.DataFrame:

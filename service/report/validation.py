@@ -9,6 +9,7 @@ import polars as pl
 
 from kinfold.service.report.estimates import Estimate, Metrics, leads_of, metrics_of
 from kinfold.service.report.story import Finding, Outcome, Row, Tone, counted, excerpt, listed
+from kinfold.worker.specs.model import ModelSpec
 
 LEAGUE = ("rank", "model", "predictive_ability", "skill", "genetic_beta", "mse", "alpha", "beta")
 
@@ -49,9 +50,9 @@ def accuracy(models: pl.DataFrame, metrics: Metrics, outcome: Outcome) -> Findin
     # Skill is relative to a model's own fixed effects, so it cannot compare two models.
     basis = "mse" if best["verdict_metric"] == "skill" else "predictive_ability"
     leads = leads_of(best, basis, outcome)
-    details = [*scores(best, metrics), *margins(basis, leads), *lowest_error(models), *design(best, outcome)]
+    details = [*scores(best, metrics, outcome), *margins(basis, leads), *lowest_error(models), *design(best, outcome)]
     tone: Tone = "good" if verdict.above(0) else "caution"
-    headline = f"{best['trait']}: {ruling(best['model'], verdict, leads)}"
+    headline = f"{best['trait']}: {ruling(best, verdict, leads)}"
     return Finding(headline, details, tone, excerpt("Models", models, *LEAGUE, most=30))
 
 
@@ -68,14 +69,17 @@ def fixed_effects_only(models: pl.DataFrame, metrics: Metrics, outcome: Outcome)
     return Finding(f"{best['trait']}: {verdict}", details, excerpt=excerpt("Models", models, *LEAGUE, most=30))
 
 
-def ruling(model: str, verdict: Estimate, leads: Metrics) -> str:
+def ruling(best: Row, verdict: Estimate, leads: Metrics) -> str:
+    """Block or cage effects add to skill, so only predictive ability supports a claim about genetic merit."""
+    model = best["model"]
+    feat = "records better than fixed effects alone" if best["verdict_metric"] == "skill" else "genetic merit"
     if verdict.value is None:
         return "the predictions could not be scored"
     if not verdict.has_interval:
         return f"{model} scores {'best' if leads else f'{verdict:.2f}'}, with no interval to say how sure that is"
     if not verdict.above(0):
-        return f"{f'even {model}, which scores best,' if leads else model} is not shown to predict genetic merit"
-    return contest(model, leads) if leads else f"{model} predicts genetic merit better than chance"
+        return f"{f'even {model}, which scores best,' if leads else model} is not shown to predict {feat}"
+    return contest(model, leads) if leads else f"{model} is shown to predict {feat}"
 
 
 def contest(model: str, leads: Metrics) -> str:
@@ -84,7 +88,7 @@ def contest(model: str, leads: Metrics) -> str:
     return f"{model} predicts best, clearly ahead of {listed(leads)}"
 
 
-def scores(best: Row, metrics: Metrics) -> Iterator[str]:
+def scores(best: Row, metrics: Metrics, outcome: Outcome) -> Iterator[str]:
     ability, skill = metrics["predictive_ability"], metrics["skill"]
     if best["verdict_metric"] == "skill":
         yield "The test sets are too small for a fair correlation, so this verdict rests on squared errors."
@@ -95,6 +99,8 @@ def scores(best: Row, metrics: Metrics) -> Iterator[str]:
         )
     if skill.value is not None:
         yield f"Its skill is {skill:.0%}: the share of squared error that it removes, beyond the fixed effects alone."
+        if ModelSpec.model_validate(outcome.spec["models"][best["model"]]).bagged.random:
+            yield "That share includes what its random terms, such as blocks, explain, so it is not all genetic."
 
 
 def margins(metric: str, leads: Metrics) -> Iterator[str]:
@@ -135,7 +141,7 @@ def calibration(summary: Row, metrics: Metrics, slope_metric: str) -> Iterator[F
     details = [f"A predicted difference of 1 goes with an observed difference of {slope:.2f}."]
     if bias.value is not None:
         details.append(f"On average, predicted minus observed is {bias}.")
-    verdict = listed(found) if found else "show no clear bias or inflation"
+    verdict = listed(found) if found else f"show no clear {'bias or ' * bias.has_interval}inflation"
     yield Finding(f"{summary['trait']}: the predictions of {model} {verdict}", details, "caution" if found else "good")
 
 
@@ -143,10 +149,18 @@ def bootstrap_findings(outcome: Outcome) -> Iterator[Finding]:
     fitted = outcome.warns("fitted_values")
     for summary in outcome.table("summary").iter_rows(named=True):
         metrics = metrics_of(summary, outcome)
-        error = "fitted mean squared error" if fitted else f"mean squared error of {summary['model']}"
-        yield Finding(f"{summary['trait']}: the {error} is {metrics['mse']}", list(resampled(summary, metrics, fitted)))
+        headline = f"{summary['trait']}: {main_figure(summary['model'], metrics, fitted)}"
+        yield Finding(headline, list(resampled(summary, metrics, fitted)))
         if not fitted:
-            yield from calibration(summary, metrics, "beta")
+            genetic = metrics["genetic_beta"].has_interval and not outcome.warns("small_folds")
+            yield from calibration(summary, metrics, "genetic_beta" if genetic else "beta")
+
+
+def main_figure(model: str, metrics: Metrics, fitted: bool) -> str:
+    """Records of an unseen site have genetic values, but no predictions and so no errors."""
+    if metrics["mse"].value is None:
+        return f"the predictive ability of {model} is {metrics['predictive_ability']:.2f}"
+    return f"the {'fitted mean squared error' if fitted else f'mean squared error of {model}'} is {metrics['mse']}"
 
 
 def resampled(summary: Row, metrics: Metrics, fitted: bool) -> Iterator[str]:

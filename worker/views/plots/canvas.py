@@ -23,12 +23,13 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 10,
     "axes.titleweight": "bold",
     "font.size": 9,
-    "legend.edgecolor": "none",
+    "legend.edgecolor": "#cccccc",
     "legend.fontsize": 8,
     # Text in an SVG stays text, so a browser can show any script. The salt makes the file the same each time.
     "svg.fonttype": "none",
     "svg.hashsalt": "kinfold",
 }
+PANEL_INCHES = {"plain": (4.6, 3.6), "low": (4.6, 2.6), "wide": (9.6, 3.0)}
 
 # matplotlib's settings are global.
 DRAWING = threading.Lock()
@@ -44,13 +45,14 @@ def title(key: Key) -> str:
 
 
 def save(plot: Plot, keys: Sequence[Key], folder: Path, format: str, target: Path | BinaryIO) -> None:
-    across = 1 if plot.wide else min(3, math.ceil(len(keys) ** 0.5))
+    across = 1 if plot.shape == "wide" else min(3, math.ceil(len(keys) ** 0.5))
     down = math.ceil(len(keys) / across)
-    width, height = (9.6, 3.0) if plot.wide else (4.6, 3.6)
+    width, height = PANEL_INCHES[plot.shape]
     with DRAWING, matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure(figsize=(width * across, height * down), layout="constrained")
         for number, key in enumerate(keys, start=1):
             axes = figure.add_subplot(down, across, number, title=title(key))
+            axes.locator_params(axis="x", nbins=5)
             plot.draw(Panel(axes, plot.rows(folder, key), key, folder))
         figure.savefig(target, format=format, dpi=150, metadata={"Date": None} if format == "svg" else None)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from kinfold.core.arrays import Array
 from kinfold.worker.views.plots.plot import Panel
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
@@ -48,11 +49,19 @@ def histogram(panel: Panel, values: pl.Series, xlabel: str, ylabel: str) -> None
     numbers = values.cast(pl.Float64).round_sig_figs(10).to_numpy()
     centre = numbers[0]
     span = None if np.ptp(numbers) else (centre - max(abs(centre), 1) / 20, centre + max(abs(centre), 1) / 20)
-    panel.axes.hist(
-        numbers, int(np.clip(len(numbers) ** 0.5, 9, 49)), range=span, color=BLUE, edgecolor="white", lw=0.4
+    counts, edges = np.histogram(numbers, int(np.clip(len(numbers) ** 0.5, 9, 39)), span)
+    bars(panel, edges[:-1], edges[1:], counts)
+    panel.axes.set(xlabel=xlabel, ylabel=ylabel)
+
+
+def bars(panel: Panel, lower: Array, upper: Array, counts: Array) -> None:
+    """A bar too low to see gets a tick, since the rare values are those worth checking."""
+    panel.axes.bar(lower, counts, upper - lower, align="edge", color=BLUE, edgecolor="white", linewidth=0.4)
+    rare = (counts > 0) & (counts < counts.max() / 50)
+    panel.axes.plot(
+        (lower + upper)[rare] / 2, 0 * counts[rare], marker=2, linestyle="", color=BLUE, markeredgewidth=1.5
     )
     panel.axes.locator_params(axis="y", integer=True)
-    panel.axes.set(xlabel=xlabel, ylabel=ylabel)
 
 
 def diagonal(panel: Panel) -> Any:
@@ -89,4 +98,8 @@ def intervals(panel: Panel, names: pl.Series, estimate: pl.Series, lower: pl.Ser
 
 def legend(panel: Panel, entries: Sequence[tuple[Any, object]]) -> None:
     """Takes (mark, name) pairs, because matplotlib leaves out a mark whose own label starts with an underscore."""
-    panel.axes.legend([mark for mark, _ in entries], [label(name) for _, name in entries], ncols=1 + len(entries) // 9)
+    marks, names = [mark for mark, _ in entries], [label(name, 20) for _, name in entries]
+    if len(entries) <= 6:
+        panel.axes.legend(marks, names)
+    else:
+        panel.axes.legend(marks, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=6, labelspacing=0.2)

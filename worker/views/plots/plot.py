@@ -6,7 +6,7 @@ Nothing here imports matplotlib, so that listing a result's plots stays quick.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -50,7 +50,7 @@ class Plot:
     uses: tuple[str, ...] = ()
     where: Key = field(default_factory=dict)
     by: tuple[str, ...] = ("trait",)
-    wide: bool = False
+    shape: Literal["plain", "low", "wide"] = "plain"
 
     def keys(self, folder: Path) -> Sequence[Key]:
         """A key for each panel, in the table's order."""

@@ -78,7 +78,8 @@ PLOTS = (
         "variance_components",
         ("estimate", "trait"),
         variance_components,
-        "Where the records' variation comes from. Genetic variances are on the scale of the relationship matrix.",
+        "Where the records' variation comes from. Genetic variances are per unit of relationship, so among inbred "
+        "lines they count about twice what their bars show.",
         uses=("component", "other_trait", "se"),
     ),
     Plot(

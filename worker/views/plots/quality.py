@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from kinfold.worker.views.plots.marks import BLUE, histogram, points
+from kinfold.worker.views.plots.marks import BLUE, bars, histogram, points
 from kinfold.worker.views.plots.plot import Panel, Plot
 
 
@@ -22,11 +22,7 @@ def individual_quality(panel: Panel) -> None:
 
 
 def trait_histogram(panel: Panel) -> None:
-    widths = panel.rows["upper"] - panel.rows["lower"]
-    panel.axes.bar(
-        panel.rows["lower"], panel.rows["records"], widths, align="edge", color=BLUE, edgecolor="white", lw=0.4
-    )
-    panel.axes.locator_params(axis="y", integer=True)
+    bars(panel, *(column.to_numpy() for column in panel.rows["lower", "upper", "records"]))
     panel.axes.set(xlabel="Value", ylabel="Records")
 
 

@@ -90,7 +90,7 @@ PLOTS = (
         "Neighbouring markers in one peak usually point to the same gene.",
         uses=("chromosome", "position"),
         by=("trait", "heritability"),
-        wide=True,
+        shape="wide",
     ),
     Plot(
         "qq",

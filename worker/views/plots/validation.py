@@ -103,9 +103,11 @@ PLOTS = (
         "metrics",
         ("estimate",),
         partial(metric_by_model, "Predictive ability, with its 95% interval"),
-        "How well each model ranks individuals whose test records it has not seen: 0 is no better than chance.",
+        "How well each model ranks individuals whose test records it has not seen: 0 is no better than chance. "
+        "With test sets of under five individuals it comes out too low.",
         uses=("model", "lower", "upper"),
         where={"metric": "predictive_ability"},
+        shape="low",
     ),
     Plot(
         "skill",
@@ -116,6 +118,7 @@ PLOTS = (
         "The share of squared error that each model removes, beyond what its fixed effects do alone.",
         uses=("model", "lower", "upper"),
         where={"metric": "skill"},
+        shape="low",
     ),
     Plot(
         "observed_predicted",
@@ -125,6 +128,7 @@ PLOTS = (
         observed_predicted,
         "Records against their predictions. A regression flatter than the dashed line means inflated predictions. "
         "Differences between sites or sexes stretch the cloud and make any model look good here.",
+        where={"scored": True},
         by=("trait", "model"),
     ),
     Plot(
@@ -161,6 +165,7 @@ PLOTS = (
         ("error",),
         error_qq,
         "Errors against a normal distribution. Ends that bend away from the line mean outliers or heavy tails.",
+        where={"scored": True},
         by=("trait", "model"),
     ),
     Plot(

@@ -1,0 +1,88 @@
+"""`kinfold run` and `kinfold demo`. The manual's test runs more specs through them."""
+
+import json
+import re
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from kinfold.service.cli import app
+
+OLS = {"method": "ols", "covariates": ["x"]}
+STUDY = {"data": {"phenotypes": "plots.csv"}, "traits": ["y"]}
+
+
+@pytest.fixture
+def run(api, tmp_path):
+    """Runs a spec that lies beside `plots.csv`, and not in the working folder."""
+    (tmp_path / "plots.csv").write_text("id,x,y\n" + "".join(f"L{i},{i},{i + i * 7 % 5}\n" for i in range(30)))
+
+    def run(spec):
+        (tmp_path / "spec.json").write_text(spec if isinstance(spec, str) else json.dumps(spec), encoding="utf-8-sig")
+        return CliRunner().invoke(app, ["run", f"{tmp_path}/spec.json", "--out", f"{tmp_path}/out", "--url", api.url])
+
+    return run
+
+
+def names(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_bound_that_fails_exits_with_3_and_a_later_job_replaces_only_its_files(run, tmp_path):
+    out, bound = tmp_path / "out", {"metric": "mse", "max": 1e-6}
+    ended = run(STUDY | {"type": "validate", "models": {"line": OLS}, "bootstrap": 0, "require": [bound]})
+    assert ended.exit_code == 3
+    assert pl.read_csv(out / "tables/checks.csv")["passed"].to_list() == [False]
+    assert "Failed: 1 of 1 required bound not met" in (out / "report.html").read_text()
+
+    (out / "tables/mine.csv").write_text("kept")
+    before = names(out)
+    assert run(STUDY | {"type": "fit", "model": OLS, "traits": ["nothing"]}).exit_code == 1
+    assert names(out) == before
+
+    fit = STUDY | {"type": "fit", "model": OLS}
+    planned = {"phenotypes": {"files": ["plots.csv"], "options": {"id_column": "id"}}}
+    assert run({"type": "predict", "fit": fit, "data": planned}).exit_code == 0
+    tables = {f"tables/{name}.csv" for name in ("summary", "predictions", "excluded", "mine")}
+    assert names(out) == tables | {"report.html", "result.json"}
+    assert "y: 30 records predicted" in (out / "report.html").read_text()
+    inputs = json.loads((out / "result.json").read_text())["inputs"]
+    assert [each.get("kind", "job") for each in inputs] == ["phenotypes", "phenotypes", "job"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ('{"type": "fit",}', "is not JSON"),
+        ([], "JSON objects"),
+        ({"data": {"phenotypes": "plot.csv"}}, "there is no file"),
+        ({"data": {"phenotypes": {"file": "plots.csv"}}}, "must be a path"),
+        ({"data": {"phenotypes": []}}, "must be a path"),
+        ({"data": {"phenotype": "plots.csv"}}, "kind"),
+        (STUDY | {"type": "fit", "modle": OLS}, "modle"),
+        (STUDY | {"type": "fit", "model": OLS, "data": {"phenotypes": "ds_unknown"}}, "ds_unknown"),
+    ],
+)
+def test_a_bad_spec_exits_with_1_and_says_why(run, spec, words):
+    ended = run(spec)
+    assert (ended.exit_code, ended.stdout) == (1, "")
+    assert words in ended.stderr
+
+
+def test_the_demo_tells_the_whole_story_on_a_private_service(demo):
+    reports = [demo.folder / name / "report.html" for name in ("scan", "comparison", "model", "ranking")]
+    assert all(str(report) in demo.printed and report.stat().st_size for report in reports)
+    assert {"genotypes.csv", "scan/plots/manhattan.png", "scan/plots/qq.png"} <= names(demo.folder)
+    assert pl.read_csv(demo.folder / "scan/tables/associations.csv").sort("p_value")["marker"][0] in demo.printed
+    ranked = pl.read_csv(demo.folder / "ranking/tables/predictions.csv").sort("rank")["id"]
+    assert ranked[0] in demo.printed
+    assert not set(ranked) & set(pl.read_csv(demo.folder / "phenotypes.csv")["id"])
+    assert float(re.search(r"correlate at (\S+)", demo.printed)[1]) > 0.7
+
+
+def test_the_demo_does_not_write_over_a_users_files(tmp_path):
+    (tmp_path / "phenotypes.csv").write_text("five years of work")
+    assert CliRunner().invoke(app, ["demo", "--out", str(tmp_path)]).exit_code == 1
+    assert names(tmp_path) == {"phenotypes.csv"}
+    assert (tmp_path / "phenotypes.csv").read_text() == "five years of work"

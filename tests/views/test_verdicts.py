@@ -1,0 +1,145 @@
+"""A report claims what its tables show, and no more."""
+
+import polars as pl
+import pytest
+
+from kinfold.service.report import REPORTS
+from kinfold.service.report.story import Outcome, cell
+from kinfold.worker.views.tables import table_path
+
+SOUND = {
+    "predictive_ability": (0.5, 0.4, 0.6),
+    "skill": (0.2, 0.1, 0.3),
+    "genetic_beta": (1.0, 0.8, 1.2),
+    "beta": (1.0, 0.9, 1.1),
+    "bias": (0.0, -0.1, 0.1),
+    "mse": (1.0, 0.9, 1.1),
+}
+
+
+@pytest.fixture
+def story(tmp_path):
+    def tell(type, spec, **tables):
+        (tmp_path / "tables").mkdir()
+        for name, rows in tables.items():
+            pl.DataFrame(rows).with_columns(trait=pl.lit("y")).write_parquet(table_path(tmp_path, name))
+        return list(REPORTS[type][1](Outcome({"type": type, "spec": spec, "warnings": []}, tmp_path)))
+
+    return tell
+
+
+@pytest.fixture
+def validation(story):
+    def tell(
+        pair=("a", "b", "predictive_ability", 0.2, 0.1, 0.3), verdict="predictive_ability", seen=0, random=(), **changed
+    ):
+        metrics = SOUND | changed
+        shared = {"verdict_metric": verdict, "individuals": 100, "splits": 10, "seen_individuals": seen}
+        shared |= {name: values[0] for name, values in metrics.items()}
+        return story(
+            "validate",
+            {"require": [], "models": {"a": {"random": random}}, "scheme": {"method": "kfold"}},
+            summary=[{"model": "b", "rank": 2} | shared, {"model": "a", "rank": 1} | shared],
+            metrics=[
+                {"model": "a", "metric": name, "estimate": value, "lower": lower, "upper": upper}
+                for name, (value, lower, upper) in metrics.items()
+            ],
+            comparisons=[
+                dict(zip(("model", "other_model", "metric", "difference", "lower", "upper"), pair, strict=True))
+            ],
+        )
+
+    return tell
+
+
+@pytest.mark.parametrize(
+    ("pair", "verdict", "clear"),
+    [
+        (("a", "b", "predictive_ability", 0.2, 0.1, 0.3), "predictive_ability", True),
+        (("b", "a", "predictive_ability", -0.2, -0.3, -0.1), "predictive_ability", True),
+        (("a", "b", "predictive_ability", 0.1, -0.1, 0.3), "predictive_ability", False),
+        (("b", "a", "predictive_ability", -0.1, -0.3, 0.1), "predictive_ability", False),
+        (("a", "b", "mse", -0.2, -0.3, -0.1), "skill", True),
+        (("b", "a", "mse", 0.2, 0.1, 0.3), "skill", True),
+        (("a", "b", "mse", -0.1, -0.3, 0.1), "skill", False),
+    ],
+)
+def test_a_model_is_called_better_only_if_the_paired_interval_says_so(validation, pair, verdict, clear):
+    expected = "a predicts best, clearly ahead of b" if clear else "a scores best, but is not clearly better than b"
+    assert validation(pair, verdict)[0].headline == f"y: {expected}"
+
+
+def test_a_predictive_ability_that_may_be_zero_is_no_success(validation):
+    (finding,) = validation(predictive_ability=(0.1, -0.05, 0.25))
+    assert ("is not shown to predict" in finding.headline, finding.tone) == (True, "caution")
+
+
+def test_with_small_folds_skill_decides_whatever_the_correlation(validation):
+    pair = ("a", "b", "mse", -0.2, -0.3, -0.1)
+    assert "is not shown to predict" in validation(pair, "skill", skill=(0.01, -0.1, 0.1))[0].headline
+
+
+def test_skill_that_blocks_may_have_earned_is_not_credited_to_genetics(validation):
+    finding = validation(("a", "b", "mse", -0.2, -0.3, -0.1), "skill", random=["block"])[0]
+    assert "not all genetic" in " ".join(finding.details)
+
+
+def test_without_intervals_nothing_is_called_sure(validation):
+    (finding,) = validation(predictive_ability=(0.9, None, None))
+    assert "no interval" in finding.headline
+
+
+def test_fixed_effects_alone_are_compared_by_their_errors(validation):
+    pair, zero = ("a", "b", "mse", -0.2, -0.3, -0.1), (0.0, 0.0, 0.0)
+    finding = validation(pair, "skill", skill=zero, predictive_ability=zero)[0]
+    assert finding.headline == "y: a predicts best, clearly ahead of b"
+    assert "none of them can rank candidates" in " ".join(finding.details)
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [
+        ({}, "show no clear bias or inflation"),
+        ({"genetic_beta": (0.6, 0.5, 0.7)}, "are inflated"),
+        ({"genetic_beta": (0.6, 0.1, 1.1)}, "show no clear bias or inflation"),
+        ({"genetic_beta": (1.6, 1.2, 2.0), "bias": (-1.0, -2.0, -0.5)}, "understate the differences and run too low"),
+        ({"bias": (1.0, 0.5, 2.0)}, "run too high"),
+    ],
+)
+def test_bias_and_inflation(validation, changed, words):
+    assert validation(**changed)[1].headline == f"y: the predictions of a {words}"
+
+
+def test_individuals_seen_in_training_are_mentioned(validation):
+    assert "80 also had records in training" in " ".join(validation(seen=80)[0].details)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "reliability", "converged", "headline"),
+    [
+        ([4, 3, 2, 1], 0.7, True, "d, c and b rank best of 4"),
+        ([1, 2, 2, 2], 0.7, True, "a ranks first of 4"),
+        ([1, 1, 3, 4], 0.7, True, "2 of 4 candidates tie for first place"),
+        ([1, 1, 1, 1], 0.0, True, "the candidates cannot be ranked"),
+        ([1, 2, 3, 4], 0.1, True, "a, b and c rank best of 4, but the order is very uncertain"),
+        ([1, 2, 3, 4], 0.7, False, "a, b and c rank best of 4, but a fit did not converge"),
+    ],
+)
+def test_a_ranking_owns_up_to_ties_and_doubts(story, ranks, reliability, converged, headline):
+    predictions = {"id": list("abcd"), "rank": ranks, "genetic_value": ranks, "reliability": [reliability] * 4}
+    assert story("fit", {}, summary=[{"converged": converged}], predictions=predictions)[0].headline == f"y: {headline}"
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (0.12345, "0.123"),
+        (1234.56, "1,235"),
+        (25291263.0, "25,291,263"),
+        (2.54e-10, "2.5e-10"),
+        (None, "–"),
+        ("007", "007"),
+    ],
+)
+def test_cells_are_rounded_for_reading(value, shown):
+    assert cell(value) == shown
