@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import ndtr
 
 from kinfold.core.arrays import Floats, Ints
-from kinfold.core.validation.bootstrap import repeats_of, resampled, small_folds
+from kinfold.core.validation.bootstrap import repeats_of, resampled, score, small_folds
 from kinfold.core.validation.layouts import codes
 from kinfold.core.validation.metrics import METRICS, Metric, Pairs, Top, score_splits
 from kinfold.core.workspace import Progress, Workspace
@@ -88,7 +88,7 @@ def assess_one(table: pl.DataFrame, pairs: Pairs, top: Top, resampling: Resampli
     splits = table[first].select("repeat", "fold").with_columns(**score_splits(pairs, split, len(first), top))
     individuals = int(pairs.individual.max()) + 1
     repeats = repeats_of(pairs, repeat, fold, top)
-    scores = np.hstack([each.score(np.ones((individuals, 1))) for each in repeats])
+    scores = score(repeats, np.ones((individuals, 1)))[:, :, 0]
     return Assessment(
         model=table["model"][0],
         trait=table["trait"][0],

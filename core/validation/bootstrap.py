@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.linear import slices
 from kinfold.core.validation.layouts import codes, stream
 from kinfold.core.validation.metrics import (
     METRICS,
@@ -24,6 +25,7 @@ SMALL_FOLD = 5
 """Folds with fewer individuals are pooled."""
 MOST_SAMPLES = 100_000
 BLOCK_COUNTS = 4_000_000
+BLOCK_SCORES = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,17 @@ class Repeat:
     records: Terms
     folds: Sequence[Terms]
 
-    def score(self, counts: Floats) -> Floats:
-        """(metrics, samples), from (individuals, samples) counts."""
-        scores = record_metrics(self.records.sums(counts))
-        scores |= genetic_metrics(np.stack([fold.sums(counts) for fold in self.folds], axis=1))
-        return np.array([scores[metric] for metric in METRICS])
+
+def score(repeats: Sequence[Repeat], counts: Floats) -> Floats:
+    """(metrics, repeats, samples), from (individuals, samples) counts."""
+    shape = len(repeats[0].folds[0].terms), max(len(repeat.folds) for repeat in repeats), len(repeats), counts.shape[1]
+    by_fold = np.zeros(shape)
+    for r, repeat in enumerate(repeats):
+        for f, fold in enumerate(repeat.folds):
+            by_fold[:, f, r] = fold.sums(counts)
+    by_repeat = np.stack([repeat.records.sums(counts) for repeat in repeats], axis=1)
+    scores = record_metrics(by_repeat) | genetic_metrics(by_fold)
+    return np.array([scores[metric] for metric in METRICS])
 
 
 def small_folds(individual: Ints, split: Ints) -> Ints:
@@ -89,12 +97,12 @@ def resampled(repeats: Sequence[Repeat], individuals: int, samples: int, seed: i
     blocks = [np.empty((len(METRICS), 0))]
     for start, counts in count_blocks(individuals, samples, seed):
         total, known = np.zeros((2, len(METRICS), counts.shape[1]))
-        for done, repeat in enumerate(repeats):
-            progress((start + counts.shape[1] * done / len(repeats)) / samples, "bootstrap")
-            scores = repeat.score(counts)
+        for part in slices(len(repeats), BLOCK_SCORES // (counts.shape[1] * len(repeats[0].folds))):
+            progress((start + counts.shape[1] * part.start / len(repeats)) / samples, "bootstrap")
+            scores = score(repeats[part], counts)
             finite = np.isfinite(scores)
-            total += np.where(finite, scores, 0)
-            known += finite
+            total += scores.sum(axis=1, where=finite)
+            known += finite.sum(axis=1)
         blocks.append(total / np.where(known, known, np.nan))
     return np.hstack(blocks)
 

@@ -160,7 +160,7 @@ def genetic_metrics(sums: Floats) -> Scores:
     covariance = np.where(np.isnan(var_g), 0, ag - a * g)
 
     def total(values: Floats) -> Floats:
-        return np.asarray(np.nansum(n * values, axis=0))
+        return np.asarray((n * values).sum(axis=0, where=~np.isnan(values)))
 
     return {
         "predictive_ability": total(np.clip(covariance / np.sqrt(var_a * var_g), -1, 1)) / n.sum(axis=0),

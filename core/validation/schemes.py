@@ -31,10 +31,6 @@ class Units:
         """From each unit's fold."""
         return Layout(np.where(self.of_cell == NEVER_TESTED, NEVER_TESTED, fold[self.of_cell]), count)
 
-    def shuffled(self, rng: Generator) -> Ints:
-        """The units in a random order that keeps those of an individual next to one another."""
-        return np.lexsort((rng.random(len(self)), rng.permutation(self.owner[-1] + 1)[self.owner]))
-
 
 def units_by(cells: Cells, key: Ints, noun: str) -> Units:
     """A unit takes in every cell with its key, even one that cannot be scored: some model might train on it."""
@@ -78,7 +74,9 @@ class KFold:
             raise too_few(f"{self.folds} folds", len(self.units), self.units.noun)
 
     def draw(self, rng: Generator) -> Layout:
-        return self.units.layout(np.argsort(self.units.shuffled(rng)) % self.folds, self.folds)
+        owner = self.units.owner
+        order = np.argsort(rng.permutation(owner[-1] + 1)[owner] + rng.random(len(owner)))
+        return self.units.layout(np.argsort(order) % self.folds, self.folds)
 
 
 @dataclass(frozen=True)
@@ -97,11 +95,11 @@ class RandomSplit:
         return int(self.test_size) if self.test_size >= 1 else max(1, round(self.test_size * len(self.units)))
 
     def draw(self, rng: Generator) -> Layout:
-        order, owner = self.units.shuffled(rng), self.units.owner
-        spared = np.zeros(len(order), bool)
-        spared[order] = np.diff(owner[order], prepend=-1) != 0
-        tested = np.argsort(np.lexsort((rng.random(len(order)), spared))) < self.size
-        return self.units.layout(np.where(tested, 0, NEVER_TESTED), 1)
+        owner, turn = self.units.owner, rng.random(len(self.units))
+        last = turn == np.maximum.reduceat(turn, np.flatnonzero(np.diff(owner, prepend=-1)))[owner]
+        fold = np.full(len(turn), NEVER_TESTED)
+        fold[np.argpartition(turn + last, self.size)[: self.size]] = 0
+        return self.units.layout(fold, 1)
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ def combine(spec: LearningCurveSpec, context: Context, parts: Sequence[Tables]) 
 
 
 def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame) -> Result:
-    order = pl.col("model").cast(pl.Enum(spec.models)), pl.col("trait").cast(pl.Enum(spec.traits))
+    order = pl.col("model").cast(pl.Enum(list(spec.models))), pl.col("trait").cast(pl.Enum(spec.traits))
     runs = runs.sort(*order, "size", "markers", "repeat")
     for (model, trait), table in runs.group_by(KEYS, maintain_order=True):
         if table["test_mse"].is_null().all() and table["test_predictive_ability"].is_null().all():

@@ -9,6 +9,7 @@ import polars as pl
 from kinfold.core.arrays import Floats
 from kinfold.core.errors import Notice
 from kinfold.core.models.design import Design
+from kinfold.core.multitrait.routes import multitrait_cost
 from kinfold.core.study import Study
 from kinfold.core.validation.costs import SECOND, Dimensions
 from kinfold.core.validation.running import Entrant
@@ -55,6 +56,9 @@ def refit_operations(spec: ContestSpec, model: ModelSpec, sizes: Dimensions, inp
     """One fit of every trait, once the relationship matrix is at hand."""
     terms = terms_of(model)
     whole = sizes_of(spec, terms, inputs)
+    if model.method == "multitrait_gblup":
+        cells = sizes.individuals * len(spec.traits)
+        return 0.02 * SECOND + 5 * multitrait_cost(sizes.individuals, len(spec.traits), cells, whole.fixed)[1]
     once = (sizes.refit if terms.relationship else 0.002 * SECOND) + 10.0 * sizes.records * whole.fixed**2
     fits = 1.0 + len(terms.random) + 2 * bool(terms.gxe)
     fits *= 5 if model.bagged.method == "t_gblup" else 1

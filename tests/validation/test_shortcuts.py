@@ -1,0 +1,88 @@
+"""The exact routes give what a refit of each training set gives, for test and training records alike."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from kinfold.core import linear
+from kinfold.core.simulation.architectures import Polygenic
+from kinfold.core.simulation.populations import Families
+from kinfold.core.simulation.simulate import simulate
+from kinfold.core.simulation.trials import Trial
+from kinfold.core.validation import routes, running
+
+MODELS = {
+    "ols": {"method": "ols", "fixed_markers": ["M010", "M080", ["M010", "M100"]], "factors": ["sex"]},
+    "weighted ols": {"method": "ols", "principal_components": 2, "weights": "plots", "covariates": ["age"]},
+    "gblup": {},
+    "terms": {"factors": ["sex"], "covariates": ["age"], "fixed_markers": ["M010"], "marker_scaling": "standardized"},
+    "ml": {"likelihood": "ml", "factors": ["sex"]},
+    "weighted": {"weights": "plots"},
+    "heritability": {"heritability": 0.3, "weights": "plots"},
+    "variances": {"variances": {"genetic": 2, "residual": 0.5}},
+}
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """Runs a job by both routes, and gives the number of refits that the exact one needed."""
+
+    def both(run, tolerance=2e-4):
+        refits, refit = [], routes.refit
+        monkeypatch.setattr(routes, "refit", lambda *given: refits.append(1) or refit(*given))
+        exact, needed = run(), len(refits)
+        monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model))
+        refitted = run()
+        assert len(refits) > 2 * needed
+        assert_frame_equal(exact["predictions"], refitted["predictions"], abs_tol=tolerance, rel_tol=0)
+        columns = pl.col("^train_(mse|skill|bias|records|individuals)$")
+        assert_frame_equal(exact["splits"].select(columns), refitted["splits"].select(columns), abs_tol=tolerance)
+        return needed
+
+    return both
+
+
+@pytest.mark.parametrize("variance", ["refit", "full_data"])
+@pytest.mark.parametrize("scheme", [{"folds": 4, "repeats": 2}, {"method": "leave_one_out"}], ids=["kfold", "loo"])
+def test_every_kind_of_term(compare, validate, lines, scheme, variance):
+    gappy = lines.with_columns(a=pl.when(pl.int_range(60) % 3 == 0).then("a") if "method" in scheme else "a")
+    assert compare(lambda: validate(gappy, models=MODELS, scheme=scheme, variance=variance)) == 0
+
+
+def test_repeated_records_without_an_individual_effect_and_with_checks(compare, validate, plots):
+    table = pl.concat([plots, plots[::9].with_columns(id=pl.lit("check"))])
+    terms = {"factors": ["environment"], "individual_effect": False, "unlinked": "fixed"}
+    models = {"gblup": terms, "ols": terms | {"method": "ols", "fixed_markers": ["M010"]}}
+    assert compare(lambda: validate(table, traits=["a", "b"], models=models, scheme={"folds": 5})) == 0
+
+
+def test_noise_whose_genetic_variance_is_often_zero(compare, validate, lines):
+    noise = lines[["id"]].hstack(pl.DataFrame(np.random.default_rng(3).normal(size=(60, 6))))
+    assert compare(lambda: validate(noise, traits=noise.columns[1:], scheme={"folds": 5})) == 0
+
+
+def test_a_level_found_only_in_the_test_set_is_left_to_a_refit(compare, validate, lines):
+    table = lines.with_columns(sex=pl.when(pl.col("id") == "L05").then(pl.lit("unknown")).otherwise("sex"))
+    models = {name: MODELS[name] for name in ("ols", "ml")}
+    assert compare(lambda: validate(table, models=models, scheme={"folds": 5})) == 4
+
+
+def test_in_single_precision_with_a_large_mean_and_large_effects(compare, lab, monkeypatch):
+    simulated = simulate(Families(400, 600), Polygenic(), Trial(), ["y"], seed=2)
+    table = simulated.phenotypes.with_columns(sex=pl.int_range(400) % 2)
+    data = lab.data(simulated) | {
+        "phenotypes": lab.upload("phenotypes", table.with_columns(pl.col("y") + 1e6 + 1e3 * pl.col("sex")))
+    }
+    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 0)
+    job = {"data": data, "traits": ["y"], "models": {"m": {"factors": ["sex"]}}, "scheme": {"folds": 5}, "seed": 1}
+    assert compare(lambda: lab.run("validate", **job, bootstrap=0), tolerance=5e-3) == 0
+
+
+def test_leave_one_out_on_many_records_skips_only_the_training_metrics(validate, lines, monkeypatch):
+    job = {"traits": ["a", "b"], "models": {"ols": MODELS["ols"], "gblup": {}}, "scheme": {"method": "leave_one_out"}}
+    whole = validate(lines, **job)
+    monkeypatch.setattr(running, "scores_training", lambda *_: False)
+    quick = validate(lines, **job)
+    assert_frame_equal(quick["predictions"], whole["predictions"], abs_tol=1e-10)
+    assert quick["splits"]["train_mse"].is_null().all() and whole["splits"]["train_mse"].is_not_null().all()
