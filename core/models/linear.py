@@ -11,6 +11,7 @@ from kinfold.core.arrays import Floats
 from kinfold.core.mixed.gls import Solution, equations
 from kinfold.core.mixed.reml import Estimate
 from kinfold.core.mixed.routes import covariance
+from kinfold.core.mixed.structure import Structure
 from kinfold.core.models.effects import Effects
 from kinfold.core.models.inference import GaussianInference
 from kinfold.core.models.model import Fit, Model, TraitFit
@@ -30,7 +31,7 @@ class LinearModel(Model):
         sharing = Counter(training.records.tobytes() for training in trainings)
         for training in trainings:
             if sharing[training.records.tobytes()] >= TRAITS_WORTH_A_SPECTRUM:
-                decompose(training)
+                decompose(training.structure)
             yield self.fit_trait(training)
 
     def holding(self, fit: Fit) -> Self:
@@ -57,7 +58,7 @@ class LinearModel(Model):
 
     def fit_trait(self, training: Training) -> TraitFit:
         training, estimate = self.settle(training)
-        solution, variances = estimate.solution, variances_of(estimate, self.variances.likelihood)
+        solution, variances = estimate.solution, variances_of(estimate, training.structure, self.variances.likelihood)
         effects = _effects(training, solution, training.basis.transform @ solution.beta)
         notices = (*training.notices, *variance_notices(variances, training.trait))
         return TraitFit(training, effects, variances, GaussianInference(training, solution), notices)
@@ -77,9 +78,8 @@ class LinearModel(Model):
         return _effects(training, solution, training.basis.transform @ (offset + seen @ solution.beta))
 
 
-def decompose(training: Training) -> None:
+def decompose(structure: Structure) -> None:
     """Have the eigenvectors of K at hand, so that the engine takes the route that uses them."""
-    structure = training.structure
     if structure.plain and structure.relationship and not structure.relationship.in_marker_space:
         structure.relationship.spectrum(structure.individuals)
 

@@ -90,10 +90,9 @@ def _in_order(given: Mapping[str, float], components: list[str]) -> Floats:
     return np.array([given[name] for name in components], float)
 
 
-def variances_of(estimate: Estimate, likelihood: Likelihood) -> Variances:
+def variances_of(estimate: Estimate, structure: Structure, likelihood: Likelihood) -> Variances:
     """Standard errors come from the average information, and that of the heritability by the delta method."""
-    solution, free = estimate.solution, ~estimate.bounded
-    structure, theta = solution.equations.covariance.structure, solution.theta
+    solution, theta, free = estimate.solution, estimate.solution.theta, ~estimate.bounded
     covariance = np.full((len(theta), len(theta)), NAN)
     if estimate.information is not None:
         unit = np.outer(theta[free], theta[free])

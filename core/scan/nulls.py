@@ -14,6 +14,7 @@ from kinfold.core.models.linear import TRAITS_WORTH_A_SPECTRUM, LinearModel, dec
 from kinfold.core.models.terms import Product
 from kinfold.core.models.training import Training
 from kinfold.core.models.variances import VarianceRule, Variances, variance_notices, variances_of
+from kinfold.core.scan.padding import common_structure, nearly_complete, padded_equations
 from kinfold.core.scan.per_marker import RatioGrid, ratio_grid
 from kinfold.core.scan.scanner import Scanner, scanner_of
 
@@ -49,14 +50,32 @@ class Nulls:
     per_marker: bool = False
 
     def groups(self, trainings: Sequence[Training]) -> Iterator[list[Null]]:
-        """Traits with the same records come together, so that they can share a rotation of the markers."""
+        """Traits with the same records, or nearly so, come together, so that they share a rotation of the markers."""
+        if len(padded := nearly_complete(trainings) if self._can_pad else []) >= TRAITS_WORTH_A_SPECTRUM:
+            yield self._padded(padded)
+            trainings = [each for each in trainings if each.trait not in {other.trait for other in padded}]
         groups = defaultdict(list)
         for training in trainings:
             groups[training.records.tobytes()].append(training)
         for group in groups.values():
             if self.per_marker or len(group) * len(self._models) >= TRAITS_WORTH_A_SPECTRUM:
-                decompose(group[0])
+                decompose(group[0].structure)
             yield [self._null(*model.settle(training), value) for training in group for value, model in self._models]
+
+    @property
+    def _can_pad(self) -> bool:
+        """ML would count the filled records, and a given heritability would be read over the wrong individuals."""
+        rule, terms = self.model.variances, self.model.design.terms
+        others = self.per_marker or self.heritabilities or terms.marker_rule
+        return not others and rule.likelihood == "reml" and rule.heritability is None
+
+    def _padded(self, trainings: Sequence[Training]) -> list[Null]:
+        decompose(common := common_structure(trainings))
+        rule, progress = self.model.variances, self.model.design.study.workspace.within(0.5, 1).progress
+        return [
+            null_of(each, rule.settle(padded_equations(each, common), each.trait, progress), "reml")
+            for each in trainings
+        ]
 
     @property
     def _models(self) -> list[tuple[float | None, LinearModel]]:
@@ -72,19 +91,19 @@ class Nulls:
 
 def null_of(training: Training, estimate: Estimate, likelihood: Likelihood) -> Null:
     design, solution, kept = training.design, estimate.solution, training.basis.kept
-    analysed = design.population.genotype_rows[training.structure.individuals]
-    variances, transform = variances_of(estimate, likelihood), training.basis.transform[kept]
+    rows, rank = design.population.genotype_rows, training.basis.rank
+    variances, transform = variances_of(estimate, training.structure, likelihood), training.basis.transform[kept]
     return Null(
         trait=training.trait,
         grid_value=None,
         records=len(training.records),
-        analysed=analysed,
+        analysed=rows[training.structure.individuals],
         variances=variances,
         terms=[design.columns[j].name for j in np.flatnonzero(kept)],
-        beta=transform @ solution.beta,
-        root=transform @ solution.root / np.sqrt(solution.theta[-1]),
+        beta=transform @ solution.beta[:rank],
+        root=transform @ solution.root[:rank] / np.sqrt(solution.theta[-1]),
         fixed_markers=design.genotype_terms.products,
-        scanner=scanner_of(solution, analysed),
+        scanner=scanner_of(solution, rows[solution.equations.covariance.structure.individuals]),
         ratios=None,
         notices=(*training.notices, *variance_notices(variances, training.trait)),
     )

@@ -96,9 +96,18 @@ def several_traits(bench, route):
     return data | {"phenotypes": bench.upload("phenotypes", records)}, model, ["a", "y", "c", "b"]
 
 
-@pytest.mark.parametrize("fields", [{}, {"variance": "per_marker"}, {"leave_one_chromosome_out": True}])
-def test_each_trait_keeps_its_own_records(bench, fields):
-    data, model, traits = several_traits(bench, "cholesky")
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [
+        ("cholesky", {}),
+        ("cholesky", {"variance": "per_marker"}),
+        ("cholesky", {"leave_one_chromosome_out": True}),
+        ("cholesky, weighted", {}),
+        ("marker space", {}),
+    ],
+)
+def test_each_trait_keeps_its_own_records(bench, route, fields):
+    data, model, traits = several_traits(bench, route)
     done = gwas(bench, data, model, traits, alpha=0.999, **fields)
     assert done["summary"]["n"].to_list() == [46, 50, 45, 50]
     for name in ("associations", "summary", "joint", "variance_components"):
