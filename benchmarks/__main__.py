@@ -1,0 +1,51 @@
+"""Runs the benchmarks and prints their rows. With --write, the rows replace those in docs/performance.md.
+
+KINFOLD_SHARED_DIR names the folder with the public data and simulate_population.py. Linux only.
+"""
+
+import argparse
+import re
+import tempfile
+from pathlib import Path
+
+from benchmarks import budgets, races, scale
+from benchmarks.data import Setting
+from benchmarks.measuring import Row
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(races.scan, races.per_marker, races.ten_traits, races.least_squares, races.validation, races.wheat_splits),
+        *(budgets.wheat_ols, budgets.multitrait, budgets.soybean, budgets.scoring, budgets.large_ols),
+        *(scale.many_markers, scale.many_individuals, scale.large_fit, scale.two_workers),
+    )
+}
+
+
+def write(row: Row) -> None:
+    """Replaces the row for the same work."""
+    page, count = re.subn(rf"^\| {re.escape(row.work)} \|.*$", lambda _: str(row), PAGE.read_text(), flags=re.MULTILINE)
+    if count != 1:
+        raise SystemExit(f"{PAGE.name} needs one row that starts with: | {row.work} |")
+    PAGE.write_text(page)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--write", action="store_true", help="write the rows into the docs")
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "kinfold-benchmarks")
+    parser.add_argument("--runs", type=int, choices=range(1, 11), default=10, help="JanusX validations to run, of ten")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark named {', '.join(sorted(unknown))}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or BENCHMARKS:
+        for row in BENCHMARKS[name](Setting(arguments.folder, arguments.runs)):
+            print(row, flush=True)
+            if arguments.write:
+                write(row)
+
+
+main()

@@ -1,0 +1,94 @@
+"""Work that has a time budget and no peer."""
+
+from collections.abc import Iterator
+from statistics import median
+
+import numpy as np
+import polars as pl
+
+from benchmarks.data import Setting
+from benchmarks.measuring import Measured, Row, measured, seconds, service
+from benchmarks.races import WHEAT_SPLITS
+
+MULTITRAIT = {"method": "multitrait_gblup"}
+THREE_TRAITS = {"type": "validate", "traits": ["env1", "env2", "env4"], "models": {"multi": MULTITRAIT}, "seed": 1}
+
+
+def wheat_ols(setting: Setting) -> Iterator[Row]:
+    """The median of nine."""
+    with service() as client:
+        spec, times = (
+            {"type": "gwas", "data": setting.wheat(client), "traits": ["env1"], "model": {"method": "ols"}},
+            [],
+        )
+        for _ in range(9):
+            with measured() as run:
+                job = client.http.post("/v1/jobs", json=spec, headers={"Prefer": "wait=30"}).json()
+                page = client.http.get(f"/v1/jobs/{job['id']}/tables/associations", params={"limit": 2000}).json()
+            assert len(page["rows"]) == page["total"]
+            times.append(run.seconds)
+    yield Row(
+        "Wheat OLS scan, dataset stored, request to JSON",
+        seconds(median(times)),
+        "",
+        "under 0.3 s",
+        median(times) < 0.3,
+    )
+
+
+def multitrait(setting: Setting) -> Iterator[Row]:
+    traits, rng = ["env1", "env2", "env4", "env5"], np.random.default_rng(1)
+    records = pl.read_csv(setting.shared / "data/wheat/yield.csv")
+    records = records.with_columns(pl.when(pl.Series(rng.random(len(records)) > 0.2)).then(trait) for trait in traits)
+    records.write_csv(gappy := setting.folder / "wheat-gaps.csv")
+    with service() as client, measured() as run:
+        job = client.run({"type": "fit", "data": setting.wheat(client, gappy), "traits": traits, "model": MULTITRAIT})
+        client.table(job, "predictions")
+    assert all(row["converged"] for row in job["summary"])
+    yield _within("Wheat, four-trait fit with a fifth of the cells missing", run, 10)
+    with service() as client, measured() as run:
+        client.table(client.run(THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS}), "predictions")
+    yield _within("Wheat, 500 splits, three-trait model refitted", run, 120)
+
+
+def soybean(setting: Setting) -> Iterator[Row]:
+    folder, model = (
+        setting.shared / "data/soynam_met",
+        {"factors": ["environ"], "random": [["environ", "set"]], "gxe": "environ"},
+    )
+    with service() as client, measured() as run:
+        genotypes = client.upload("genotypes", folder / "genotypes_fam2-5.csv.gz")
+        plots = client.upload("phenotypes", folder / "plots_fam2-5.csv", options={"id_column": "strain"})
+        data = {"genotypes": genotypes.id, "phenotypes": plots.id}
+        client.table(client.run({"type": "fit", "data": data, "traits": ["yield"], "model": model}), "predictions")
+    yield _within("Soybean, 5,564 plots in 18 environments, blocks and G×E", run, 15)
+
+
+def scoring(setting: Setting) -> Iterator[Row]:
+    candidates = setting.population(1000, 50_000, seed=2)
+    with service() as client:
+        with measured() as fitting:
+            fit = client.run({"type": "fit", "data": setting.population().upload(client), "traits": ["t1"]})
+            client.table(fit, "predictions")
+        with measured() as run:
+            data = {"genotypes": client.upload("genotypes", *candidates.genotypes).id}
+            table = client.table(client.run({"type": "predict", "fit": fit.id, "data": data}), "predictions")
+    assert table["reliability"].count() == 1000
+    yield Row("GBLUP fit, 5,000 by 50,000", str(fitting))
+    yield _within("Scoring 1,000 new candidates with that fit, with reliabilities", run, 10)
+
+
+def large_ols(setting: Setting) -> Iterator[Row]:
+    population, model = (
+        setting.population(100_000, 200),
+        {"method": "ols", "fixed_markers": [f"m{j}" for j in range(40)]},
+    )
+    with service() as client:
+        data = population.upload(client)
+        with measured() as run:
+            client.table(client.run({"type": "fit", "data": data, "traits": ["t1"], "model": model}), "coefficients")
+    yield Row("OLS fit, 100,000 records on 40 markers, dataset stored", str(run), "", "about 1 s", run.seconds < 1.5)
+
+
+def _within(work: str, run: Measured, budget: float) -> Row:
+    return Row(work, str(run), "", f"under {budget:g} s", run.seconds < budget)
