@@ -65,9 +65,10 @@ class Markers:
         kernels.centre(*self._kernel_arguments(individuals), self.means.astype(dtype), scales, out)
         return out
 
-    def blocks(self, individuals: int, dtype: DTypeLike, size: int | None = None) -> Iterator[slice]:
-        """Runs of markers whose dosages for this many individuals take about `size` bytes."""
-        return slices(len(self), (size or BLOCK_BYTES) // (max(individuals, 1) * np.dtype(dtype).itemsize))
+    def blocks(self, individuals: int, dtype: DTypeLike, light: bool = False) -> Iterator[slice]:
+        """Runs of markers. For `light` work, which does little with each dosage, they fit the processor's cache."""
+        size = BLOCK_BYTES // 8 if light else BLOCK_BYTES
+        return slices(len(self), size // (max(individuals, 1) * np.dtype(dtype).itemsize))
 
     def among(self, individuals: Ints) -> Sample:
         table, genotypes = self.table, self.genotypes

@@ -61,6 +61,10 @@ class Solution:
     def yPy(self) -> float:
         return float(self.equations.y @ self.Py)
 
+    @cached_property
+    def inverse_diagonal(self) -> Floats:
+        return self.inverse.diagonal()
+
     def P(self, B: Floats) -> Floats:
         return self.inverse.solve(B) - self.A @ (self.A.T @ B)
 
@@ -85,5 +89,5 @@ class Solution:
 
     def leverage(self) -> Floats:
         """How much each record's fitted value moves with the record itself: 1 - σe² Pii / weight."""
-        P = self.inverse.diagonal() - np.square(self.on_records(self.A)).sum(axis=1)
+        P = self.inverse_diagonal - np.square(self.on_records(self.A)).sum(axis=1)
         return np.asarray(np.clip(1 - self.theta[-1] * P / self.equations.covariance.structure.weights, 0, 1))

@@ -24,6 +24,17 @@ class GaussianInference:
     def leverage(self) -> Floats:
         return self.solution.leverage()
 
+    def unexplained(self) -> Floats:
+        """σg² Kii - σg⁴ k'V⁻¹k for the training individuals, where there is a short way to it, and otherwise NaN.
+
+        With one record each and V = σg² K + R, it is Rii - Rii² (V⁻¹)ii.
+        """
+        structure = self.training.structure
+        if structure.components != ["genetic", "residual"] or not structure.one_record_each:
+            return np.full(len(structure.individuals), np.nan)
+        R = self.solution.theta[-1] / structure.weights
+        return np.asarray(R - R**2 * self.solution.inverse_diagonal if self.solution.theta[0] else 0 * R)
+
     def errors(self) -> Errors:
         solution, structure, inverse = self.solution, self.training.structure, self.solution.inverse
         root = self.training.basis.transform @ solution.root

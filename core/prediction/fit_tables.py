@@ -8,6 +8,7 @@ from scipy import special
 
 from kinfold.core.arrays import Floats
 from kinfold.core.linear import row_squares, slices
+from kinfold.core.models.inference import GaussianInference
 from kinfold.core.models.model import TraitFit
 from kinfold.core.models.population import markers_of
 from kinfold.core.models.variances import variance_table
@@ -53,10 +54,12 @@ def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
 
 def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
     design, parts = fit.training.design, []
-    everyone = np.arange(len(design.population.ids))
+    everyone, known = np.arange(len(design.population.ids)), np.full(len(design.population.ids), np.nan)
+    if isinstance(fit.inference, GaussianInference):
+        known[fit.effects.individuals] = fit.inference.unexplained()
     for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.effects.individuals) + 1000)):
         design.study.workspace.progress(1, "scoring the candidates")
-        parts.append(predictor.score(design.relationship, everyone[part], design.scores[part]))
+        parts.append(predictor.score(design.relationship, everyone[part], design.scores[part], known[part]))
     return joined(parts)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from kinfold.core.arrays import Floats, Ints
-from kinfold.core.linear import product, row_squares
+from kinfold.core.linear import row_squares
 from kinfold.core.models.effects import Effects
 from kinfold.core.models.model import Errors, TraitFit
 from kinfold.core.models.terms import Product
@@ -53,23 +53,27 @@ class Predictor:
     genetic_sd: float
     df: int | None
 
-    def score(self, relatives: Relatives | None, rows: Ints, terms: Floats) -> Scores:
-        errors, count = self.errors, len(rows)
+    def score(self, relatives: Relatives | None, rows: Ints, terms: Floats, known: Floats | None = None) -> Scores:
+        """`known` has `Scores.unexplained` where the caller has it already, and otherwise NaN."""
+        errors, effects, count = self.errors, self.effects, len(rows)
         cross = np.zeros((count, errors.root.shape[1] if errors else 0))
+        unexplained = np.full(count, np.nan) if known is None else known.copy()
         if relatives is None:
-            return Scores(
-                terms, np.zeros((count, 1)), np.full(count, np.nan), np.full(count, 0 if errors else np.nan), cross
-            )
-        random, kinship = (
-            relatives.times(rows, self.effects.individuals, self.effects.genetic),
-            relatives.diagonal(rows),
-        )
+            unexplained[:] = 0 if errors else np.nan
+            return Scores(terms, np.zeros((count, 1)), np.full(count, np.nan), unexplained, cross)
+        kinship, todo = relatives.diagonal(rows), np.flatnonzero(np.isnan(unexplained))
         if errors is None:
-            return Scores(terms, random, kinship, np.full(count, np.nan), cross)
-        k = relatives.features(rows) if errors.in_marker_space else relatives.block(rows, self.effects.individuals)
+            random = relatives.times(rows, effects.individuals, effects.genetic)
+        elif errors.in_marker_space:
+            F, random = relatives.features(rows), relatives.times(rows, effects.individuals, effects.genetic)
+            cross, unexplained = F @ errors.cross, self.variances["genetic"] * kinship - errors.explained(F)
+        else:
+            both = relatives.times(rows, effects.individuals, np.hstack([effects.genetic, errors.cross]))
+            random, cross = np.hsplit(both, [effects.genetic.shape[1]])
+            k = relatives.block(rows[todo], effects.individuals)
+            unexplained[todo] = self.variances["genetic"] * kinship[todo] - errors.explained(k)
         # An individual without a single call has Kii = 0, which would pass for certainty.
-        prior = np.where(kinship > 0, self.variances["genetic"] * kinship, np.nan)
-        return Scores(terms, random, kinship, prior - errors.explained(k), product(k, errors.cross))
+        return Scores(terms, random, kinship, np.where(kinship > 0, unexplained, np.nan), cross)
 
     def genetic_values(self, scores: Scores) -> Floats:
         return np.asarray(scores.random[:, 0] + (scores.terms - self.centres) @ self.effects.fixed[self._background :])

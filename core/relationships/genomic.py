@@ -17,9 +17,6 @@ from kinfold.core.workspace import Workspace, content_key
 
 Scaling = Literal["centered", "standardized"]
 
-CACHED_BLOCK_BYTES = 2**20
-"""For passes that do little with each dosage, a block should stay in the processor's cache."""
-
 
 def marker_scales(markers: Markers, scaling: Scaling) -> Floats:
     """1 / √(ploidy Σ p(1-p)) for every marker (VanRaden 2008), or 1 / √(count · variance) when standardized."""
@@ -77,8 +74,8 @@ class Features:
         return K.T.astype(precision(n**3), copy=False)
 
     def _stream(self) -> Iterator[tuple[slice, Floats]]:
-        size = max(CACHED_BLOCK_BYTES, 16 * 8 * len(self.individuals))
-        return ((block, self.transposed(block)) for block in self.markers.blocks(len(self.individuals), float, size))
+        blocks = self.markers.blocks(len(self.individuals), np.float64, light=True)
+        return ((block, self.transposed(block)) for block in blocks)
 
 
 @dataclass(frozen=True)

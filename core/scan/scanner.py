@@ -7,7 +7,7 @@ then costs one matrix product, which several null models can share.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from kinfold.core.arrays import Floats, Ints
 from kinfold.core.linear import QuadraticForm, precision, product
 from kinfold.core.markers import Markers
 from kinfold.core.mixed.gls import Solution
-from kinfold.core.relationships.genomic import CACHED_BLOCK_BYTES
 from kinfold.core.workspace import Progress, no_progress
+
+PASS_OPERATIONS = 200
+"""Merely to fetch a dosage and sum it takes as long as this many operations of a matrix product."""
 
 
 @dataclass(frozen=True)
@@ -101,18 +103,19 @@ def scan(
 ) -> Tests:
     """`test` turns a block's moments into its tests, where that is more than one test for each null model."""
     (s, m, r), factor = scanner.fixed.shape, scanner.form.factor
-    dtype = precision(min(factor.size, m * m) * len(markers)) if factor.dtype == np.float64 else factor.dtype
-    form = QuadraticForm(
-        scanner.form.diagonal, factor.astype(dtype, copy=False), scanner.form.weights, scanner.form.triangular
-    )
+    dtype = precision(m * len(markers) * max(len(factor), PASS_OPERATIONS)) if factor.itemsize == 8 else factor.dtype
+    form = replace(scanner.form, factor=factor.astype(dtype, copy=False))
     length = np.sqrt(scanner.total)[:, None]
     linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)]).astype(dtype)
     # What the fixed effects leave of a marker must stand clear of the rounding error.
     least = max(1e-9, 500 * float(np.finfo(dtype).eps))
     tests = []
-    for block in markers.blocks(max(m, s * r), dtype, None if factor.size else max(CACHED_BLOCK_BYTES, 64 * m)):
+    for block in markers.blocks(max(m, s * r), dtype, light=not factor.size):
         progress(block.start / len(markers), "testing markers")
         x = markers.subset(block).centred(scanner.individuals, dtype)
+        if m < len(markers.genotypes.ids):
+            # The intercept would absorb this mean, but at the cost of digits.
+            x -= x.mean(axis=1, keepdims=True)
         sums, whole = product(x, linear.T).T, form(x)
         left = whole - np.square(sums[s:]).reshape(s, r, -1).sum(axis=1)
         moments = Moments(np.where(left > least * whole, left, np.nan), sums[:s] * length)
