@@ -20,6 +20,7 @@ from kinfold.core.validation.expected import EXPECTED, Truth
 from kinfold.core.validation.layouts import Cells, codes, stream
 from kinfold.core.validation.learners import Draw, Learner, Run
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
+from kinfold.core.validation.rebinding import adjusted_phenotypes
 from kinfold.core.validation.refits import Refits, threads_for
 from kinfold.core.validation.routes import Route
 from kinfold.core.validation.running import ROWS_AT_ONCE, Tables
@@ -87,15 +88,21 @@ class Curves:
             train, test = self.records[place < size], self.records[place >= count - tested]
             yield Draw(size, repeat, train, test, markers, self.grid.seed)
 
-    def prepare(self) -> None:
-        """Leaves in the cache the relationships that all the runs share."""
+    def prepare(self) -> Floats:
+        """Leaves in the cache what all the runs share, and gives the adjusted phenotypes."""
+        self.relate()
+        self.refits.refitting(0, "estimating the non-genetic effects")
+        return adjusted_phenotypes([learner.design for learner in self.learners])
+
+    def relate(self) -> None:
+        self.refits.sharing(0, 0)
         for learner in self.learners:
             if not learner.counts:
                 Route(learner.entrant.model).prepare()
 
     def run(self, repeats: range, adjusted: Floats) -> Tables:
         """The `runs` of these repeats."""
-        self.prepare()
+        self.relate()
         tables, waiting, rows = [], list[Run](), 0
         with threads_for(max(self.grid.sizes)):
             for done, repeat in enumerate(repeats):

@@ -1,17 +1,22 @@
 """Runs models through splits: predicts the test cells, and scores the fit to the training cells."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from math import ceil
 
 import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
 from kinfold.core.models.model import Model
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.plan import Batch, Plan, Tick, holds
-from kinfold.core.validation.rebinding import fixed_effects_alone, for_trait
+from kinfold.core.validation.rebinding import adjusted_phenotypes, fixed_effects_alone, for_trait
 from kinfold.core.validation.refits import Refits, threads_for
 from kinfold.core.validation.routes import Route, route_of, troubles_table
 
@@ -38,6 +43,51 @@ def scores_training(folds: int, records: int) -> bool:
 
 
 @dataclass(frozen=True)
+class Heat:
+    """One model on the traits that it fits together, with the fixed effects alone for each. `adjusted` is like y."""
+
+    route: Route
+    baselines: Sequence[Route]
+    traits: Sequence[int]
+    plan: Plan
+    adjusted: Floats
+    tops: Sequence[Top]
+
+    def run(self, numbers: range, progress: Callable[[float], None]) -> Iterator[tuple[str, pl.DataFrame]]:
+        records = len(self.adjusted)
+        share = 1 if scores_training(self.plan.folds, records) else self.plan.hidden_share
+        for part in slices(len(numbers), ROWS_AT_ONCE // ceil(share * records)):
+            tick = partial(lambda first, split: progress((first + split) / len(numbers)), part.start)
+            tick(0)
+            yield from self.run_batch(self.plan.batch(numbers[part], self.traits), tick)
+
+    def run_batch(self, batch: Batch, tick: Tick) -> Iterator[tuple[str, pl.DataFrame]]:
+        cells, count = self.plan.cells, len(batch.numbers)
+        split, record = self.wanted(batch)
+        values, troubles = self.route.predict(batch, split, record, tick)
+        yield "troubles", troubles_table(troubles)
+        for j, trait in enumerate(self.traits):
+            known = cells.candidates[record, trait]
+            s, r, (predicted, genetic) = split[known], record[known], values[:, known, j]
+            baseline = self.baselines[j].predict(batch.of_trait(j), s, r, lambda _: tick(count - 1))[0][0, :, 0]
+            pairs = Pairs(cells.individual[r], cells.y[r, trait], predicted, baseline, genetic, self.adjusted[r, trait])
+            test, train = holds(batch.tested[j], s, r), ~holds(batch.hidden[j], s, r)
+            columns = {"split": batch.numbers[s], "row": r, "predicted": predicted, "genetic_value": genetic}
+            tested = pl.DataFrame(columns | {"baseline": baseline}).filter(test)
+            yield "values", tested.with_columns(trait=pl.lit(trait, pl.Int64))
+            scores = pl.DataFrame(score_splits(pairs[train], s[train], count, self.tops[trait]))
+            yield "training", scores.with_columns(split=batch.numbers, trait=pl.lit(trait, pl.Int64))
+
+    def wanted(self, batch: Batch) -> tuple[Ints, Ints]:
+        """The (split, record) pairs to predict, sorted by split."""
+        if not scores_training(self.plan.folds, len(self.adjusted)):
+            split, record = sum(batch.tested[1:], batch.tested[0]).nonzero()
+            return split, record
+        records = np.flatnonzero(self.plan.cells.candidates[:, self.traits].any(axis=1))
+        return np.repeat(np.arange(len(batch.numbers)), len(records)), np.tile(records, len(batch.numbers))
+
+
+@dataclass(frozen=True)
 class Validation:
     """The entrants' study works in `refits`. With `hold_variances` they are estimated once, from all the records."""
 
@@ -47,72 +97,48 @@ class Validation:
     refits: Refits
     hold_variances: bool = False
 
-    def prepare(self, start: float, end: float) -> None:
-        """Leaves in the cache what all the splits share."""
-        self.refits.sharing(start, end)
-        for entrant in self.entrants:
-            for _, model in entrant.by_traits():
+    def prepare(self) -> Floats:
+        """Leaves in the cache what all the splits share, and gives the adjusted phenotypes."""
+        self.refits.sharing(0, 1)
+        for name, _, model in self.work():
+            with blaming(name):
                 self.route(model).prepare()
+        self.refits.refitting(1, "estimating the non-genetic effects")
+        return adjusted_phenotypes([entrant.model.design for entrant in self.entrants])
+
+    def work(self) -> list[tuple[str, list[int], Model]]:
+        return [(entrant.name, *each) for entrant in self.entrants for each in entrant.by_traits()]
 
     def route(self, model: Model) -> Route:
         return route_of(model, self.plan.splits, self.plan.hidden_share)
 
     def run(self, numbers: range, adjusted: Floats) -> Tables:
-        """The tables `values`, `training` and `troubles` of these splits. `adjusted` is (records, traits)."""
-        work = [(entrant, *each) for entrant in self.entrants for each in entrant.by_traits()]
-        parts: dict[str, list[pl.DataFrame]] = {"values": [], "training": [], "troubles": []}
-        for done, (entrant, traits, model) in enumerate(work):
-            span = done / len(work), (done + 1) / len(work)
-            for name, table in self.run_model(entrant.name, model, traits, numbers, adjusted, span):
-                parts[name].append(table.with_columns(model=pl.lit(entrant.name)))
-        return {name: pl.concat(tables) for name, tables in parts.items()}
+        """The tables `values`, `training` and `troubles` of these splits."""
+        work, parts = self.work(), defaultdict(list)
+        for done, (name, traits, model) in enumerate(work):
 
-    def run_model(
-        self, name: str, model: Model, traits: list[int], numbers: range, adjusted: Floats, span: tuple[float, float]
-    ) -> Iterator[tuple[str, pl.DataFrame]]:
-        self.refits.sharing(span[0], span[0])
-        route, records = self.route(model), len(adjusted)
+            def progress(fraction: float, done: int = done, name: str = name) -> None:
+                self.refits.refitting((done + fraction) / len(work), f"validating {name}")
+
+            self.refits.sharing(done / len(work), done / len(work))
+            with blaming(name), threads_for(len(adjusted)):
+                for kind, table in self.heat(model, traits, adjusted, progress).run(numbers, progress):
+                    parts[kind].append(table.with_columns(model=pl.lit(name)))
+        return {kind: pl.concat(tables) for kind, tables in parts.items()}
+
+    def heat(self, model: Model, traits: list[int], adjusted: Floats, progress: Callable[[float], None]) -> Heat:
+        route = self.route(model)
         route.prepare()
-        if self.hold_variances:
-            route = route.holding_variances(self.plan.seed)
+        progress(0)
         baselines = [self.route(for_trait(fixed_effects_alone(model.design), j)) for j in range(len(traits))]
-        rows = records if scores_training(self.plan.folds, records) else records // self.plan.folds + 1
-        with threads_for(records):
-            for part in slices(len(numbers), ROWS_AT_ONCE // rows):
+        route = route.holding_variances(self.plan.seed) if self.hold_variances else route
+        return Heat(route, baselines, traits, self.plan, adjusted, self.tops)
 
-                def tick(split: int, first: int = part.start) -> None:
-                    self.refits.refitting(
-                        float(np.interp(first + split, [0, len(numbers)], span)), f"validating {name}"
-                    )
 
-                yield from self.run_batch(
-                    route, baselines, self.plan.batch(numbers[part], traits), traits, adjusted, tick
-                )
-
-    def run_batch(
-        self, route: Route, baselines: list[Route], batch: Batch, traits: list[int], adjusted: Floats, tick: Tick
-    ) -> Iterator[tuple[str, pl.DataFrame]]:
-        tick(0)
-        cells, count = self.plan.cells, len(batch.numbers)
-        split, record = self.wanted(batch, traits)
-        values, troubles = route.predict(batch, split, record, tick)
-        yield "troubles", troubles_table(troubles)
-        for j, trait in enumerate(traits):
-            known = cells.candidates[record, trait]
-            s, r, (predicted, genetic) = split[known], record[known], values[:, known, j]
-            baseline = baselines[j].predict(batch.of_trait(j), s, r, lambda _: tick(count - 1))[0][0, :, 0]
-            pairs = Pairs(cells.individual[r], cells.y[r, trait], predicted, baseline, genetic, adjusted[r, trait])
-            test, train = holds(batch.tested[j], s, r), ~holds(batch.hidden[j], s, r)
-            columns = {"split": batch.numbers[s], "row": r, "predicted": predicted, "genetic_value": genetic}
-            tested = pl.DataFrame(columns | {"baseline": baseline}).filter(test)
-            yield "values", tested.with_columns(trait=pl.lit(trait, pl.Int64))
-            scores = pl.DataFrame(score_splits(pairs[train], s[train], count, self.tops[trait]))
-            yield "training", scores.with_columns(split=batch.numbers, trait=pl.lit(trait, pl.Int64))
-
-    def wanted(self, batch: Batch, traits: list[int]) -> tuple[Ints, Ints]:
-        """The (split, record) pairs to predict, sorted by split."""
-        if not scores_training(self.plan.folds, len(self.plan.cells.y)):
-            split, record = sum(batch.tested[1:], batch.tested[0]).nonzero()
-            return split, record
-        records = np.flatnonzero(self.plan.cells.candidates[:, traits].any(axis=1))
-        return np.repeat(np.arange(len(batch.numbers)), len(records)), np.tile(records, len(batch.numbers))
+@contextmanager
+def blaming(model: str) -> Iterator[None]:
+    """Says which of a job's models an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.code, f"Model {quoted([model])}: {error.message}") from error

@@ -13,7 +13,7 @@ from kinfold.core.models.design import design_of
 from kinfold.core.validation.costs import SECOND, Dimensions
 from kinfold.core.validation.curves import Curves, Grid, curve_table, truth_of
 from kinfold.core.validation.learners import Learner
-from kinfold.core.validation.rebinding import adjusted_phenotypes, on_design
+from kinfold.core.validation.rebinding import on_design
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.running import Entrant
 from kinfold.core.validation.staging import cells_of, left_out
@@ -158,9 +158,8 @@ def shards_of(spec: LearningCurveSpec, context: Context) -> int:
 
 def run(spec: LearningCurveSpec, context: Context) -> Result | Shards:
     curves = stage(spec, context)
-    adjusted = adjusted_phenotypes([learner.design for learner in curves.learners])
+    adjusted = curves.prepare()
     if (shards := shards_of(spec, context)) > 1:
-        curves.prepare()
         return contests.hand_over(adjusted, shards, 0.02, context)
     return conclude(spec, curves, curves.run(range(spec.repeats), adjusted)["runs"])
 

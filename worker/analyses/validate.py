@@ -17,7 +17,6 @@ from kinfold.core.validation.bootstrap import MOST_SAMPLES
 from kinfold.core.validation.comparisons import comparisons_table
 from kinfold.core.validation.costs import SECOND
 from kinfold.core.validation.plan import Plan
-from kinfold.core.validation.rebinding import adjusted_phenotypes
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.running import Validation, scores_training
 from kinfold.core.validation.staging import cells_of, left_out, with_values_in
@@ -33,6 +32,8 @@ from kinfold.worker.studies.models import terms_of
 from kinfold.worker.studies.opening import open_study
 from kinfold.worker.studies.schemes import column_of, expected_shape, scheme_of
 
+PREPARED = 0.2
+"""The progress shown once the relationships have been computed."""
 EXAMPLE: JsonDict = {
     "type": "validate",
     "data": {"genotypes": "ds_genotypes", "phenotypes": "ds_phenotypes"},
@@ -169,7 +170,7 @@ def stage(spec: ValidateSpec, context: Context, workspace: Workspace) -> Staged:
 
 
 def run(spec: ValidateSpec, context: Context) -> Result | Shards:
-    staged = stage(spec, context, context.workspace.within(0, 0.9))
+    staged = stage(spec, context, context.workspace.within(0, PREPARED))
     validation = staged.validation
     if spec.new_individuals_only and validation.plan.tested_cells()["seen"].all():
         raise InputError(
@@ -177,10 +178,10 @@ def run(spec: ValidateSpec, context: Context) -> Result | Shards:
             f"Every test individual has training records under another {quoted([spec.column])}, so "
             "`new_individuals_only` leaves none to score. Set it to false.",
         )
-    adjusted = adjusted_phenotypes(staged.designs)
+    adjusted = validation.prepare()
     if staged.shards > 1:
-        validation.prepare(0, 0.2)
-        return contests.hand_over(adjusted, staged.shards, 0.18, context)
+        return contests.hand_over(adjusted, staged.shards, PREPARED, context)
+    validation.refits.outer = context.workspace.within(PREPARED, 0.9)
     outcome = validation.run(range(validation.plan.splits), adjusted)
     return conclude(spec, staged, outcome, adjusted, context.workspace.within(0.9, 1))
 
