@@ -11,9 +11,12 @@
 | more individuals than markers  | none                         | the markers, and the classes      |
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse import csc_array
+from scipy.sparse import csr_array
 
 from kinfold.core.arrays import Floats
 from kinfold.core.linear import slices
@@ -21,9 +24,19 @@ from kinfold.core.mixed.cholesky import CholeskyCovariance
 from kinfold.core.mixed.structure import Covariance, Rotation, Structure
 from kinfold.core.mixed.woodbury import COLUMNS_AT_ONCE, WoodburyCovariance
 from kinfold.core.relationships.base import Relationship
+from kinfold.core.relationships.genomic import GenomicRelationship
 
 Loads = dict[str, Floats]
 """For each component, what one unit of its variance adds to a diagonal."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Some columns of Φ before its rotation. They are fetched a few at a time, so that Φ is never held twice."""
+
+    count: int
+    values: Callable[[slice], Floats]
+    loads: Loads
 
 
 def covariance(structure: Structure) -> Covariance:
@@ -45,12 +58,18 @@ def covariance(structure: Structure) -> Covariance:
 def _absorbing(structure: Structure, relationship: Relationship) -> WoodburyCovariance:
     """The genetic term goes into Φ. An individual effect has the same eigenvectors, so it adds no columns."""
     rotation, on_records = _by_environment(structure, relationship)
-    if relationship.in_marker_space and "individual" not in structure.classes:
-        F = relationship.features(structure.individuals)
-        return _assemble(structure, rotation, on_records, [(F, {"genetic": np.ones(F.shape[1])})], F.shape[1])
-    spectrum = relationship.spectrum(structure.individuals)
-    loads = {"genetic": spectrum.values, "individual": np.ones(len(spectrum.values))}
-    return _assemble(structure, rotation, on_records, [(spectrum.vectors, loads)])
+    individuals, Z = structure.individuals, structure.Z
+    if (
+        isinstance(relationship, GenomicRelationship)
+        and relationship.in_marker_space
+        and "individual" not in structure.classes
+    ):
+        F, p = relationship.of(individuals), len(relationship.markers)
+        markers = Columns(p, lambda part: Z @ F.transposed(part).T, {"genetic": np.ones(p)})
+        return _assemble(structure, rotation, on_records, [markers], p)
+    spectrum, m = relationship.spectrum(individuals), len(individuals)
+    loads = {"genetic": spectrum.values, "individual": np.ones(m)}
+    return _assemble(structure, rotation, on_records, [Columns(m, lambda part: Z @ spectrum.vectors[:, part], loads)])
 
 
 def _by_environment(structure: Structure, relationship: Relationship) -> tuple[Rotation, Loads]:
@@ -70,31 +89,30 @@ def _by_environment(structure: Structure, relationship: Relationship) -> tuple[R
 
 
 def _assemble(
-    structure: Structure,
-    rotation: Rotation,
-    on_records: Loads,
-    genetic: list[tuple[Floats, Loads]],
-    marker_count: int = 0,
+    structure: Structure, rotation: Rotation, on_records: Loads, genetic: list[Columns], marker_count: int = 0
 ) -> WoodburyCovariance:
-    """Φ = O [ZF, Z1, Z2, ...], for the `genetic` features F (m, r) if there are any, and the levels with records."""
+    """Φ = O [ZF, Z1, Z2, ...], for the `genetic` features F if there are any, and the levels with records."""
     N = len(structure.weights)
-    classes = {name: Z[:, Z.sum(axis=0) > 0].tocsc() for name, Z in structure.classes.items() if name != "individual"}
-    groups: list[tuple[Floats | csc_array, Loads]] = [
-        *genetic,
-        *((Z, {name: np.ones(Z.shape[1])}) for name, Z in classes.items()),
-    ]
-    features = np.empty((N, sum(columns.shape[1] for columns, _ in groups)), order="F")
-    on_features = np.zeros((len(structure.components), features.shape[1]))
-    start = 0
-    for columns, loads in groups:
-        count = columns.shape[1]
-        for part in slices(count, COLUMNS_AT_ONCE):
-            dense = structure.Z @ columns[:, part] if isinstance(columns, np.ndarray) else columns[:, part].toarray()
-            features[:, start + part.start : start + part.stop] = rotation.forward(dense)
-        on_features[:, start : start + count] = _by_component(structure, loads, count)
-        start += count
-    diagonals = _by_component(structure, on_records | {"residual": np.ones(N)}, N)
-    return WoodburyCovariance(structure, rotation, diagonals, features, on_features, marker_count)
+    groups = [*genetic, *(_levels(name, Z) for name, Z in structure.classes.items() if name != "individual")]
+    on_features = [_by_component(structure, group.loads, group.count) for group in groups]
+    features, start = np.empty((N, sum(group.count for group in groups)), order="F"), 0
+    for group in groups:
+        for part in slices(group.count, COLUMNS_AT_ONCE):
+            features[:, start + part.start : start + part.stop] = rotation.forward(group.values(part))
+        start += group.count
+    return WoodburyCovariance(
+        structure,
+        rotation,
+        _by_component(structure, on_records | {"residual": np.ones(N)}, N),
+        features,
+        np.hstack([_by_component(structure, {}, 0), *on_features]),
+        marker_count,
+    )
+
+
+def _levels(name: str, Z: csr_array) -> Columns:
+    seen = Z[:, Z.sum(axis=0) > 0].tocsc()
+    return Columns(seen.shape[1], lambda part: seen[:, part].toarray(), {name: np.ones(seen.shape[1])})
 
 
 def _by_component(structure: Structure, loads: Loads, size: int) -> Floats:

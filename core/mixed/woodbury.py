@@ -123,9 +123,9 @@ class WoodburyInverse:
         if covariance.structure.plain and rotation.blocks:
             return QuadraticForm(np.zeros(m), rotation.blocks[0][1].T, 1 / self.R)
         if not rotation.blocks and q < 0.6 * m:
-            unit = float(np.sqrt(self.R[0]))
-            parts = [(unit * Z.T @ rotation.back(part)).T.astype(dtype) for part in self._absorbed()]
-            factor = np.concatenate([np.zeros((0, m), dtype), *parts])
+            factor = np.empty((q, m), dtype)
+            for rows, part in zip(slices(q, COLUMNS_AT_ONCE), self._absorbed(), strict=True):
+                factor[rows] = (np.sqrt(self.R[0]) * Z.T @ rotation.back(part)).T
             return QuadraticForm(Z.T @ (rotation.scale**2 / self.R), factor, np.full(q, -1 / self.R[0]))
         return _factorised(self._between_individuals(), dtype)
 

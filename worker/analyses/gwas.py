@@ -126,9 +126,12 @@ def assess(spec: GwasSpec, inputs: Inputs) -> Cost:
     null = fit_cost(spec, spec.model, inputs, decomposed=per_marker or grid > 1)
     sizes = sizes_of(spec, terms_of(spec.model), inputs)
     rows, fits = sizes.markers * len(spec.traits) * grid, chromosomes + 1 if spec.leave_one_chromosome_out else 1
-    squares = 7 * per_marker * sizes.in_marker_space + 2 * spec.leave_one_chromosome_out * (not sizes.in_marker_space)
+    if sizes.in_marker_space and spec.model.method != "ols":
+        scanner = 14 * sizes.square if per_marker else 4 * sizes.individuals * sizes.markers
+    else:
+        scanner = sizes.square * (1 + 2 * spec.leave_one_chromosome_out) * (spec.model.method != "ols")
     thin = 32 * sizes.individuals * sizes.fixed * len(spec.traits) * (47 if per_marker else grid)
-    memory = null.memory + squares * sizes.square + thin + 400 * rows
+    memory = null.memory + scanner + thin + 400 * rows
     operations = null.operations * fits + _scan_operations(spec, inputs)
     return replace(null, memory=memory, operations=operations, fits=fits * len(spec.traits) * grid, rows=rows)
 

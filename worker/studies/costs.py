@@ -24,7 +24,7 @@ ADVICE = (
 
 @dataclass(frozen=True)
 class Sizes:
-    """Upper bounds: `individuals` have records, the `population` gets values, and X has `fixed` columns."""
+    """Generous guesses: `individuals` have records, the `population` gets values, and X has `fixed` columns."""
 
     records: int
     individuals: int
@@ -47,17 +47,17 @@ class Sizes:
 def sizes_of(spec: StudySpec, terms: Terms, inputs: Inputs) -> Sizes:
     summaries = {kind: inputs[dataset].summary for kind, dataset in spec.data.given.items()}
     phenotypes = summaries["phenotypes"]
-    source = summaries.get(
-        {"genomic": "genotypes", None: "genotypes"}.get(terms.relationship) or terms.relationship or ""
-    )
-    population = source["individuals"] if source else phenotypes["individuals"]
-    individuals = (
-        phenotypes["individuals"] if terms.relationship == "pedigree" else min(phenotypes["individuals"], population)
-    )
-    # Records of individuals that the model lacks are left out, and the others are taken to have the usual number each.
-    share = 1 if terms.unlinked == "fixed" else individuals / phenotypes["individuals"]
-    records = math.ceil(phenotypes["records"] * share)
     levels = summaries.get("covariates", phenotypes)["levels"] | phenotypes["levels"]
+    source = summaries.get(terms.relationship if terms.relationship in ("pedigree", "kinship") else "genotypes")
+    population = (source or phenotypes)["individuals"]
+    records = min(phenotypes["records"], sum(phenotypes["filled"][trait] for trait in spec.traits)) * _kept(
+        spec, levels
+    )
+    if terms.relationship != "pedigree" and terms.unlinked == "exclude":
+        # Individuals that the model lacks are left out, and the others are taken to have the usual number of records.
+        records *= min(1, population / phenotypes["individuals"])
+    records = max(math.ceil(records), 1)
+    individuals = min(records, phenotypes["individuals"], records if terms.relationship == "pedigree" else population)
     chosen = (terms.marker_rule.top or 100) if terms.marker_rule else len(terms.fixed_markers)
     fixed = 1 + len(terms.covariates) + terms.principal_components + chosen
     return Sizes(
@@ -67,7 +67,7 @@ def sizes_of(spec: StudySpec, terms: Terms, inputs: Inputs) -> Sizes:
         markers=summaries["genotypes"]["markers"] if "genotypes" in summaries else 0,
         fixed=fixed + min(5000, sum(_levels(product, levels, records) for product in terms.factors)),
         levels=sum(_levels(product, levels, records) for product in terms.random),
-        repeated=records > individuals,
+        repeated=phenotypes["records"] > phenotypes["individuals"],
     )
 
 
@@ -92,13 +92,9 @@ def _engine(sizes: Sizes, terms: Terms, decomposed: bool) -> tuple[float, float,
     """Peak bytes, the operations done once, and the operations of each solution."""
     N, m, p = sizes.records, sizes.individuals, sizes.markers
     own_effect = sizes.repeated if terms.individual_effect is None else terms.individual_effect
-    if (
-        terms.relationship == "genomic"
-        and sizes.in_marker_space
-        and not (own_effect or terms.gxe or terms.scanned and decomposed)
-    ):
+    if terms.relationship == "genomic" and sizes.in_marker_space and not (own_effect or terms.gxe):
         q = p + sizes.levels
-        return 8.0 * (N * q + m * p + 5 * q * q), 2.0 * N * q * q, q**3
+        return 8.0 * (N * q + 6 * q * q), 2.0 * N * q * q, q**3
     kinship = float(m * m * p) * (terms.relationship == "genomic")
     if not (sizes.repeated or terms.gxe or sizes.levels):
         return (5.0 if decomposed else 3.0) * sizes.square, kinship + 12.0 * m**3 * decomposed, 0.7 * m**3
@@ -107,13 +103,16 @@ def _engine(sizes: Sizes, terms: Terms, decomposed: bool) -> tuple[float, float,
     return max(memory, 5.0 * sizes.square), kinship + 12.0 * m**3, q**3 + 4.0 * N * q * q
 
 
+def _kept(spec: StudySpec, levels: Mapping[str, int]) -> float:
+    """The share of the records that `where` keeps, if each listed level has twice an even share of them."""
+    lists = [each.condition() for each in spec.where if each.op == "in"]
+    return min([1, *(2 * len(each.values) / max(levels[each.column], 1) for each in lists)])
+
+
 def _cells(spec: StudySpec, sizes: Sizes, inputs: Inputs) -> int:
     """The observed values of all traits, taking them to be missing as often among the analysed as in the dataset."""
     summary = inputs[spec.data.given["phenotypes"]].summary
-    shares = [
-        min(1, (summary.get("filled") or {}).get(trait, summary["records"]) / summary["individuals"])
-        for trait in spec.traits
-    ]
+    shares = [min(1, summary["filled"][trait] / summary["individuals"]) for trait in spec.traits]
     return math.ceil(sizes.individuals * sum(shares))
 
 
