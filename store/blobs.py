@@ -142,7 +142,8 @@ class S3Blobs:
             for blob in blobs:
                 self.download(blob, folder / blob.key.removeprefix(f"{name}/"))
 
-        self._shelf.add(entry, sum(blob.size for blob in blobs), download)
+        self._shelf.make_room(sum(blob.size for blob in blobs))
+        self._shelf.add(entry, download)
         self._shelf.sync(entry)
 
     def download(self, blob: Blob, target: Path) -> None:

@@ -35,13 +35,18 @@ class Shelf:
                 folder = self.root / entry
             yield folder
 
-    def most_room(self) -> int:
-        """The size of the largest entry that is worth adding."""
-        held = sum(size for _, size, _ in self._entries())
-        return min(self.settings.cache_size, held + shutil.disk_usage(self.root).free - self.settings.min_free_disk)
+    def make_room(self, size: int) -> bool:
+        """Whether an entry of this size fits now. Trimming reads every entry, so small ones are left to the sweeper."""
+        if size > self.settings.cache_size:
+            return False
+        if size > min(self.settings.cache_size / 1000, self._spare_disk()):
+            self.trim(room=size)
+        return size <= self._spare_disk()
 
-    def add(self, entry: str, size: int, fill: Callable[[Path], None]) -> None:
-        self.trim(room=size)
+    def _spare_disk(self) -> int:
+        return shutil.disk_usage(self.root).free - self.settings.min_free_disk
+
+    def add(self, entry: str, fill: Callable[[Path], None]) -> None:
         target = self.root / entry
         with disk.scratch(self.settings.folder("scratch")) as folder:
             fill(folder)
@@ -76,8 +81,7 @@ class Shelf:
         """Evict until `room` more bytes fit, within the cache's size and without filling the disk."""
         entries = sorted(self._entries())
         over_size = sum(size for _, size, _ in entries) - self.settings.cache_size
-        over_disk = self.settings.min_free_disk - shutil.disk_usage(self.root).free
-        excess = room + max(over_size, over_disk)
+        excess = room + max(over_size, -self._spare_disk())
         for _, size, folder in entries:
             if excess > 0 and disk.remove_unless_held(folder):
                 excess -= size

@@ -7,6 +7,7 @@ so a worker that was given up for dead can do no harm when it wakes.
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from sqlalchemy import ColumnElement, delete, func, or_, select
 from sqlalchemy.orm import Session, aliased
@@ -42,6 +43,7 @@ class Capacity:
     worker_id: str
     long_steps: int
     memory: int
+    release: str = version("kinfold")
 
     @property
     def processes(self) -> int:
@@ -78,12 +80,23 @@ def _fits_memory(capacity: Capacity, running: Sequence[Step]) -> ColumnElement[b
 def claim(session: Session, capacity: Capacity, lease_seconds: float) -> tuple[Step, Resource] | None:
     if (step := next_for(session, capacity)) is None:
         return None
-    step.lease_until = now(session) + lease_seconds
+    if step.kind != "run" and session.get_one(Step, (step.resource_id, 0)).release != capacity.release:
+        step = _start_over(session, step.resource_id)
+    step.lease_until, step.release = now(session) + lease_seconds, capacity.release
     step.status, step.attempt, step.worker_id = "running", step.attempt + 1, capacity.worker_id
     resource = session.get_one(Resource, step.resource_id)
     if resource.status == "queued":
         resource.status, resource.stage, resource.started_at = "running", "starting", time.time()
     return step, resource
+
+
+def _start_over(session: Session, resource_id: str) -> Step:
+    """Shards of two releases must not be combined. Attempt numbers go on rising, so no blob's name is used twice."""
+    first = session.get_one(Step, (resource_id, 0))
+    first.attempt = session.scalars(select(func.max(Step.attempt)).filter_by(resource_id=resource_id)).one()
+    first.share, first.fraction = 1.0, 0.0
+    session.execute(delete(Step).where(Step.resource_id == resource_id, Step.position > 0))
+    return first
 
 
 def standing(session: Session, attempt: Attempt) -> Step | None:
@@ -118,8 +131,8 @@ def complete(session: Session, step: Step) -> None:
 
 
 def _following(step: Step, kind: str, position: int, share: float) -> Step:
-    demand = {"long": True, "memory": step.memory}
-    return Step(resource_id=step.resource_id, position=position, kind=kind, status="ready", share=share, **demand)
+    inherited = {"resource_id": step.resource_id, "memory": step.memory, "attempt": step.attempt - 1}
+    return Step(position=position, kind=kind, status="ready", share=share, long=True, **inherited)
 
 
 def outputs(session: Session, resource_id: str) -> list[str]:
@@ -128,7 +141,7 @@ def outputs(session: Session, resource_id: str) -> list[str]:
     return [Attempt.latest(step).output for step in session.scalars(done)]
 
 
-def release(step: Step) -> None:
+def hand_back(step: Step) -> None:
     step.status, step.worker_id, step.lease_until = "ready", None, None
 
 
@@ -136,7 +149,7 @@ def crashed(session: Session, attempt: Attempt) -> None:
     if (step := standing(session, attempt)) is None:
         return
     step.crashes += 1
-    release(step)
+    hand_back(step)
     if step.crashes >= MOST_CRASHES:
         message = (
             f"The process that ran this work crashed or was killed {MOST_CRASHES} times, so it is not tried again. "

@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sqlalchemy import select
+from sqlalchemy.orm import load_only
+
 from kinfold.store import disk
 from kinfold.store.backend import Backend
 from kinfold.store.blobs import Blob, S3Blobs
@@ -33,9 +36,14 @@ def _owner(name: str) -> str:
     return name.partition("/")[0]
 
 
-def _load(backend: Backend, resource_id: str) -> Resource | None:
+def _load(backend: Backend, names: Iterable[str]) -> dict[str, Resource]:
+    """The owners of these folders that still exist."""
+    ids, found = list({_owner(name) for name in names}), list[Resource]()
+    query = select(Resource).options(load_only(Resource.status, Resource.output))
     with backend.database.read() as session:
-        return session.get(Resource, resource_id)
+        for start in range(0, len(ids), 1000):
+            found += session.scalars(query.where(Resource.id.in_(ids[start : start + 1000])))
+    return {resource.id: resource for resource in found}
 
 
 def _is_needed(resource: Resource, name: str) -> bool:
@@ -53,7 +61,7 @@ def erase(backend: Backend, resource_id: str) -> None:
 
 def tidy(backend: Backend, resource_id: str) -> None:
     """Remove the files of a finished resource's shards and lost attempts."""
-    if (resource := _load(backend, resource_id)) is None:
+    if (resource := _load(backend, [resource_id]).get(resource_id)) is None:
         erase(backend, resource_id)
     elif resource.status not in UNFINISHED:
         for name in _folders(backend.blobs.list(resource_id)):
@@ -63,8 +71,10 @@ def tidy(backend: Backend, resource_id: str) -> None:
 
 def sweep_storage(backend: Backend, grace: float = 3600) -> None:
     """An upload is stored just before its row, so files without a row are spared for `grace` seconds."""
-    for name, folder in _folders(backend.blobs.list()).items():
-        resource = _load(backend, _owner(name))
+    folders = _folders(backend.blobs.list())
+    owners = _load(backend, folders)
+    for name, folder in folders.items():
+        resource = owners.get(_owner(name))
         if not (_is_needed(resource, name) if resource else folder.modified > time.time() - grace):
             backend.blobs.delete(name if resource else _owner(name))
     if backend.shared_cache:
@@ -72,9 +82,10 @@ def sweep_storage(backend: Backend, grace: float = 3600) -> None:
 
 
 def _trim(backend: Backend, cache: S3Blobs) -> None:
-    room = int(backend.settings.cache_size)
-    for name, folder in sorted(_folders(cache.list()).items(), key=lambda item: -item[1].modified):
-        if folder.size <= room and _load(backend, _owner(name)):
+    room, folders = int(backend.settings.cache_size), _folders(cache.list())
+    owners = _load(backend, folders)
+    for name, folder in sorted(folders.items(), key=lambda item: -item[1].modified):
+        if folder.size <= room and _owner(name) in owners:
             room -= folder.size
         else:
             cache.delete(name)
@@ -82,9 +93,9 @@ def _trim(backend: Backend, cache: S3Blobs) -> None:
 
 def sweep_host(backend: Backend) -> None:
     """Remove from this host's disk the cached files of deleted resources, and the scratch files of dead processes."""
-    for owner in backend.shelf.owners():
-        if _load(backend, owner) is None:
-            backend.shelf.drop(owner)
+    owners = backend.shelf.owners()
+    for owner in set(owners) - _load(backend, owners).keys():
+        backend.shelf.drop(owner)
     backend.shelf.trim()
     for folder in backend.settings.folder("scratch").iterdir():
         disk.remove_if_abandoned(folder)

@@ -105,6 +105,7 @@ class Step(Table):
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
     worker_id: Mapped[str | None]
+    release: Mapped[str | None]
     lease_until: Mapped[float | None]
 
 

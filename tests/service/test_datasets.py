@@ -133,4 +133,4 @@ def test_deleting_frees_files_views_and_cached_arrays(service, api):
     for id_ in ids:
         assert api.http.delete(path_of(id_)).status_code == 204
         problem(api.http.get(path_of(id_)), 404, "not_found")
-    eventually(lambda: not stored(), 30)
+    eventually(lambda: not stored())

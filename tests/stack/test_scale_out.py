@@ -23,7 +23,7 @@ def test_both_workers_take_shards_and_the_result_is_that_of_one_process(stack, b
 
 
 def test_a_sharded_scan_equals_a_whole_one_and_a_small_one_is_not_sharded(stack, api):
-    ours, theirs = (work.population(each, 500, 40_000) for each in (stack.api, api))
+    ours, theirs = (work.population(each, 1600, 12_500) for each in (stack.api, api))
     sharded, whole = (
         each.run(work.scan(data, "gblup") | {"variance": "per_marker"})
         for each, data in ((stack.api, ours), (api, theirs))

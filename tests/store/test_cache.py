@@ -10,7 +10,8 @@ from tests.store.conftest import new_backend
 
 
 def add(shelf, name, size=40_000):
-    shelf.add(f"ds_1/{name}", size, lambda folder: (folder / "item").write_bytes(bytes(size)))
+    assert shelf.make_room(size)
+    shelf.add(f"ds_1/{name}", lambda folder: (folder / "item").write_bytes(bytes(size)))
 
 
 def names(shelf):

@@ -69,6 +69,19 @@ def test_the_last_shard_adds_the_combining_step_once(session):
     assert steps.outputs(session, job.id) == [f"{job.id}/{position}-1" for position in range(3)]
 
 
+def test_shards_of_two_releases_are_never_combined(session):
+    job = add(session)
+    steps.split(session, claim(session), 2, 0.2)
+    steps.complete(session, claim(session))
+    old = steps.outputs(session, job.id)
+    upgraded = Capacity("second", 2, 100, release="next")
+    step = claim(session, upgraded)
+    assert (step.kind, steps.outputs(session, job.id)) == ("run", [])
+    steps.split(session, step, 1, 0.2)
+    steps.complete(session, claim(session, upgraded))
+    assert len({*old, *steps.outputs(session, job.id)}) == 4
+
+
 def test_an_attempt_whose_lease_ran_out_no_longer_stands(session):
     add(session)
     late = Attempt.latest(claim(session, lease=-1))

@@ -50,10 +50,10 @@ class ArrayCache:
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
         size = sum(array.nbytes for array in arrays.values())
         entry = _entry(self.owners[0], key)
-        if size > self.backend.shelf.most_room():
+        if not self.backend.shelf.make_room(size):
             return
         try:
-            self.backend.shelf.add(entry, size, lambda folder: _write(arrays, folder))
+            self.backend.shelf.add(entry, lambda folder: _write(arrays, folder))
         except OSError as error:
             log.warning("An array could not be cached: %s", error)
         else:
@@ -75,7 +75,7 @@ class ArrayCache:
 
     def _download(self, shared: S3Blobs, entry: str) -> bool:
         blobs = {Path(blob.key).name: blob for blob in shared.list(entry)}
-        if _NAMES not in blobs:
+        if _NAMES not in blobs or not self.backend.shelf.make_room(sum(blob.size for blob in blobs.values())):
             return False
 
         def fill(folder: Path) -> None:
@@ -84,7 +84,7 @@ class ArrayCache:
             if len(json.loads((folder / _NAMES).read_text())) != len(blobs) - 1:
                 raise FileNotFoundError(f"{entry} is being evicted.")
 
-        self.backend.shelf.add(entry, sum(blob.size for blob in blobs.values()), fill)
+        self.backend.shelf.add(entry, fill)
         self.backend.shelf.sync(entry)
         return True
 

@@ -93,7 +93,7 @@ class Execution:
 
         def requeue(session: Session, step: Step) -> None:
             step.long, step.memory = step.long or demand.long, demand.memory
-            steps.release(step)
+            steps.hand_back(step)
 
         self._commit(requeue)
         return False

@@ -52,7 +52,7 @@ class Keeper:
             _kill(pid)
         with self.backend.database.write() as session:
             for step in steps.running_on(session, self.capacity.worker_id):
-                steps.release(step)
+                steps.hand_back(step)
             steps.retire(session, self.capacity.worker_id)
 
     def _renew(self, busy: dict[Attempt, int]) -> list[Attempt]:

@@ -1,11 +1,8 @@
 """A worker's main process: Celery's consumer and pool, with the keeper, the webhooks and the sweeper beside them."""
 
-import logging
 import os
 import threading
-import time
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 
 from celery import signals
@@ -18,6 +15,7 @@ from kinfold.store.steps import Attempt, Capacity
 from kinfold.store.tables import new_id
 from kinfold.worker.runtime import machine
 from kinfold.worker.runtime.broker import Doorbell, celery_app
+from kinfold.worker.runtime.chores import attempt, repeat
 from kinfold.worker.runtime.keeper import TICK_SECONDS, Keeper
 from kinfold.worker.runtime.roster import Assignment, Roster
 from kinfold.worker.runtime.startup import start
@@ -25,8 +23,6 @@ from kinfold.worker.runtime.webhooks import deliver_due
 
 # Every pool process holds some 200 MB while idle, and one step can use any number of cores.
 _MOST_DEFAULT_WORKERS = 8
-_HOST_SWEEP_SECONDS = 10
-log = logging.getLogger(__name__)
 
 
 def run_worker(settings: Settings) -> int:
@@ -37,7 +33,6 @@ def run_worker(settings: Settings) -> int:
     warnings.filterwarnings("ignore", category=SecurityWarning)  # About root, for fear of pickles. We take only JSON.
     long_steps = settings.workers or min(machine.cores(), _MOST_DEFAULT_WORKERS)
     capacity = Capacity(new_id("worker"), long_steps, machine.memory_for_jobs(settings))
-    backend.shelf.drop_unsynced()
     _succeed_dead_workers(backend)
     with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
         app = celery_app(settings)
@@ -68,33 +63,12 @@ def _succeed_dead_workers(backend: Backend) -> None:
 
 def _start_chores(keeper: Keeper) -> None:
     backend, sweep_seconds = keeper.backend, keeper.backend.settings.sweep_seconds
-    _repeat(TICK_SECONDS, keeper.tick)
-    _repeat(TICK_SECONDS, lambda: deliver_due(backend))
-    _repeat(min(_HOST_SWEEP_SECONDS, sweep_seconds), lambda: sweep.sweep_host(backend))
-    _repeat(sweep_seconds, lambda: sweep.sweep_storage(backend))
+    repeat(TICK_SECONDS, keeper.tick)
+    repeat(TICK_SECONDS, lambda: deliver_due(backend))
+    repeat(sweep_seconds, lambda: sweep.sweep_storage(backend))
 
     def stop(**_: object) -> None:
         # A signal handler calls this, and must not wait for the database.
-        threading.Thread(target=_attempt, args=[keeper.stop]).start()
+        threading.Thread(target=attempt, args=[keeper.stop]).start()
 
     signals.worker_shutting_down.connect(stop, weak=False)
-
-
-def _repeat(seconds: float, chore: Callable[[], None]) -> None:
-    def loop() -> None:
-        while True:
-            time.sleep(seconds if _attempt(chore) else max(seconds, 1))
-
-    threading.Thread(target=loop, daemon=True).start()
-
-
-def _attempt(chore: Callable[[], None]) -> bool:
-    try:
-        chore()
-    except OUTAGES as error:
-        log.warning("The database or the storage is away: %s", error)
-    except Exception:
-        log.exception("A chore failed")
-    else:
-        return True
-    return False

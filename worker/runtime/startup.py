@@ -4,19 +4,29 @@ import logging
 import os
 import time
 
+from kinfold.store import sweep
 from kinfold.store.backend import Backend, open_backend
 from kinfold.store.database import DATABASE_OUTAGES, Database
 from kinfold.store.migrations import migrate
 from kinfold.store.settings import Settings
+from kinfold.worker.runtime.chores import repeat
 from kinfold.worker.runtime.logs import configure_logging
 
+_HOST_SWEEP_SECONDS = 20
 log = logging.getLogger(__name__)
 
 
 def start(settings: Settings) -> Backend:
-    """Waits for a database that is still starting."""
     configure_logging(settings.log_level)
     _give_libraries_a_cache(settings)
+    backend = _connect(settings)
+    backend.shelf.drop_unsynced()
+    repeat(min(_HOST_SWEEP_SECONDS, settings.sweep_seconds), lambda: sweep.sweep_host(backend))
+    return backend
+
+
+def _connect(settings: Settings) -> Backend:
+    """Waits for a database that is still starting."""
     database = Database(settings)
     while True:
         try:

@@ -72,6 +72,7 @@ def _work() -> None:
         sa.Column("attempt", sa.BigInteger, nullable=False),
         sa.Column("crashes", sa.BigInteger, nullable=False),
         sa.Column("worker_id", sa.String),
+        sa.Column("release", sa.String),
         sa.Column("lease_until", sa.Double),
     )
     op.create_table(
