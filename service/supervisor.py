@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -45,9 +45,9 @@ class _Child:
     def __init__(self, arguments: list[str], stopping: threading.Event, **options: Any) -> None:
         command = [sys.executable, "-P", "-m", "kinfold.service.cli", *arguments, "--supervised"]
         self._name, self._stopping = arguments[0], stopping
-        self._start: Callable[[], Any] = partial(subprocess.Popen, command, stdin=subprocess.PIPE, **options)
+        self._start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, **options)
         self._lock = threading.Lock()
-        self._process = self._start()
+        self._process: Any = self._start()
         threading.Thread(target=self._restart_when_dead, daemon=True).start()
 
     def _restart_when_dead(self) -> None:

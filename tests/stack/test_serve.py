@@ -32,7 +32,7 @@ def baseline(own_service):
 
 def family(service):
     """The command line of each live process that the service started, by process id."""
-    found = subprocess.run(["ps", "-A", "-o", "pid=,pgid=,stat=,args="], capture_output=True, text=True, check=True)
+    found = subprocess.run(["ps", "-Aww", "-o", "pid=,pgid=,stat=,args="], capture_output=True, text=True, check=True)
     rows = [line.split(maxsplit=3) for line in found.stdout.splitlines()]
     return {int(pid): line for pid, group, state, line in rows if int(group) == service.popen.pid and "Z" not in state}
 
@@ -69,11 +69,12 @@ def test_idle_pool_processes_killed(service):
 def test_ctrl_c_stops_it_cleanly_in_the_middle_of_a_job(service, baseline):
     job = service.api.submit(baseline.spec)
     catch([service], job, step="shard").resume()
-    logged = len(service.log.read_text())
+    logged = len(service.events())
     service.signal(signal.SIGINT)
     assert service.popen.wait(60) == 0
     eventually(lambda: not family(service), 10)
-    assert "Traceback" not in service.log.read_text()[logged:]
+    assert [event for event in service.events()[logged:] if event["level"] != "info"] == []
+    assert all(line.startswith(("{", "Kinfold is at")) for line in service.log.read_text().splitlines())
     baseline.check(service.start().ready().api, job)
     assert not service.events("A step was lost with its process", job_id=job["id"])
 

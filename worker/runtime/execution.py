@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
+from polars.exceptions import PanicException
 from sqlalchemy.orm import Session
 
 from kinfold.core.errors import InputError
@@ -58,8 +59,8 @@ class Execution:
                 with self._held:
                     self._work()
                 is_plain = self.step.kind != "combine" and self.step.attempt == 1
-            except Exception as error:
-                self._fail(*self._explain(error))
+            except (Exception, PanicException) as error:  # A panic in polars is no Exception.
+                self._fail(error)
         if not is_plain:
             with suppress(*OUTAGES):  # The sweeper will see to it.
                 sweep.tidy(self.backend, self.resource.id)
@@ -168,23 +169,15 @@ class Execution:
         self._store(upload_folder(resource.id), folder)
         return resource
 
-    def _explain(self, error: Exception) -> tuple[str, str]:
-        if isinstance(error, InputError):
-            return error.code, error.message
-        if isinstance(error, MemoryError):
-            return "not_enough_memory", "The worker ran out of memory. Use fewer individuals, or a larger worker."
-        log.error("A step failed", exc_info=error)
-        if disk.is_disk_full(error):
-            return "storage_full", "The worker's disk is full. Delete datasets and jobs that you can spare, and resend."
-        return "internal_error", (
-            f"Kinfold met a fault of its own ({type(error).__name__}). "
-            f"Give the operator the id {self.resource.id}, under which the worker's log has the details."
-        )
+    def _fail(self, error: BaseException) -> None:
+        code, message = _explain(error, self.resource.id)
 
-    def _fail(self, code: str, message: str) -> None:
-        self._commit(
-            lambda session, _: resources.fail(session, session.get_one(Resource, self.resource.id), code, message)
-        )
+        def fail(session: Session, step: Step) -> None:
+            if not isinstance(error, InputError):  # Only here: a superseded attempt may trip over files that are gone.
+                log.error("A step failed", exc_info=error)
+            resources.fail(session, session.get_one(Resource, step.resource_id), code, message)
+
+        self._commit(fail)
 
     def _progress(self, fraction: float, stage: str) -> None:
         moment = time.monotonic()
@@ -214,3 +207,16 @@ class Execution:
             except OUTAGES as error:
                 log.warning("Waiting for the database or the storage: %s", error)
                 time.sleep(_RETRY_SECONDS)
+
+
+def _explain(error: BaseException, resource_id: str) -> tuple[str, str]:
+    if isinstance(error, InputError):
+        return error.code, error.message
+    if isinstance(error, MemoryError):
+        return "not_enough_memory", "The worker ran out of memory. Use fewer individuals, or a larger worker."
+    if disk.is_disk_full(error):
+        return "storage_full", "The worker's disk is full. Delete datasets and jobs that you can spare, and resend."
+    return "internal_error", (
+        f"Kinfold met a fault of its own ({type(error).__name__}). "
+        f"Give the operator the id {resource_id}, under which the worker's log has the details."
+    )

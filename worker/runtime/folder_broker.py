@@ -18,7 +18,7 @@ from kombu.transport import filesystem
 class Channel(filesystem.Channel):
     supports_fanout = False
 
-    def _put(self, queue: str, message: Any, **options: Any) -> None:
+    def _put(self, queue: str, message: Any, /, **options: Any) -> None:
         draft = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid4()}"
         draft.write_text(json.dumps(message))
         draft.rename(f"{draft}.{queue}.msg")
@@ -40,6 +40,7 @@ class Transport(filesystem.Transport):
         loop.call_repeatedly(self.polling_interval, self._deliver_waiting)
 
     def _deliver_waiting(self) -> None:
+        queues: Any = self.cycle
         with suppress(Empty):
-            while self.cycle:
-                self.cycle.get(self._deliver)
+            while True:
+                queues.get(self._deliver)

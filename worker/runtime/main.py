@@ -1,12 +1,14 @@
 """A worker's main process: Celery's consumer and pool, with the keeper, the webhooks and the sweeper beside them."""
 
+import logging
 import os
 import threading
 import warnings
 from contextlib import suppress
 
+import billiard
 from celery import signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from kinfold.store import disk, steps, sweep
 from kinfold.store.backend import OUTAGES, Backend
@@ -30,11 +32,11 @@ def run_worker(settings: Settings) -> int:
     backend = start(settings)
     # numpy and scipy each bring a BLAS pool, whose idle threads would otherwise spin against the other's work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
-    warnings.filterwarnings("ignore", category=SecurityWarning)  # About root, for fear of pickles. We take only JSON.
     long_steps = settings.workers or min(machine.cores(), _MOST_DEFAULT_WORKERS)
     capacity = Capacity(new_id("worker"), long_steps, machine.memory_for_jobs(settings))
     _succeed_dead_workers(backend)
     with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
+        _quieten_celery(Roster(folder))
         app = celery_app(settings)
         app.conf.kinfold_assignment = Assignment(settings, capacity, Roster(folder))
         _start_chores(Keeper(backend, capacity, Roster(folder), Doorbell(app)))
@@ -72,3 +74,13 @@ def _start_chores(keeper: Keeper) -> None:
         threading.Thread(target=attempt, args=[keeper.stop]).start()
 
     signals.worker_shutting_down.connect(stop, weak=False)
+
+
+def _quieten_celery(roster: Roster) -> None:
+    """It warns of things that do not apply here, and takes the pool processes that we end for accidents."""
+    for category in (SecurityWarning, CPendingDeprecationWarning):  # About pickles and late acknowledgement.
+        warnings.filterwarnings("ignore", category=category)
+    logging.getLogger("celery.worker.request").addFilter(lambda record: "WorkerLostError" not in record.getMessage())
+    pool_log = billiard.get_logger()
+    pool_log.propagate = True
+    pool_log.addFilter(lambda _: not roster.is_closed())

@@ -47,10 +47,12 @@ class Runner:
     def _has_work(self) -> bool:
         """Asked without taking a turn to write, since most messages that come in a rush find their step taken."""
         with self._backend.database.read() as session:
-            return not self._roster.is_closed() and steps.next_for(session, self._capacity) is not None
+            return steps.next_for(session, self._capacity) is not None
 
     def _claim(self) -> tuple[Step, Resource] | None:
         with self._backend.database.write() as session:
+            if self._roster.is_closed():
+                return None
             claimed = steps.claim(session, self._capacity, self._settings.lease_seconds)
             others = steps.count_ready(session)
         if claimed:
