@@ -23,8 +23,9 @@ def describe(file: Path) -> dict[str, str | int]:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    # Libraries written in Rust pass on the system's words without its number.
-    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+    # Libraries written in Rust pass on the system's words without its number, and SQLite has words of its own.
+    phrases = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
+    return any(phrase in str(error) for phrase in phrases)
 
 
 @contextmanager

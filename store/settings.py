@@ -8,7 +8,8 @@ from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validato
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MB, GB = 10**6, 10**9
-CommaSeparated = Annotated[tuple[str, ...], NoDecode]
+Origin = Annotated[str, Field(pattern=r"^(https?://[^/*]+|\*)$")]
+HostAndPort = Annotated[str, Field(pattern=r"^[^/*@]+$")]
 
 
 class Settings(BaseSettings):
@@ -24,8 +25,8 @@ class Settings(BaseSettings):
     database_url: str | None = Field(default=None, pattern=r"^(sqlite:///.|(postgres|postgresql(\+psycopg)?)://)")
     storage_url: str | None = Field(default=None, pattern=r"^(s3://.|file:///|/)")
 
-    cors_origins: CommaSeparated = ()
-    webhook_hosts: CommaSeparated = ()
+    cors_origins: Annotated[tuple[Origin, ...], NoDecode] = ()
+    webhook_hosts: Annotated[tuple[HostAndPort, ...], NoDecode] = ()
     webhook_retry_seconds: PositiveFloat = 5
 
     workers: PositiveInt | None = None
@@ -47,7 +48,9 @@ class Settings(BaseSettings):
     @field_validator("cors_origins", "webhook_hosts", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
-        return value.lower().replace(",", " ").split() if isinstance(value, str) else value
+        if isinstance(value, str):
+            return [item.removesuffix("/") for item in value.lower().replace(",", " ").split()]
+        return value
 
     def folder(self, name: str) -> Path:
         """A folder under `data_dir`, made if need be. A new `data_dir` is closed to the machine's other users."""

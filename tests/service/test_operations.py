@@ -36,7 +36,10 @@ def test_metrics_count_requests_by_route_and_jobs_by_status(api):
     assert sample("kinfold_workers") == 1
 
 
-@pytest.mark.parametrize(("setting", "value"), [("database_url", "mysql://ana:hunter2@db/x"), ("cache_size", "much")])
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("database_url", "mysql://ana:hunter2@db/x"), ("cache_size", "much"), ("webhook_hosts", "https://lims.example")],
+)
 def test_a_bad_setting_is_named_and_its_value_is_not(tmp_path, setting, value):
     done = kinfold("serve", data_dir=tmp_path, **{setting: value})
     assert done.returncode == 1

@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 
+from kinfold.worker.runtime.cache import ArrayCache
 from tests.harness import work
 from tests.harness.api import eventually, path_of
 from tests.harness.reference import CASES, check_reference
+from tests.store.conftest import new_backend
 
 pytestmark = pytest.mark.xdist_group("stack")
 
@@ -32,6 +35,19 @@ def test_a_sharded_scan_equals_a_whole_one_and_a_small_one_is_not_sharded(stack,
     work.assert_same_tables(work.tables(stack.api, sharded), work.tables(api, whole), rel_tol=1e-4, abs_tol=1e-5)
     small = stack.api.run(work.scan(work.population(stack.api, 40, 60)))
     assert not any(shards_of(worker, small) for worker in stack.workers)
+
+
+def test_an_array_cached_on_one_host_is_found_on_another(stack, baseline, tmp_path, monkeypatch):
+    for name, value in stack.storage.settings.items():
+        monkeypatch.setenv(name, value)
+    urls = {name: stack.service.settings[name] for name in ("database_url", "storage_url")}
+    owners = [baseline.spec["data"]["genotypes"]]
+    here, there = (ArrayCache(new_backend(tmp_path / host, **urls), owners) for host in ("here", "there"))
+    assert there.get("key") is None
+    here.put("key", {"kinship": np.eye(3)})
+    np.testing.assert_equal(eventually(lambda: there.get("key")), {"kinship": np.eye(3)})
+    for cache in (here, there):
+        cache.backend.database.engine.dispose()
 
 
 def test_views_come_from_the_shared_storage(stack, baseline):

@@ -18,7 +18,7 @@ from kombu.transport import filesystem
 class Channel(filesystem.Channel):
     supports_fanout = False
 
-    def _put(self, queue: str, message: Any, /, **options: Any) -> None:
+    def _put(self, queue: str, message: Any, **options: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid4()}"
         draft.write_text(json.dumps(message))
         draft.rename(f"{draft}.{queue}.msg")
