@@ -12,7 +12,7 @@ from kinfold.core.arrays import Array, Bools, Floats, Ints
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.kernels import compiled
 from kinfold.core.readers.files import Line
-from kinfold.core.readers.sheets import SPACES, Header, Sheet
+from kinfold.core.readers.sheets import Header, Sheet
 from kinfold.core.workspace import Progress
 
 BATCH_CHARACTERS = 2**22
@@ -72,36 +72,41 @@ class Grid:
             raise self.sheet.source.error("empty_file", "has a header but no rows below it.")
 
     def _cells(self, lines: Sequence[Line]) -> Cells:
-        leading, rests = zip(*map(self._split, lines), strict=True)
         width, numbers = len(self.columns), [line.number for line in lines]
-        parts = np.array([self.part(cells) for cells in leading])
+        rests: Sequence[str] = [self.sheet.tidy(line.text) for line in lines]
+        described: dict[str, Sequence[str]] = {}
+        parts = np.full(len(lines), WHOLE_CELL)
+        if self.leading:
+            leading, rests = zip(*map(self._split, numbers, rests), strict=True)
+            described = {str(k): cells for k, cells in enumerate(zip(*leading, strict=True))}
+            parts = np.array([self.part(cells) for cells in leading])
+        # Rows that are far too short are caught first: room for their codes could exceed any memory.
+        for number, rest in zip(numbers, rests, strict=True):
+            if len(rest) + 1 < width:
+                raise self.sheet.ragged(
+                    number, self.leading + rest.count(self.sheet.separator) + 1, self.leading + width
+                )
         codes, tokens, counts, widths = factorize(rests, self.sheet.separator, width, parts)
         for i in np.flatnonzero(widths != width):
             raise self.sheet.ragged(numbers[i], self.leading + widths[i], self.leading + width)
 
         def error(i: int, j: int, problem: str) -> InputError:
-            return self.sheet.source.error(
-                self.code, f"has in column {quoted([self.columns[j]])} {problem}", numbers[i]
-            )
+            found = f"has in column {quoted([self.columns[j]])} {problem}"
+            return self.sheet.source.error(self.code, found, numbers[i])
 
-        described = {str(k): cells for k, cells in enumerate(zip(*leading, strict=True))}
         return Cells(pl.DataFrame({**described, "row": numbers}), codes, tokens, counts, error)
 
-    def _split(self, line: Line) -> tuple[list[str], str]:
+    def _split(self, number: int, text: str) -> tuple[list[str], str]:
         """A row's leading cells, and the rest of it."""
-        separator, text = self.sheet.separator, line.text
-        if separator == SPACES:
-            text = self.sheet.tidy(text) if "  " in text or "\t" in text else text.strip()
+        separator = self.sheet.separator
         *cells, rest = text.split(separator, self.leading)
-        if any('"' in cell for cell in cells):
+        if '"' in "".join(cells):
             cell = rf'(?: *"(?:[^"]|"")*" *|[^{re.escape(separator)}]*){re.escape(separator)}'
             if start := re.match(f"(?>{cell}){{{self.leading}}}", text):
-                cells, rest = (
-                    next(csv.reader([start[0][:-1]], delimiter=separator, skipinitialspace=True)),
-                    text[start.end() :],
-                )
-        if len(cells) != self.leading or len(rest) + 1 < len(self.columns):
-            raise self.sheet.ragged(line.number, text.count(separator) + 1, self.leading + len(self.columns))
+                cells = next(csv.reader([start[0]], delimiter=separator, skipinitialspace=True))[: self.leading]
+                rest = text[start.end() :]
+        if len(cells) != self.leading:
+            raise self.sheet.ragged(number, len(cells) + 1, self.leading + len(self.columns))
         return [cell.strip() for cell in cells], rest
 
 

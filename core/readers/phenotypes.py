@@ -44,7 +44,7 @@ def stack(parts: Sequence[Phenotypes], options: Options) -> tuple[Phenotypes, Re
 
 def _read(source: Source, options: Options) -> tuple[Phenotypes, Reading]:
     sheet = Sheet.of(source, options)
-    tassel = source.head[0].text.lstrip('"').lower().startswith(_TASSEL_TAGS)
+    tassel = any(row.cells[0].lower() in _TASSEL_TAGS for row in sheet.head)
     header = sheet.given_header(options) or _header(sheet, options, tassel)
     table = read_table(sheet, header)
     id_column, notices = _id_column(table, header, options)

@@ -85,7 +85,10 @@ class Sheet:
             raise self.source.error("unbalanced_quotes", problem, numbers[0]) from None
 
     def tidy(self, text: str) -> str:
-        return " ".join(text.split()) if self.separator == SPACES else text
+        """Where spaces separate the cells, with one between each two."""
+        if self.separator != SPACES:
+            return text
+        return " ".join(text.split()) if "  " in text or "\t" in text else text.strip()
 
     @cached_property
     def head(self) -> list[Row]:

@@ -63,6 +63,13 @@ def test_batches_of_letters_that_each_show_one_allele_combine_as_one_file(upload
     assert (combined.dosages, combined.marker_column("effect_allele")) == ([[0], [2], [1]], ["A"])
 
 
+def test_later_batches_agree_where_the_first_has_no_call(upload):
+    batches = [
+        upload("genotypes", f"id,k,m\n{name},CT,{call}\n") for name, call in {"x": "NN", "y": "GG", "z": "AA"}.items()
+    ]
+    assert upload.combine(*batches).dosages == [[1, None], [1, 0], [1, 2]]
+
+
 def test_an_individual_in_two_batches(upload):
     first, second = upload("genotypes", "id,m\nA,0\nB,2\n"), upload("genotypes", "id,m\nA,2\nC,1\n")
     with pytest.raises(InputError, match="`duplicates`"):

@@ -57,12 +57,11 @@ def _align(markers: pl.DataFrame, batch: Genotypes) -> tuple[pl.DataFrame, _Alig
     rows[match.reference], flips[match.reference] = match.batch, match.flipped
     theirs = batch.markers[rows]
     effect, other, found, flip = theirs["effect_allele"], theirs["other_allele"], pl.Series(rows >= 0), pl.Series(flips)
-    known = pl.col("effect_allele").is_not_null() | pl.col("other_allele").is_not_null()
     clashes = match.excluded.join(batch.markers, left_on="name", right_on="marker", how="semi")
     reason = pl.col("marker").replace_strict(clashes["name"], clashes["reason"], default=None, return_dtype=pl.String)
     markers = markers.with_columns(
-        pl.coalesce("effect_allele", pl.when(known & found).then(other.zip_with(flip, effect))),
-        pl.coalesce("other_allele", pl.when(known & found).then(effect.zip_with(flip, other))),
+        pl.coalesce("effect_allele", pl.when(found).then(other.zip_with(flip, effect))),
+        pl.coalesce("other_allele", pl.when(found).then(effect.zip_with(flip, other))),
         pl.coalesce("problem", reason),
     )
     return markers, _Aligned(batch, rows, flips), clashes.join(markers, left_on="name", right_on="marker", how="anti")

@@ -131,5 +131,5 @@ class _Gathered:
 def _numbered(cells: pl.Series, numbers: dict[str, int]) -> Ints:
     """Each cell's number, in the order of first appearance. New cells are added to `numbers`."""
     distinct = cells.unique(maintain_order=True)
-    found = [numbers.setdefault(cell, len(numbers)) for cell in distinct]
+    found = [numbers.setdefault(cell, len(numbers)) for cell in distinct.to_list()]
     return cells.replace_strict(distinct, found, return_dtype=pl.Int64).to_numpy()
