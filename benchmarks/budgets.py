@@ -1,6 +1,8 @@
 """Work that has a time budget and no peer."""
 
+import json
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -88,6 +90,18 @@ def large_ols(setting: Setting) -> Iterator[Row]:
         with measured() as run:
             client.table(client.run({"type": "fit", "data": data, "traits": ["t1"], "model": model}), "coefficients")
     yield Row("OLS fit, 100,000 records on 40 markers, dataset stored", str(run), "", "about 1 s", run.seconds < 1.5)
+
+
+def learning_curve(setting: Setting) -> Iterator[Row]:
+    """The lecture's grid: 8 sizes by 5 marker counts by 1,000 repeats, for three models."""
+    examples = Path(__file__).parent.parent / "examples"
+    population, grid = (json.loads((examples / name).read_text()) for name in ("simulate-decay.json", "grid.json"))
+    with service() as client:
+        datasets = client.run(population)["datasets"]
+        data = {kind: client.wait(client.dataset(datasets[kind])).id for kind in grid["data"]}
+        with measured() as run:
+            client.table(client.run(grid | {"data": data}), "curve")
+    yield _within("Learning curve of 40,000 runs, dataset stored", run, 60)
 
 
 def _within(work: str, run: Measured, budget: float) -> Row:
