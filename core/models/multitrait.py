@@ -48,7 +48,7 @@ class MultiTraitModel(Model):
         spread = float(np.mean(spreads))
         units = np.multiply.outer([1 / spread, 1], np.outer(cells.scale, cells.scale))
         estimate = self._settle(cells, spread, units)
-        report = Report(cells.traits, estimate, units, self._log_likelihood(cells, estimate.solution))
+        report = Report(cells, estimate, units, self._log_likelihood(cells, estimate.solution))
         covariances = Covariances(estimate.solution.sigma * units, estimate.unknown)
         for j, training in enumerate(trainings):
             trait = _Trait(training, cells, estimate.solution, j, spread)
@@ -65,12 +65,12 @@ class MultiTraitModel(Model):
         if self.given is None:
             check_independent(cells)
         V = covariance(self.design.relationship, cells.individuals, cells.observed, spread)
-        system = equations(V, cells.designs, cells.y, int(cells.observed.sum()))
+        system = equations(V, cells)
         if self.given:
             return given_covariances(system, self.given.sigma / units, self.given.unknown)
         progress = self.design.study.workspace.within(0.5, 1).progress
         diagonal = self.residual_covariance == "diagonal"
-        return estimate_covariances(system, cells.traits, self.likelihood, diagonal, progress)
+        return estimate_covariances(system, self.likelihood, diagonal, progress)
 
     def _log_likelihood(self, cells: Cells, solution: Solution) -> float:
         """Of all the traits together, in their own units."""
@@ -115,7 +115,7 @@ class _Trait:
 
     def _on_columns(self, B: Floats) -> Floats:
         """From the orthonormal columns of all the traits to this one's columns of X."""
-        return self.scale * (self.training.basis.transform @ B[self.solution.equations.trait == self.j])
+        return np.asarray(self.scale * (self.training.basis.transform @ B[self.solution.equations.trait == self.j]))
 
     def _on_individuals(self, B: Floats) -> Floats:
         return self.solution.on_individuals(B, self.j) * (self.scale / self.spread)

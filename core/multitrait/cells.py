@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +12,7 @@ from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.models.training import Training
 
+FEW_INDIVIDUALS = 10
 DEPENDENT_BELOW = 5e-5
 """The least eigenvalue of the traits' correlations. It is not zero, since a computed trait is usually rounded."""
 COINCIDENCE = 20
@@ -31,6 +33,16 @@ class Cells:
     y: Floats
     scale: Floats
     designs: Sequence[Floats]
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.observed.sum())
+
+    @cached_property
+    def thin(self) -> Bools:
+        """The pairs of traits (t, t) that are seen together on some individuals, but on few."""
+        shared = self.observed.T.astype(np.float64) @ self.observed
+        return np.asarray((shared > 0) & (shared < FEW_INDIVIDUALS))
 
 
 def cells_of(trainings: Sequence[Training]) -> Cells:

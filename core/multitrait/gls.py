@@ -3,7 +3,6 @@
 β̂ = (X'V⁻¹X)⁻¹X'V⁻¹y,   P = V⁻¹ - V⁻¹X(X'V⁻¹X)⁻¹X'V⁻¹,   ĝ = K (Py) Σg for Py as (n, t)
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +11,7 @@ import numpy as np
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.linear import inverse_cholesky
 from kinfold.core.mixed.gls import Likelihood
+from kinfold.core.multitrait.cells import Cells
 from kinfold.core.multitrait.covariance import Covariance, Inverse
 
 
@@ -23,7 +23,7 @@ class Equations:
     X: Floats
     y: Floats
     trait: Ints
-    cells: int
+    cells: Cells
 
     def solve(self, sigma: Floats) -> "Solution":
         inverse = self.covariance.invert(sigma)
@@ -32,8 +32,8 @@ class Equations:
         return Solution(self, sigma, inverse, root, VX @ root)
 
 
-def equations(covariance: Covariance, designs: Sequence[Floats], y: Floats, cells: int) -> Equations:
-    """For y (n, t) and each trait's X (n, its rank) with orthonormal columns, both 0 in the missing cells."""
+def equations(covariance: Covariance, cells: Cells) -> Equations:
+    designs, y = cells.designs, cells.y
     trait = np.repeat(np.arange(len(designs)), [X.shape[1] for X in designs])
     X = np.zeros((*y.shape, len(trait)))
     X[:, trait, np.arange(len(trait))] = covariance.forward(np.hstack(designs))
@@ -68,7 +68,7 @@ class Solution:
 
     def log_likelihood(self, likelihood: Likelihood) -> float:
         """REML's is that of orthonormal error contrasts, as it is for one trait."""
-        total = self.equations.cells * np.log(2 * np.pi) + self.inverse.log_determinant
+        total = self.equations.cells.count * np.log(2 * np.pi) + self.inverse.log_determinant
         if likelihood == "reml":
             total -= np.log(2 * np.pi * np.diag(self.root) ** 2).sum()
         return float(-(total + np.vdot(self.equations.y, self.Py)) / 2)

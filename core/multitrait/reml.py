@@ -16,15 +16,15 @@ from kinfold.core.arrays import Bools, Floats
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.mixed.gls import Likelihood
 from kinfold.core.mixed.reml import secant
+from kinfold.core.multitrait.cells import Cells
 from kinfold.core.multitrait.gls import Equations, Solution, inner
 from kinfold.core.multitrait.step import best_step
 from kinfold.core.workspace import Progress, no_progress
 
 MOST_ITERATIONS = 200
-RESIDUAL_FLOOR = {"reml": 1e-6, "ml": 1e-3}
-"""The least eigenvalue of Σe, since V may be singular without it. A centred K leaves the mean no genetic variance, so
-that the full likelihood rises without limit, and ever more steeply, as Σe becomes singular. ML must stop sooner."""
 STEPS_REMEMBERED = 5
+SINGULAR_BELOW = 1e-12
+"""For an eigenvalue of the information, scaled to a diagonal of 1."""
 ENOUGH = 1e-9
 """A gain of g in log likelihood is a step of √(2g) standard errors."""
 
@@ -51,18 +51,15 @@ def given_covariances(equations: Equations, sigma: Floats, unknown: Bools) -> Es
 
 
 def estimate_covariances(
-    equations: Equations,
-    traits: Sequence[str],
-    likelihood: Likelihood,
-    diagonal: bool,
-    progress: Progress = no_progress,
+    equations: Equations, likelihood: Likelihood, diagonal: bool, progress: Progress = no_progress
 ) -> Estimate:
     """With `diagonal`, the residual covariances are zero.
 
     An entry without information stays a parameter. It does not touch the likelihood, and moves only to let the others
     be any that some positive semi-definite matrix has.
     """
-    basis = _basis(len(traits), diagonal)
+    traits = equations.cells.traits
+    basis, floor = _basis(len(traits), diagonal), _residual_floor(equations.cells, likelihood)
     solution = equations.solve(_start(equations, basis))
     score, information = _derivatives(solution, basis, likelihood)
     informed = np.diag(information) > 1e-8
@@ -71,11 +68,11 @@ def estimate_covariances(
     for iteration in range(MOST_ITERATIONS):
         progress(1 - 0.8**iteration, "estimating covariances")
         curvature = _curvature(information, history, informed)
-        step = best_step(score * informed, curvature, basis, _room(solution.sigma, RESIDUAL_FLOOR[likelihood]))
+        step = best_step(score * informed, curvature, basis, _room(solution.sigma, floor))
         promised = float((score * informed) @ step - step @ curvature @ step / 2)
         if converged := abs(promised) < ENOUGH:
             break
-        line = _Line(equations, likelihood, solution.sigma, np.tensordot(step, basis, 1))
+        line = _Line(equations, likelihood, floor, solution.sigma, np.tensordot(step, basis, 1))
         baseline = solution.log_likelihood(likelihood)
         # Two factorisations of a large V should not be held at once.
         del solution
@@ -84,7 +81,8 @@ def estimate_covariances(
             break
         earlier, (score, information) = score, _derivatives(solution, basis, likelihood)
         history.append((np.tensordot(basis, np.triu(solution.sigma - line.start), 3), earlier - score))
-    unknown, limits = basis[~informed].sum(axis=0) > 0, np.array([[0], [RESIDUAL_FLOOR[likelihood]]]) + 1e-6
+    unknown, limits = basis[~informed].sum(axis=0) > 0, np.array([[0], [floor]]) + 1e-6
+    # Steps stop just inside the boundary, and what that leaves of a genetic variance would rank individuals by noise.
     if (vanished := np.diag(solution.sigma[0]) < limits[0]).any():
         sigma = np.stack([solution.sigma[0] * np.outer(~vanished, ~vanished), solution.sigma[1]])
         del solution
@@ -99,6 +97,15 @@ def _basis(t: int, diagonal: bool) -> Floats:
     for B, (c, j, k) in zip(basis, entries, strict=True):
         B[c, j, k] = B[c, k, j] = 1
     return basis
+
+
+def _residual_floor(cells: Cells, likelihood: Likelihood) -> float:
+    """The least eigenvalue of Σe, since V may be singular without it.
+
+    The likelihood can also rise without limit, and ever more steeply, as Σe becomes singular: under ML, because a
+    centred K leaves the mean no genetic variance, and where a few individuals can be fitted exactly. So stop sooner.
+    """
+    return 1e-3 if likelihood == "ml" or cells.thin.any() else 1e-6
 
 
 def _start(equations: Equations, basis: Floats) -> Floats:
@@ -118,14 +125,16 @@ def _derivatives(solution: Solution, basis: Floats, likelihood: Likelihood) -> t
 
 
 def _check_separable(information: Floats, basis: Floats, informed: Bools, traits: Sequence[str]) -> None:
-    """A covariance may be unknown. A variance may not, nor may several entries be known only in combination."""
+    """A covariance may be unknown. A variance may not, nor may a genetic entry be known only together with others.
+
+    Residual covariances may: their average information is singular whenever few individuals have both traits.
+    """
     needed = informed | np.einsum("kcjj->k", basis).astype(bool)
     unit = np.where(informed, np.diag(information), np.inf)[needed] ** -0.5
     values, vectors = np.linalg.eigh(information[np.ix_(needed, needed)] * np.outer(unit, unit))
-    confounded = np.square(vectors[:, values < 1e-12]).sum(axis=1) > 1e-4
-    if confounded.any():
-        names = np.array(traits)[basis[needed][confounded].any(axis=(0, 1, 2))]
-        raise inseparable(list(names))
+    confounded = basis[needed][np.square(vectors[:, values < SINGULAR_BELOW]).sum(axis=1) > 1e-4].sum(axis=0)
+    if (lost := confounded[0].sum(axis=0) + np.diag(confounded[1])).any():
+        raise inseparable([trait for trait, count in zip(traits, lost, strict=True) if count])
 
 
 def inseparable(traits: Sequence[str]) -> InputError:
@@ -138,7 +147,12 @@ def inseparable(traits: Sequence[str]) -> InputError:
 
 
 def _curvature(information: Floats, history: list[tuple[Floats, Floats]], informed: Bools) -> Floats:
-    """The information, corrected by the last steps. The ridge holds θ still where the records say nothing."""
+    """The information, corrected by the last steps.
+
+    It is first raised by about what one individual adds, for the entries that rest on very few. The last, slight ridge
+    holds θ still where the records say nothing.
+    """
+    information = information + 0.3 * np.eye(len(informed))
     for step, fall in history[-STEPS_REMEMBERED:]:
         information = secant(information, step, fall)
     return np.asarray(information * np.outer(informed, informed) + np.diag(1e-6 + 1e-13 * np.diag(information)))
@@ -156,12 +170,13 @@ class _Line:
 
     equations: Equations
     likelihood: Likelihood
+    floor: float
     start: Floats
     change: Floats
 
     def climb(self, baseline: float, promised: float) -> tuple[Solution, bool]:
         """Halve the step until the likelihood falls by no more than its rounding error, or stretch a timid one."""
-        noise = 1e-11 * self.equations.cells
+        noise = 1e-11 * self.equations.cells.count
         for length in 0.5 ** np.arange(20):
             solution, height = self._try(self.start + length * self.change)
             if solution and height >= baseline - noise:
@@ -175,7 +190,7 @@ class _Line:
     def _stretch(self, height: float) -> Floats:
         """Double the step while that gains, bending it along the boundary. Small samples can need it."""
         best, lowest = self.start + self.change, np.linalg.eigvalsh(self.start + self.change) / 10
-        lowest[0], lowest[1] = 0, np.maximum(lowest[1], RESIDUAL_FLOOR[self.likelihood])
+        lowest[0], lowest[1] = 0, np.maximum(lowest[1], self.floor)
         for length in 2.0 ** np.arange(1, 20):
             values, vectors = np.linalg.eigh(self.start + length * self.change)
             sigma = (vectors * np.maximum(values, lowest)[:, None]) @ vectors.swapaxes(1, 2)

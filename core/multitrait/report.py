@@ -6,14 +6,14 @@ matrix is not held to its rank there: that would call a correlation of 1 certain
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
 from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.errors import Notice, quoted
 from kinfold.core.models.variances import NAN, Component, Variances
-from kinfold.core.multitrait.reml import Estimate
+from kinfold.core.multitrait.cells import FEW_INDIVIDUALS, Cells
+from kinfold.core.multitrait.reml import SINGULAR_BELOW, Estimate
 
 NAMES = ("genetic", "residual")
 
@@ -22,7 +22,7 @@ NAMES = ("genetic", "residual")
 class Report:
     """`units` (2, t, t) takes Σ from the scale of the fit to the traits' own units and the scale of K."""
 
-    traits: list[str]
+    cells: Cells
     estimate: Estimate
     units: Floats
     log_likelihood: float
@@ -37,6 +37,11 @@ class Report:
         return np.asarray(np.einsum("cjj->cj", self.sigma) < self.estimate.limits)
 
     @cached_property
+    def estimated(self) -> Bools:
+        """The entries of Σ that are neither given, held at zero nor unknown."""
+        return np.asarray(self.estimate.basis.any(axis=0))
+
+    @cached_property
     def ranks(self) -> Ints:
         return np.asarray((np.linalg.eigvalsh(self.sigma) >= self.estimate.limits).sum(axis=1))
 
@@ -46,7 +51,7 @@ class Report:
 
     def variances(self, j: int, spread: float) -> Variances:
         """For trait j, among whose individuals K has this `spread`."""
-        covariances = [self._covariance(c, j, k) for c in (0, 1) for k in range(j + 1, len(self.traits))]
+        covariances = [self._covariance(c, j, k) for c in (0, 1) for k in range(j + 1, len(self.cells.traits))]
         weights = self.units[:, j, j] * [spread, 1]
         shares = weights * self.sigma[:, j, j]
         heritability = float(shares[0] / shares.sum())
@@ -64,14 +69,15 @@ class Report:
     @property
     def notices(self) -> list[Notice]:
         singular = [self._singular_notice(c) for c in (0, 1) if self.singular(c)]
-        return singular + [self._unknown_notice(c) for c in (0, 1) if self.estimate.unknown[c].any()]
+        unknown = [self._unknown_notice(c) for c in (0, 1) if self.estimate.unknown[c].any()]
+        return singular + unknown + self._thin_notices()
 
     def _variance(self, c: int, j: int) -> Component:
         estimate, se = self._entry(c, j, j)
         return Component(NAMES[c], estimate, NAN if self.zero[c, j] else se, bool(self.zero[c, j]))
 
     def _covariance(self, c: int, j: int, k: int) -> Component:
-        name, other, S = NAMES[c], self.traits[k], self.sigma[c]
+        name, other, S = NAMES[c], self.cells.traits[k], self.sigma[c]
         if self.estimate.unknown[c, j, k]:
             return Component(name, NAN, other_trait=other)
         estimate, se = self._entry(c, j, k)
@@ -79,9 +85,9 @@ class Report:
             return Component(name, estimate, NAN, bounded, other)
         r, gradient = S[j, k] / np.sqrt(S[j, j] * S[k, k]), np.zeros(self.sigma.shape)
         gradient[c, [j, j, k], [k, j, k]] = 1 / np.sqrt(S[j, j] * S[k, k]), -r / S[j, j] / 2, -r / S[k, k] / 2
-        boundary = self.singular(c) and not np.isnan(se)
+        boundary = self.singular(c) and self.estimated[c, j, k]
         correlation_se = NAN if np.isnan(se) else self._se(gradient)
-        return Component(name, estimate, se, boundary, other, float(np.clip(r, -1, 1)), correlation_se)
+        return Component(name, estimate, se, bool(boundary), other, float(np.clip(r, -1, 1)), correlation_se)
 
     def _entry(self, c: int, j: int, k: int) -> tuple[float, float]:
         """Σ[c, j, k] and its standard error, in the traits' units."""
@@ -90,16 +96,19 @@ class Report:
         return unit * float(self.sigma[c, j, k]), unit * self._se(gradient)
 
     def _se(self, gradient: Floats) -> float:
-        """Of a function with this gradient by the entries of Σ. NaN if it depends on no parameter."""
-        slope = np.tensordot(self.estimate.basis, gradient, 3)
-        return float(np.linalg.norm(slope @ self._root)) if slope.any() else NAN
+        """Of a function with this gradient by the entries of Σ. NaN if the information does not cover it."""
+        values, axes = self._axes
+        squares, known = np.square(np.tensordot(self.estimate.basis, gradient, 3) @ axes), values > SINGULAR_BELOW
+        if squares[~known].sum() >= 1e-6 * squares.sum():
+            return NAN
+        return float(np.sqrt(squares[known] @ (1 / values[known])))
 
     @cached_property
-    def _root(self) -> Floats:
-        """Var(θ̂) = root root'."""
+    def _axes(self) -> tuple[Floats, Floats]:
+        """Var(θ̂) = axes diag(1 / values) axes'."""
         unit = np.diag(self.estimate.information) ** -0.5
         values, vectors = np.linalg.eigh(self.estimate.information * np.outer(unit, unit))
-        return np.asarray(unit[:, None] * vectors / np.sqrt(np.maximum(values, 1e-15)))
+        return values, unit[:, None] * vectors
 
     def _singular_notice(self, c: int) -> Notice:
         consequence = (
@@ -111,21 +120,34 @@ class Report:
         )[c]
         return Notice(
             "singular_covariance",
-            f"The {NAMES[c]} covariance matrix is singular, of rank {self.ranks[c]} for {len(self.traits)} traits: the "
-            f"best fit lies on the boundary, where some combination of the traits has no {NAMES[c]} variance. "
+            f"The {NAMES[c]} covariance matrix is singular, of rank {self.ranks[c]} for {len(self.zero[c])} traits: "
+            f"the best fit lies on the boundary, where some combination of the traits has no {NAMES[c]} variance. "
             f"{consequence} The standard errors of its entries and correlations are only a rough guide.",
         )
 
     def _unknown_notice(self, c: int) -> Notice:
-        pairs = [(j, k) for j, k in combinations(range(len(self.traits)), 2) if self.estimate.unknown[c, j, k]]
-        listed = "; ".join(f"{quoted([self.traits[j]])} and {quoted([self.traits[k]])}" for j, k in pairs[:6])
+        pairs = self._listed(self.estimate.unknown[c])
         reason = (
             "The individuals with one are not related to those with the other, so their values for the other trait "
             "rest on an assumption.",
             "No individual has usable records of both. No prediction depends on it.",
         )[c]
-        more = f"; and {len(pairs) - 6} more pairs" * (len(pairs) > 6)
         return Notice(
             "unknown_covariance",
-            f"The {NAMES[c]} covariance cannot be estimated, and is null, for {listed}{more}. {reason}",
+            f"The {NAMES[c]} covariance cannot be estimated, and is null, for {pairs}. {reason}",
         )
+
+    def _thin_notices(self) -> list[Notice]:
+        if not (pairs := self._listed(self.estimated[1] & self.cells.thin)):
+            return []
+        message = (
+            f"The residual covariance rests on fewer than {FEW_INDIVIDUALS} individuals with both traits, and so says "
+            f"little, for {pairs}. If the traits come from different plots, set `residual_covariance` to `diagonal`."
+        )
+        return [Notice("few_shared_individuals", message)]
+
+    def _listed(self, chosen: Bools) -> str:
+        """The first few pairs of traits that are `chosen` (t, t), for a message."""
+        traits = self.cells.traits
+        pairs = [" and ".join(quoted([traits[j]]) for j in pair) for pair in np.argwhere(np.triu(chosen, 1))]
+        return "; ".join(pairs[:6] + ["..."] * (len(pairs) > 6))

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kinfold.core import linear
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.errors import InputError
 from kinfold.core.multitrait import reml
@@ -205,3 +206,38 @@ def test_each_iteration_reports_progress():
     assert len(fractions) > 3
     assert fractions == sorted(set(fractions))
     assert fractions[-1] < 1
+
+
+@pytest.mark.parametrize("missing", [0, 0.1, 0.5])
+def test_a_relationship_matrix_in_single_precision_gives_the_same_answer(monkeypatch, missing):
+    """Large populations get one."""
+    y = hide(phenotypes(t=4), missing, np.random.default_rng(10))
+    y[::2, 0] = y[1::2, 3] = np.nan
+    double = fitted(y)
+    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 0)
+    single = fitted(y)
+    assert single[0].training.design.relationship.block(np.arange(2), np.arange(2)).dtype == np.float32
+    assert codes(single) == codes(double)
+    assert reported(single) == pytest.approx(reported(double), abs=1e-3, nan_ok=True)
+    assert genetic_values(single) == pytest.approx(genetic_values(double), abs=1e-3)
+
+
+def test_ml_converges_where_the_likelihood_rises_without_limit():
+    """With few individuals, ML gains by calling a combination of the traits' means exactly known."""
+    rng = np.random.default_rng(12)
+    dosages = families(40, rng)
+    fits = fit_all(model_for(study(dosages, draw(dosages, correlated(3, 0.5), correlated(3, 0.8), rng)), "ml"))
+    assert all(fit.variances.converged for fit in fits)
+    assert any("residual covariance matrix is singular" in notice.message for notice in fits[0].notices)
+
+
+@pytest.mark.parametrize("checks", [1, 2, 5])
+def test_sites_that_share_only_a_few_checks(checks):
+    grown = (np.arange(N)[:, None] % 4 == np.arange(4)) | (np.arange(N)[:, None] < checks)
+    y = np.where(grown, phenotypes(t=4), np.nan)
+    fits = fitted(y)
+    assert all(fit.variances.converged for fit in fits)
+    assert "few_shared_individuals" in codes(fits)
+    assert np.isfinite(reported(fits, "se")[0]).all()
+    assert np.isnan(reported(fits, "se")[1, 0, 1]) == (checks == 1)
+    assert "few_shared_individuals" not in codes(fitted(y, residual_covariance="diagonal"))
