@@ -14,7 +14,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -78,12 +78,10 @@ class Client:
         url: str | None = None,
         api_key: str | None = None,
         *,
-        progress: Callable[[Resource], None] | None = None,
+        progress: Callable[[Resource], None] = lambda resource: None,
         retry_for: float = 60,
     ) -> None:
-        address = httpx.URL(url or os.environ.get("KINFOLD_URL") or DEFAULT_URL)
-        if address.scheme not in ("http", "https"):
-            raise KinfoldError("invalid_url", f"The service's URL must be like {DEFAULT_URL}, not {str(address)!r}.")
+        address = parsed(os.environ.get("KINFOLD_URL", DEFAULT_URL) if url is None else url)
         key = api_key or os.environ.get("KINFOLD_API_KEY")
         self.progress = progress
         self.retry_for = retry_for
@@ -130,12 +128,12 @@ class Client:
     def wait(self, resource: Resource, timeout: float = math.inf) -> Resource:
         """The resource once it has succeeded. A timeout ends the waiting, not the work."""
         deadline = time.monotonic() + timeout
+        self.progress(resource)
         while not resource.ended:
-            if (left := deadline - time.monotonic()) <= 0:
+            if time.monotonic() >= deadline:
                 raise KinfoldError("timeout", f"{resource.id} is still {resource['status']} after {timeout:g} s.")
-            if self.progress:
-                self.progress(resource)
-            resource = self._get(resource, wait=1 if self.progress or left < 30 else 30)
+            resource = self._get(resource, wait=1)
+            self.progress(resource)
         if resource["status"] != "succeeded":
             error = resource["error"] or {"code": "cancelled", "message": f"{resource.id} was cancelled."}
             raise KinfoldError(error["code"], error["message"])
@@ -204,6 +202,13 @@ class Client:
         except httpx.TransportError as error:
             return KinfoldError("unreachable", f"No answer from {self.http.base_url}: {error}")
         return None
+
+
+def parsed(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        if (address := httpx.URL(url)).scheme in ("http", "https") and address.host:
+            return address
+    raise KinfoldError("invalid_url", f"The service's URL must be like {DEFAULT_URL}, not {url!r}.")
 
 
 def refusal(answer: httpx.Response) -> KinfoldError:

@@ -1,7 +1,7 @@
 """Runs the manual's examples against a live service.
 
-Each page has a scratch folder that starts with the output of `kinfold demo --out demo`. Its `sh` blocks run in one
-shell. Its `python` blocks run as one script, in the place of the last of them.
+Each page has a scratch folder that starts with `examples` and the output of `kinfold demo --out demo`. Its `sh` blocks
+run in one shell. Its `python` blocks run as one script, in the place of the last of them.
 """
 
 import json
@@ -47,10 +47,14 @@ def script_of(page):
 
 @pytest.mark.parametrize("page", pages_with("sh", "python"))
 def test_examples_work_as_pasted(page, service, demo, tmp_path):
+    script = script_of(page).replace("http://127.0.0.1:8000", service.api.url)
+    if absent := [tool for tool in ("bash", "curl", "jq") if tool in f"bash {script}" and not shutil.which(tool)]:
+        pytest.skip(f"{absent[0]} is not installed")
     shutil.copytree(demo.folder, tmp_path / "demo")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     shell = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script_of(page).replace("http://127.0.0.1:8000", service.api.url)],
+        ["bash", "-euo", "pipefail", "-c", script],
         cwd=tmp_path,
         env=environment(url=service.api.url, PATH=path, NO_PROXY="127.0.0.1"),
         capture_output=True,

@@ -31,9 +31,9 @@ UNITS = {"yield": (7.0, 0.5), "height": (90.0, 6.0)}
 
 def write_program(folder: Path) -> pl.DataFrame:
     """Writes the files that a breeder would have, and returns the true values, which a breeder would not."""
-    population = Families(individuals=400, markers=1000, chromosomes=7, founders=12, families=16, inbred=True)
+    population = Families(individuals=400, markers=1000, chromosomes=7, founders=30, families=25, inbred=True)
     trial = Trial(environments=2, gxe_variance=0.1, candidates=100)
-    program = simulate(population, Polygenic(qtl=30, heritability=0.45), trial, list(UNITS), seed=1)
+    program = simulate(population, Polygenic(qtl=12, heritability=0.5), trial, list(UNITS), seed=8)
     traits = [(mean + sd * pl.col(trait)).round(2).alias(trait) for trait, (mean, sd) in UNITS.items()]
     program = replace(program, phenotypes=program.phenotypes.select("id", "family", "environment", *traits))
     write_files(program, folder)
@@ -92,9 +92,11 @@ def demonstrate(out: Path, url: str | None) -> None:
     console.print(
         f"Simulated 300 lines tested at two sites and 100 untested candidates, with 1,000 markers, in {out}\n"
     )
-    with connected(url) as client:
-        jobs = {name: client.wait(job) for name, job in analyse(client, out).items()}
-        reports = [save_job(client, job, out / name) for name, job in jobs.items()]
+    with connected(url, workers=1) as client:
+        jobs, reports = analyse(client, out), []
+        for name, job in jobs.items():
+            jobs[name] = client.wait(job)
+            reports.append(save_job(client, jobs[name], out / name))
         hits = client.table(jobs["scan"], "associations").sort("p_value").head(5)
         ranked = client.table(jobs["ranking"], "predictions").join(truth, on="id").sort("rank")
     models = pl.DataFrame(jobs["comparison"]["summary"]).sort("rank")

@@ -1,6 +1,8 @@
 """What `kinfold run` and `kinfold demo` share: a client with a progress bar, and a job saved into a folder."""
 
 import json
+import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,20 +18,26 @@ RECORD = "result.json"
 
 
 @contextmanager
-def connected(url: str | None) -> Iterator[Client]:
+def connected(url: str | None, workers: int | None = None) -> Iterator[Client]:
     """A client of the service at `url`, or of a private one that lasts as long as the block."""
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     # Under cron nobody watches, and whatever is printed gets mailed.
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
-    task = bar.add_task("starting", total=1)
+    task = bar.add_task(f"sending to {url}" if url else "starting a private service", total=1)
 
     def show(resource: Resource) -> None:
         what, progress = resource["type" if resource.collection == "jobs" else "kind"], resource["progress"]
-        bar.update(task, description=f"{what}: {progress['stage']}", completed=progress["fraction"])
+        stage = "saving the results" if resource.fields.get("report") else progress["stage"]
+        # At 100% the bar's clock would stop for good.
+        bar.update(task, description=f"{what}: {stage}", completed=min(progress["fraction"], 0.99))
 
     with bar, ExitStack() as stack:
-        yield stack.enter_context(Client(url or stack.enter_context(embedded_service()), progress=show))
+        if url is None:
+            # Unwinding on a scheduler's SIGTERM removes the private service's copy of the data.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            url = stack.enter_context(embedded_service(workers))
+        yield stack.enter_context(Client(url, progress=show))
 
 
 def save_job(

@@ -93,6 +93,12 @@ def test_a_service_that_stays_away_is_named():
         client.delete(Resource("jobs", {"id": "job_1"}))
 
 
+@pytest.mark.parametrize("url", ["", "127.0.0.1:8000", "http://127.0.0.1:port"])
+def test_what_is_not_a_url_is_refused_at_once(url):
+    with pytest.raises(KinfoldError, match="must be like"):
+        Client(url)
+
+
 def test_the_client_loads_nothing_of_the_server():
     script = "import sys; from kinfold.service.client import Client; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -87,6 +87,6 @@ def test_the_answers_name_the_best_as_the_user_typed_them(api, layouts, jobs):
     assert best.startswith(awkward_id(""))
     assert f"{TRAIT}: {best}, " in layouts["fit", 360]["answer"]
     assert f"{TRAIT}: {best}, " in layouts["predict", 360]["answer"]
-    assert f"The strongest is {hit} " in layouts["gwas", 360]["answer"]
+    assert f"\n{hit}\t" in layouts["gwas", 360]["answer"]
     assert f"{MODEL} predicts best, clearly ahead of mean" in layouts["validate", 360]["answer"]
     assert "fitted to these same records" in layouts["bootstrap", 360]["answer"]

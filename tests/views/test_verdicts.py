@@ -19,11 +19,15 @@ SOUND = {
 
 @pytest.fixture
 def story(tmp_path):
-    def tell(type, spec, **tables):
+    def tell(type, spec, warnings=(), **tables):
         (tmp_path / "tables").mkdir()
         for name, rows in tables.items():
             pl.DataFrame(rows).with_columns(trait=pl.lit("y")).write_parquet(table_path(tmp_path, name))
-        return list(REPORTS[type][1](Outcome({"type": type, "spec": spec, "warnings": []}, tmp_path)))
+        return list(
+            REPORTS[type][1](
+                Outcome({"type": type, "spec": spec, "warnings": [{"code": code} for code in warnings]}, tmp_path)
+            )
+        )
 
     return tell
 
@@ -128,6 +132,35 @@ def test_individuals_seen_in_training_are_mentioned(validation):
 def test_a_ranking_owns_up_to_ties_and_doubts(story, ranks, reliability, converged, headline):
     predictions = {"id": list("abcd"), "rank": ranks, "genetic_value": ranks, "reliability": [reliability] * 4}
     assert story("fit", {}, summary=[{"converged": converged}], predictions=predictions)[0].headline == f"y: {headline}"
+
+
+@pytest.mark.parametrize(
+    ("hits", "inflation", "headline", "words"),
+    [
+        (0, 1.0, "no marker is significantly associated", "may still be heritable"),
+        (
+            1,
+            1.0,
+            "1 marker is significantly associated",
+            "m2 on chromosome 3: each copy of G goes with a change of -0.500",
+        ),
+        (2, 3.0, "2 markers are significantly associated, but some may be false", "ignores kinship"),
+    ],
+)
+def test_a_scan_names_its_strongest_hit_and_its_doubts(story, hits, inflation, headline, words):
+    summary = {"significant": hits, "inflation": inflation, "converged": True, "joint_r_squared": 0.2}
+    marker = {"chromosome": "3", "effect_allele": "G", "effect": -0.5, "se": 0.1}
+    (finding,) = story(
+        "gwas",
+        {"model": {"method": "ols"}},
+        ["inflated_statistics"],
+        summary=[summary | {"markers_tested": 500, "n": 100, "threshold": 1e-4}],
+        associations=[
+            marker | {"marker": name, "neg_log10_p": y} for name, y in (("m0", None), ("m1", 1.0), ("m2", 6.0))
+        ],
+    )
+    assert finding.headline == f"y: {headline}"
+    assert words in " ".join(finding.details)
 
 
 @pytest.mark.parametrize(
