@@ -1,11 +1,12 @@
 """Lining up the markers of a new batch of genotypes with those of a reference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from kinfold.core.arrays import Bools, Ints
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import excluded, gather
 
 LEAST_SHARED = 0.5
@@ -20,13 +21,14 @@ _BATCH_EFFECT, _BATCH_OTHER = pl.col("effect_allele_batch"), pl.col("other_allel
 class MarkerMatch:
     """Row `reference[k]` is row `batch[k]` of the batch, whose dosage x stands for ploidy - x where `flipped[k]`.
 
-    `reference` ascends. `excluded` names every other marker of either side.
+    `reference` ascends. `excluded` names every other marker of either side. `notices` go with any result.
     """
 
     reference: Ints
     batch: Ints
     flipped: Bools
     excluded: pl.DataFrame
+    notices: Sequence[Notice] = ()
 
 
 def match_markers(reference: pl.DataFrame, batch: pl.DataFrame) -> MarkerMatch:
@@ -52,7 +54,18 @@ def match_markers(reference: pl.DataFrame, batch: pl.DataFrame) -> MarkerMatch:
         kept["row_batch"].cast(pl.Int64).to_numpy(),
         kept.select(_is_swapped()).to_series().to_numpy(),
         gather(excluded("marker", markers["marker"], reason) for reason, markers in left_out.items()),
+        _unchecked(reference, batch),
     )
+
+
+def _unchecked(reference: pl.DataFrame, batch: pl.DataFrame) -> list[Notice]:
+    """Two files of plain dosages are likely to come from one pipeline. One of them and a file with alleles are not."""
+    named = [side.select(pl.coalesce(_EFFECT, _OTHER).is_not_null().any()).item() for side in (reference, batch)]
+    message = (
+        "Only one of the two sets of genotypes names its alleles, so both were taken to count the same allele of each "
+        "marker. If they do not, results are wrong. To be sure, upload the dosages with a map that has `ref` and `alt`."
+    )
+    return [Notice("alleles_unchecked", message)] if named[0] != named[1] else []
 
 
 def _more_than_two(effect: pl.Expr, other: pl.Expr) -> pl.Expr:

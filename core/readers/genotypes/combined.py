@@ -24,6 +24,7 @@ class _Aligned:
     batch: Genotypes
     rows: Ints
     flips: Bools
+    notices: Sequence[Notice]
 
     def calls(self, markers: slice) -> Array:
         rows, flips = self.rows[markers], self.flips[markers]
@@ -64,7 +65,11 @@ def _align(markers: pl.DataFrame, batch: Genotypes) -> tuple[pl.DataFrame, _Alig
         pl.coalesce("other_allele", pl.when(found).then(effect.zip_with(flip, other))),
         pl.coalesce("problem", reason),
     )
-    return markers, _Aligned(batch, rows, flips), clashes.join(markers, left_on="name", right_on="marker", how="anti")
+    return (
+        markers,
+        _Aligned(batch, rows, flips, match.notices),
+        clashes.join(markers, left_on="name", right_on="marker", how="anti"),
+    )
 
 
 def _blocks(aligned: Sequence[_Aligned], n: int) -> Iterator[Array]:
@@ -77,16 +82,12 @@ def _blocks(aligned: Sequence[_Aligned], n: int) -> Iterator[Array]:
 def _notices(aligned: Sequence[_Aligned], extras: pl.DataFrame) -> list[Notice]:
     lacking = np.any([part.rows == _ABSENT for part in aligned], axis=0).sum()
     swapped = np.any([part.flips for part in aligned], axis=0).sum()
-    unlabelled = [
-        part.batch.markers.select(pl.coalesce("effect_allele", "other_allele")).count().item() == 0 for part in aligned
-    ]
     messages = {
         "markers_not_shared": (lacking or len(extras))
         and f"{lacking} markers of the first source have no usable calls in a later one, and {len(extras)} markers "
         "that only later sources have were left out.",
         "alleles_flipped": swapped
         and f"At {swapped} markers a later source counted the other allele, and was flipped.",
-        "alleles_unchecked": any(unlabelled)
-        and "A source does not name its alleles, so all were taken to count the same allele of each marker.",
     }
-    return [Notice(code, message) for code, message in messages.items() if message]
+    of_matching = dict.fromkeys(notice for part in aligned for notice in part.notices)
+    return [*of_matching, *(Notice(code, message) for code, message in messages.items() if message)]
