@@ -48,7 +48,8 @@ def study_of(records: Records, traits: Sequence[str], where: Sequence[Condition]
     y = np.column_stack([records.numbers(trait) for trait in traits])
     for trait, missing in zip(traits, np.isnan(y).T, strict=True):
         if missing.all():
-            raise InputError("empty_trait", f"Trait {quoted([trait])} has no value in any record. Choose another.")
+            kept = " that `where` keeps. Change that, or choose another" if where else ". Choose another"
+            raise InputError("empty_trait", f"Trait {quoted([trait])} has no value in any record{kept}.")
         left_out.append(excluded("record", records.numbering[missing], "no value for the trait", trait))
     measured = np.flatnonzero(~np.isnan(y).all(axis=1))
     return Study(records.subset(measured), list(traits), y[measured], excluded=gather(left_out), notices=notices)

@@ -14,6 +14,7 @@ from scipy.optimize import nnls
 from kinfold.core.arrays import Bools, Floats
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.mixed.gls import Equations, Likelihood, Solution
+from kinfold.core.mixed.structure import Structure
 from kinfold.core.workspace import Progress, no_progress
 
 MOST_ITERATIONS = 100
@@ -70,10 +71,14 @@ def _start(equations: Equations) -> Floats:
     """Half of the variance around the fixed effects for the residual, and equal shares of the rest for the others."""
     structure, (N, rank) = equations.covariance.structure, equations.X.shape
     records = equations.covariance.rotation.back(equations.y) / equations.covariance.rotation.scale**2
-    theta = records @ records / (N - rank) / 2 / structure.spreads
+    theta = records @ records / (N - rank) / 2 / _contributions(structure)
     theta[:-1] /= len(theta) - 1
-    theta[-1] /= np.mean(1 / structure.weights)
     return np.asarray(theta)
+
+
+def _contributions(structure: Structure) -> Floats:
+    """What a unit of each variance adds to the variance among the records, whatever the scale of K or the weights."""
+    return np.append(structure.spreads[:-1], np.mean(1 / structure.weights))
 
 
 def _derivatives(solution: Solution, likelihood: Likelihood) -> tuple[Floats, Floats]:
@@ -88,8 +93,8 @@ def _derivatives(solution: Solution, likelihood: Likelihood) -> tuple[Floats, Fl
 
 def _units(solution: Solution) -> Floats:
     """For each variance, the value at which it alone would make up the total."""
-    spreads = solution.equations.covariance.structure.spreads
-    return np.asarray((solution.theta @ spreads) / spreads)
+    contributions = _contributions(solution.equations.covariance.structure)
+    return np.asarray((solution.theta @ contributions) / contributions)
 
 
 def _check_separable(solution: Solution, information: Floats) -> None:
@@ -97,9 +102,7 @@ def _check_separable(solution: Solution, information: Floats) -> None:
     values, vectors = np.linalg.eigh(information * np.outer(unit, unit))
     if values[0] > max(1e-12 * len(solution.Py), 100 * covariance.resolution):
         return
-    names = [
-        name for name, load in zip(covariance.structure.components, vectors[:, 0], strict=True) if abs(load) > 0.01
-    ]
+    names = np.array(covariance.structure.components)[np.abs(vectors[:, 0]) > 0.01]
     raise InputError(
         "inseparable_variances",
         f"The records cannot tell the variance of {quoted(names)} from "

@@ -59,11 +59,8 @@ def _absorbing(structure: Structure, relationship: Relationship) -> WoodburyCova
     """The genetic term goes into Φ. An individual effect has the same eigenvectors, so it adds no columns."""
     rotation, on_records = _by_environment(structure, relationship)
     individuals, Z = structure.individuals, structure.Z
-    if (
-        isinstance(relationship, GenomicRelationship)
-        and relationship.in_marker_space
-        and "individual" not in structure.classes
-    ):
+    if relationship.in_marker_space and "individual" not in structure.classes:
+        assert isinstance(relationship, GenomicRelationship)
         F, p = relationship.of(individuals), len(relationship.markers)
         markers = Columns(p, lambda part: Z @ F.transposed(part).T, {"genetic": np.ones(p)})
         return _assemble(structure, rotation, on_records, [markers], p)

@@ -40,8 +40,8 @@ class Structure:
 
     @cached_property
     def components(self) -> list[str]:
-        genetic = ["genetic"] * (self.relationship is not None) + ["gxe"] * (self.environment is not None)
-        return [*genetic, *self.classes, "residual"]
+        genetic = {"genetic": self.relationship, "gxe": self.environment}
+        return [*(name for name, term in genetic.items() if term is not None), *self.classes, "residual"]
 
     @cached_property
     def individuals(self) -> Ints:

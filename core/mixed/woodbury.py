@@ -48,13 +48,10 @@ class WoodburyCovariance:
         return self.features.T @ self.features
 
     def times(self, v: Floats) -> Floats:
-        loads = self.features.T @ v
-        return np.stack(
-            [
-                (v.T * diagonal).T + (self.features @ (loads.T * scales).T if scales.any() else 0)
-                for diagonal, scales in zip(self.on_records, self.on_features, strict=True)
-            ]
-        )
+        loads, products = self.features.T @ v, np.stack([(v.T * diagonal).T for diagonal in self.on_records])
+        for k in np.flatnonzero(self.on_features.any(axis=1)):
+            products[k] += self.features @ (loads.T * self.on_features[k]).T
+        return products
 
     def invert(self, theta: Floats) -> "WoodburyInverse":
         R, root_G = theta @ self.on_records, np.sqrt(theta @ self.on_features)

@@ -13,15 +13,23 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.models.effects import Effects, predict_records
-from kinfold.core.models.linear import LinearModel
+from kinfold.core.models.linear import SETTLED, LinearModel
 from kinfold.core.models.model import Fit, Model, TraitFit
 from kinfold.core.models.student_t import StudentT
 from kinfold.core.models.training import Training
 
 GIVE_UP_AT = 1.1
 """Stages stop once the out-of-bag error passes this multiple of its minimum."""
+
+
+@dataclass(frozen=True)
+class Bag:
+    """The base model's effects on one bootstrap sample, and the training records that the sample lacks."""
+
+    effects: Effects
+    left_out: Bools
 
 
 @dataclass(frozen=True)
@@ -44,35 +52,39 @@ class IteratedBagging(Model):
     def _iterate(self, fit: TraitFit, rng: np.random.Generator) -> TraitFit:
         training, theta = fit.training, np.array([*fit.variances.by_name.values()])
         response, stages, errors = training.y, [], []
-        for stage in range(self.max_stages):
-            effects, response, error = self._stage(training, response, theta, rng, stage)
-            stages.append(effects)
+        for stage in range(1, self.max_stages + 1):
+            bags = list(self._bags(training, response, theta, rng, stage))
+            response, error = _out_of_bag(training, response, bags)
+            stages.append(reduce(add, (bag.effects for bag in bags)) / self.bags)
             errors.append(error)
             if error > GIVE_UP_AT * min(errors):
                 break
         used = int(np.argmin(errors)) + 1
         history = pl.DataFrame({"stage": range(1, len(errors) + 1), "out_of_bag_mse": errors})
-        return replace(
-            fit, effects=reduce(add, stages[:used]), stages=history.with_columns(used=pl.col("stage") <= used)
-        )
+        history = history.with_columns(used=pl.col("stage") <= used)
+        return replace(fit, effects=reduce(add, stages[:used]), stages=history)
 
-    def _stage(
+    def _bags(
         self, training: Training, response: Floats, theta: Floats, rng: np.random.Generator, stage: int
-    ) -> tuple[Effects, Floats, float]:
-        """The bagged effects, the next response, and the mean squared out-of-bag residual."""
-        design, unit, m = training.design, _units(training), len(training.structure.individuals)
-        bags, predictions, left_out = [], np.empty((self.bags, len(unit))), np.empty((self.bags, len(unit)), bool)
+    ) -> Iterator[Bag]:
+        unit, m = _units(training), len(training.structure.individuals)
+        workspace = training.design.study.workspace.within(SETTLED, 1)
         for bag in range(self.bags):
-            design.study.workspace.progress((stage + bag / self.bags) / self.max_stages, f"bagging, stage {stage + 1}")
+            workspace.progress((stage - 1 + bag / self.bags) / self.max_stages, f"bagging, stage {stage}")
             # An unlinked record, of unit -1, takes the count at the end: it is in every bag.
             counts = np.append(np.bincount(rng.integers(m, size=m), minlength=m), 1.0)[unit]
-            bags.append(self.base.refit(training, response, counts, theta))
-            predictions[bag], left_out[bag] = predict_records(design, bags[-1], training.records).predicted, counts == 0
-        tested = left_out.any(axis=0)
-        # A record that was in every bag has no better prediction than that of all of them.
-        residual = response - np.mean(predictions, axis=0, where=left_out | ~tested)
-        error = np.average(residual**2, weights=design.weights[training.records] * (tested | ~tested.any()))
-        return reduce(add, bags) / self.bags, residual, float(error)
+            yield Bag(self.base.refit(training, response, counts, theta), counts == 0)
+
+
+def _out_of_bag(training: Training, response: Floats, bags: list[Bag]) -> tuple[Floats, float]:
+    """Each record's residual from the bags that lack it, and the mean square of those."""
+    design, left_out = training.design, np.array([bag.left_out for bag in bags])
+    predictions = np.array([predict_records(design, bag.effects, training.records).predicted for bag in bags])
+    tested = left_out.any(axis=0)
+    # A record that was in every bag has no better prediction than that of all of them.
+    residual = response - np.mean(predictions, axis=0, where=left_out | ~tested)
+    scored = tested if tested.any() else ~tested
+    return residual, float(np.average(residual[scored] ** 2, weights=design.weights[training.records[scored]]))
 
 
 def _units(training: Training) -> Ints:

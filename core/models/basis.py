@@ -65,7 +65,7 @@ def _references(means: Floats, columns: Sequence[Column]) -> Bools:
     reference, settled = np.zeros(len(columns), bool), set()
     for j, column in enumerate(columns):
         if means[j] == 0:
-            reference[j] = column.level or column.term == "unlinked"
+            reference[j] = column.level or column.unlinked
         elif column.level and column.term not in settled:
             reference[j] = True
             settled.add(column.term)

@@ -11,7 +11,7 @@ from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import excluded, gather
 from kinfold.core.models.classes import Classes, classes_of
 from kinfold.core.models.fixed import Column, GenotypeTerms, RecordTerms, check_size, marker_products
-from kinfold.core.models.population import Population, markers_of, population_of
+from kinfold.core.models.population import Population, markers_of, population_of, unshared
 from kinfold.core.models.terms import Product, Terms
 from kinfold.core.records import Records
 from kinfold.core.relationships.base import Relationship
@@ -52,7 +52,7 @@ class Design:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return self.study.notices + self.population.notices
+        return self.study.notices + self.population.notices + _environment_notices(self.terms)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -71,6 +71,12 @@ class Design:
         recorded = self.population.genotype_rows[self.individual[self.usable & (self.individual >= 0)]]
         others = np.setdiff1d(np.arange(len(ids)), recorded)
         return excluded("individual", (ids[i] for i in others), "is genotyped but has no record that can be used")
+
+    def without_values(self) -> pl.DataFrame:
+        """Where a model reads genotypes beside a pedigree or kinship, those in only one, as rows of `excluded`."""
+        if not self.terms.uses_genotypes:
+            return gather([])
+        return unshared(markers_of(self.study).genotypes.ids, self.population.ids, self.terms.relationship)
 
     def with_markers(self, products: tuple[Product, ...]) -> "Design":
         if not products:
@@ -135,6 +141,16 @@ def _usable(records: Records, terms: Terms, population: Population, weights: Flo
         reasons = "; ".join(left_out.filter(kind="record")["reason"].unique(maintain_order=True))
         raise InputError("no_records", f"No record can be used: {reasons}. Check those columns, or change the model.")
     return usable, left_out
+
+
+def _environment_notices(terms: Terms) -> tuple[Notice, ...]:
+    if terms.gxe is None or any(terms.gxe in columns for columns in (*terms.factors, *terms.random)):
+        return ()
+    message = (
+        f"{quoted([terms.gxe])} is in `gxe` but not in `factors` or `random`. Unless other terms give each environment "
+        "its own mean, their differences pass for noise or for genetics, and distort the ranking. List it in `factors`."
+    )
+    return (Notice("environments_without_means", message),)
 
 
 def _principal_components(study: Study, terms: Terms, population: Population) -> tuple[GenotypeTerms, Floats]:

@@ -22,7 +22,7 @@ class Effects:
     classes: dict[str, Floats] = field(default_factory=dict)
 
     def __add__(self, other: "Effects") -> "Effects":
-        classes = {name: effects + other.classes[name] for name, effects in self.classes.items()}
+        classes: dict[str, Floats] = {name: effects + other.classes[name] for name, effects in self.classes.items()}
         return Effects(self.fixed + other.fixed, self.individuals, self.genetic + other.genetic, classes)
 
     def __truediv__(self, count: float) -> "Effects":

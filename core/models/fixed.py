@@ -18,12 +18,16 @@ MOST_CELLS = 2**28
 
 @dataclass(frozen=True)
 class Column:
-    """A factor has a column for each level, and each fit takes its first `level` with records as the reference."""
+    """A factor has a column for each level, and each fit takes its first `level` with records as the reference.
+
+    The flags tell the kinds of term apart, since a user's column may have any name.
+    """
 
     name: str
     term: str
     level: bool = False
     genetic: bool = False
+    unlinked: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class RecordTerms:
             Column("intercept", "intercept"),
             *(Column(f"{each.name}[{label}]", each.name, level=True) for each in self.factors for label in each.labels),
             *(Column(slope.name, slope.name) for slope in self.covariates),
-            *(Column(f"unlinked[{name}]", "unlinked") for name in self.unlinked),
+            *(Column(f"unlinked[{name}]", "unlinked", unlinked=True) for name in self.unlinked),
         ]
 
     def values(self, records: Records) -> Floats:

@@ -64,9 +64,8 @@ class GaussianInference:
         fixed = (design.scores[rows] - design.genotype_terms.centres) @ root - genetic * a.T @ solution.A
         for e, records in enumerate(structure.environment.T.tolil().rows):
             own = a[records]
-            pev[:, e] += row_squares(fixed - gxe * own.T @ solution.A[records]) - gxe**2 * inverse.quadratic(
-                own, records
-            )
+            pev[:, e] += row_squares(fixed - gxe * own.T @ solution.A[records])
+            pev[:, e] -= gxe**2 * inverse.quadratic(own, records)
         return np.asarray(np.maximum(pev, 0))
 
     def _class_pev(self, Z: csr_array, variance: float) -> Floats:

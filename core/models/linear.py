@@ -18,13 +18,21 @@ from kinfold.core.models.model import Fit, Model, TraitFit
 from kinfold.core.models.selection import with_chosen_markers
 from kinfold.core.models.training import Training, training_of
 from kinfold.core.models.variances import VarianceRule, variance_notices, variances_of
+from kinfold.core.workspace import Progress
 
 TRAITS_WORTH_A_SPECTRUM = 3
+SETTLED = 0.7
+"""The progress of a fit once its variances are known."""
 
 
 @dataclass(frozen=True)
 class LinearModel(Model):
     variances: VarianceRule = field(default_factory=VarianceRule)
+
+    @property
+    def progress(self) -> Progress:
+        """The part of a fit that finds the variances. K comes before it, and any reweighting or bagging after."""
+        return self.design.study.workspace.within(0.5, SETTLED).progress
 
     def fit_traits(self, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
         trainings = self.trainings(y)
@@ -43,17 +51,16 @@ class LinearModel(Model):
         for trait, values in zip(self.design.study.traits, y.T, strict=True):
             # Variances held from all the records stay in the model, though a training set may have no repeats.
             held = "individual" in self.variances.given.get(trait, ()) and self.design.terms.individual_effect is None
-            trainings.append(training_of(self.design, trait, values, held or None))
+            trainings.append(training_of(self.design, trait, values, individual_effect=True if held else None))
         return trainings
 
     def settle(self, training: Training) -> tuple[Training, Estimate]:
         """Choose the fixed markers if a rule says how, then find the variances."""
-        progress = self.design.study.workspace.within(0.5, 1).progress
-        estimate = self.variances.settle(training.equations(), training.trait, progress)
+        estimate = self.variances.settle(training.equations(), training.trait, self.progress)
         if rule := self.design.terms.marker_rule:
-            training = with_chosen_markers(training, estimate.solution, rule)
+            training = with_chosen_markers(training, estimate.solution, rule, self.progress)
             del estimate
-            estimate = self.variances.settle(training.equations(), training.trait, progress)
+            estimate = self.variances.settle(training.equations(), training.trait, self.progress)
         return training, estimate
 
     def fit_trait(self, training: Training) -> TraitFit:

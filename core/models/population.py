@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from kinfold.core.arrays import Bools, Ints
 from kinfold.core.data.ids import near_matches, no_shared_ids
 from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.exclusions import excluded, gather
 from kinfold.core.markers import Markers
 from kinfold.core.models.terms import Terms
 from kinfold.core.records import positions
@@ -45,9 +47,18 @@ def population_of(study: Study, terms: Terms) -> Population:
     ids = relationship.ids if relationship else sources.get("genotypes") or sorted(set(recorded))
     if study.kinship and study.kinship.repair and terms.relationship == "kinship":
         notices.append(study.kinship.repair)
-    individual = places["genotypes"] if ids is sources.get("genotypes") else positions(recorded, ids)
-    rows = np.arange(len(ids)) if ids is sources.get("genotypes") else positions(ids, sources.get("genotypes", []))
-    return Population(ids, np.where(linked, individual, -1), rows, relationship, absent_from, tuple(notices))
+    individual, rows = np.where(linked, positions(recorded, ids), -1), positions(ids, sources.get("genotypes", []))
+    return Population(ids, individual, rows, relationship, absent_from, tuple(notices))
+
+
+def unshared(genotyped: list[str], related: list[str], relationship: str | None) -> pl.DataFrame:
+    """Those who can get no genetic value from a model that reads both their markers and their `relationship`."""
+    unrelated, ungenotyped = sorted(set(genotyped) - set(related)), sorted(set(related) - set(genotyped))
+    reasons = {
+        f"is genotyped but not in the {relationship}, so it has no genetic value": unrelated,
+        f"is in the {relationship} but not genotyped, so it has no genetic value": ungenotyped,
+    }
+    return gather(excluded("individual", ids, reason) for reason, ids in reasons.items())
 
 
 def markers_of(study: Study) -> Markers:

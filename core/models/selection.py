@@ -10,15 +10,16 @@ from kinfold.core.models.terms import MarkerRule
 from kinfold.core.models.training import Training
 from kinfold.core.scan.scanner import scan, scanner_of
 from kinfold.core.scan.significance import neg_log10_p
+from kinfold.core.workspace import Progress
 
 
-def with_chosen_markers(training: Training, null: Solution, rule: MarkerRule) -> Training:
+def with_chosen_markers(training: Training, null: Solution, rule: MarkerRule, progress: Progress) -> Training:
     """A chosen marker that repeats earlier ones in the training records is no part of the model."""
     design, markers = training.design, markers_of(training.design.study)
     individuals = design.population.genotype_rows[training.structure.individuals]
     scanner = scanner_of(null, individuals)
     markers = markers.subset(markers.testable(markers.among(individuals))[0])
-    tests = scan(scanner, markers, design.study.workspace.progress)
+    tests = scan(scanner, markers, progress)
     strength = np.abs(tests.effect[0] / tests.se[0])
     names, strength = markers.table["marker"].to_numpy()[~np.isnan(strength)], strength[~np.isnan(strength)]
     # Rounding makes identical markers tie, and then their names decide, whatever their order in the file.

@@ -14,7 +14,7 @@ from kinfold.core.arrays import Floats
 from kinfold.core.errors import Notice, quoted
 from kinfold.core.linear import precision
 from kinfold.core.models.effects import Effects, predict_records
-from kinfold.core.models.linear import LinearModel
+from kinfold.core.models.linear import SETTLED, LinearModel
 from kinfold.core.models.model import Fit, Model, TraitFit
 from kinfold.core.models.training import Training
 
@@ -51,7 +51,7 @@ class StudentT(Model):
         theta, weights = np.append(theta[:-1], scale), np.zeros(len(y))
         tolerance = max(1e-7, 3e3 * float(np.finfo(precision(len(training.structure.individuals) ** 3)).eps))
         for iteration in range(MOST_ITERATIONS):
-            design.study.workspace.progress(1 - 0.9**iteration, "reweighting the records")
+            design.study.workspace.progress(SETTLED, "reweighting the records")
             r = y - predict_records(design, effects, training.records).predicted
             earlier, weights = weights, (nu + 1) / (nu + design.weights[training.records] * r**2 / scale)
             if iteration and np.abs(weights - earlier).max() < tolerance:

@@ -1,9 +1,11 @@
 """The training records of one trait, checked and ready for the engine."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.errors import InputError, Notice, quoted
@@ -67,7 +69,7 @@ def training_of(design: Design, trait: str, y: Floats, individual_effect: bool |
     records = records[np.argsort(design.individual[records], kind="stable")]
     linked = design.individual[records][design.individual[records] >= 0]
     if len(linked) < 2:
-        raise _too_few(trait, len(linked), 1)
+        raise _too_few_linked(design, trait, y, len(linked))
     if individual_effect is None:
         individual_effect = design.terms.individual_effect
     if individual_effect is None:
@@ -94,8 +96,9 @@ def _checked(training: Training) -> Training:
             f"Trait {trait} is constant: it is {y[0]:g} in all {len(y):,} records that can be used, so there is "
             "nothing to explain. Choose another trait, or check `where` and the ids.",
         )
-    if len(y) <= training.basis.rank + training.design.terms.scanned:
-        raise _too_few(training.trait, len(y), training.basis.rank + training.design.terms.scanned)
+    effects = training.basis.rank + (1 if training.design.terms.scanned else 0)
+    if len(y) <= effects:
+        raise _too_few(training.trait, len(y), effects)
     centred = y - y.mean()
     if np.linalg.norm(centred - Q @ (Q.T @ centred)) < 1e-10 * np.linalg.norm(centred):
         raise InputError(
@@ -104,6 +107,20 @@ def _checked(training: Training) -> Training:
             "Remove the term that is computed from the trait.",
         )
     return training
+
+
+def _too_few_linked(design: Design, trait: str, y: Floats, count: int) -> InputError:
+    lost = design.study.records.numbering[~design.usable & ~np.isnan(y)].astype(str)
+    rows = design.excluded.filter(pl.col("name").is_in(lost.tolist()), pl.col("trait").is_null(), kind="record")
+    causes = [f"{size:,} left out: {reason}" for reason, size in Counter(rows["reason"]).items()]
+    if checks := np.sum(design.usable & ~np.isnan(y)) - count:
+        causes.append(f"{checks:,} of unlinked individuals")
+    others = f" Of its other records, {'; '.join(causes)}." if causes else ""
+    return InputError(
+        "too_few_records",
+        f"Trait {quoted([trait])} has {count} training records that can be used, and a model needs at least 2."
+        f"{others} Check the ids, `where` and the model's columns, or choose another trait.",
+    )
 
 
 def _too_few(trait: str, records: int, effects: int) -> InputError:

@@ -71,7 +71,7 @@ class VarianceRule:
 def variance_ratios(structure: Structure, heritability: float) -> Floats:
     """σg² and σe², for a total variance of 1."""
     if further := structure.components[1:-1]:
-        advice = " For repeated records, `individual_effect` can be set to false." * ("individual" in further)
+        advice = " For repeated records, `individual_effect` can be set to false." if "individual" in further else ""
         raise InputError(
             "heritability_with_components",
             f"A given heritability settles only the genetic and residual variances, and this model also has "

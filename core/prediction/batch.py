@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
-from kinfold.core.data.genotypes import MISSING, Genotypes
+from kinfold.core.data.genotypes import MISSING, Genotypes, flipped
 from kinfold.core.data.matching import MarkerMatch, match_markers
-from kinfold.core.errors import InputError
+from kinfold.core.errors import InputError, Notice
+from kinfold.core.exclusions import gather
 from kinfold.core.linear import product
 from kinfold.core.markers import Markers
 from kinfold.core.relationships.genomic import Features
@@ -36,10 +37,32 @@ def aligned(training: Genotypes, batch: Genotypes, match: MarkerMatch, individua
     whole = batch.calls.dtype == np.uint8
     calls = np.full((len(training.markers), len(individuals)), MISSING if whole else np.nan, batch.calls.dtype)
     matched = batch.calls.take(individuals, axis=1)[match.batch]
-    flipped = matched[match.flipped]
-    matched[match.flipped] = np.where(flipped == MISSING, flipped, batch.ploidy - flipped)
+    matched[match.flipped] = flipped(matched[match.flipped], batch.ploidy)
     calls[match.reference] = matched
     return replace(training, ids=[batch.ids[i] for i in individuals], calls=calls)
+
+
+def restricted(genotypes: Genotypes, rows: Ints, individuals: Ints) -> Genotypes:
+    """Some individuals, with calls at the markers `rows` alone."""
+    return aligned(genotypes, genotypes, MarkerMatch(rows, rows, np.zeros(len(rows), bool), gather([])), individuals)
+
+
+def coding_notices(training: Genotypes, batch: Genotypes, match: MarkerMatch) -> list[Notice]:
+    """Dosage files name no alleles, so a batch that counts the other ones shows only in its frequencies.
+
+    Among relatives of the training set, or even among strangers, the commoner allele tends to stay the commoner.
+    """
+    ours, theirs = training.markers[match.reference], batch.markers[match.batch]
+    before, now = (side["mean"].to_numpy() / training.ploidy - 0.5 for side in (ours, theirs))
+    telling = (np.abs(before) > 0.2) & (theirs["called"].to_numpy() > 0)
+    agreement = (np.sign(before) * np.where(match.flipped, -now, now))[telling]
+    if len(agreement) < 20 or agreement.mean() > -0.1:
+        return []
+    message = (
+        "Alleles that were rare in the fit's genotypes are common in the new ones, which probably count the other "
+        "allele. That would turn the ranking upside down. Recode the batch, or give the alleles of both in their maps."
+    )
+    return [Notice("opposite_coding", message)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Scoring the individuals of new datasets with a stored model."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
 from kinfold.core.markers import Markers
 from kinfold.core.models.fixed import GenotypeTerms
-from kinfold.core.prediction.batch import BatchRelatives, aligned, match_batch
+from kinfold.core.prediction.batch import BatchRelatives, aligned, match_batch, restricted
 from kinfold.core.prediction.predictor import Predictor, Relatives, Scores, joined
 from kinfold.core.prediction.stored import StoredModel, probe_vector
 from kinfold.core.records import positions
@@ -26,6 +27,7 @@ from kinfold.core.relationships.uploaded import UploadedRelationship
 from kinfold.core.workspace import Workspace
 
 CELLS_AT_ONCE = 2**26
+PANEL_SAMPLE = 500
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,31 @@ class Candidates:
         for rows, relatives, markers, workspace in self._chunks():
             workspace.progress(0, "scoring the candidates")
             parts.append([each.score(relatives, rows, self._terms(each, markers, len(rows))) for each in predictors])
-        return [joined(list(scores)) for scores in zip(*parts, strict=True)]
+        scores = [joined(list(own)) for own in zip(*parts, strict=True)]
+        return [
+            replace(own, unexplained=own.unexplained + self._unmatched_variance(predictor))
+            for predictor, own in zip(predictors, scores, strict=True)
+        ]
+
+    def _unmatched_variance(self, predictor: Predictor) -> float:
+        """The mean square of what the fixed markers and components lose, in the training set, with the batch's panel.
+
+        A marker that the batch lacks is unknown, not average, and a fixed one may be a major gene.
+        """
+        if not len(predictor.centres) or not self._panels:
+            return 0.0
+        full, reduced = (self._terms(predictor, panel, len(panel.genotypes.ids)) for panel in self._panels)
+        return float(np.mean(((full - reduced) @ predictor.effects.fixed[-len(predictor.centres) :]) ** 2))
+
+    @cached_property
+    def _panels(self) -> list[Markers]:
+        """If markers are unmatched, some of the fit's genotyped individuals: with them, and without."""
+        if not (self.training and self.match) or len(self.match.reference) == len(self.needed):
+            return []
+        ids = self.training.ids
+        some = np.argsort(ids)[:: math.ceil(len(ids) / PANEL_SAMPLE)]
+        panels = (restricted(self.training, rows, some) for rows in (self.needed, self.match.reference))
+        return [Markers(panel, self.model.used) for panel in panels]
 
     @property
     def _predictors(self) -> list[Predictor]:
@@ -79,12 +105,12 @@ class Candidates:
         if self.relationship is None:
             return list(self.predictors)
         place = positions(self.model.ids, self.relationship.ids)
-        return [
-            replace(p, effects=replace(p.effects, individuals=place[p.effects.individuals])) for p in self.predictors
-        ]
+        effects = (replace(each.effects, individuals=place[each.effects.individuals]) for each in self.predictors)
+        return [replace(each, effects=own) for each, own in zip(self.predictors, effects, strict=True)]
 
     def _chunks(self) -> Iterator[tuple[Ints, Relatives | None, Markers | None, Workspace]]:
-        widest = max(len(self.model.training), len(self.training.markers) if self.training else 0)
+        # A relationship takes at least four times the bytes of a call.
+        widest = max(4 * len(self.model.training), len(self.training.markers) if self.training else 0)
         related = positions(self.ids, self.relationship.ids) if self.relationship else None
         genotyped = positions(self.ids, self.genotypes.ids if self.genotypes else [])
         for part in slices(len(self.ids), max(500, CELLS_AT_ONCE // widest)):

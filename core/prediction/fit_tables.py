@@ -1,6 +1,7 @@
 """The tables that describe one trait's fit."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from kinfold.core.models.variances import variance_table
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.predictor import Predictor, Scores, joined
 from kinfold.core.prediction.ranking import candidate_table, environment_table, reliability
-from kinfold.core.relationships.genomic import GenomicRelationship
+from kinfold.core.relationships.genomic import GenomicRelationship, marker_scales
 from kinfold.core.scan.significance import coefficient_table
 
 LEVEL = 0.95
@@ -40,8 +41,8 @@ def fit_tables(fit: TraitFit, predictor: Predictor, lower_is_better: bool) -> di
         tables["environment_predictions"] = _environments(fit, predictor, scores, lower_is_better)
     if fit.effects.classes:
         tables["random_effects"] = _random_effects(fit, predictor)
-    if isinstance(design.relationship, GenomicRelationship):
-        tables["marker_effects"] = _marker_effects(fit, design.relationship)
+    if design.terms.uses_genotypes:
+        tables["marker_effects"] = _marker_effects(fit)
     if fit.stages is not None:
         tables["stages"] = fit.stages
     tables["summary"] = _summary(fit, residuals, tables.get("predictions"))
@@ -58,7 +59,7 @@ def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
     if isinstance(fit.inference, GaussianInference):
         known[fit.effects.individuals] = fit.inference.unexplained()
     for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.effects.individuals) + 1000)):
-        design.study.workspace.progress(1, "scoring the candidates")
+        design.study.workspace.within(0.9, 1).progress(part.start / len(everyone), "scoring the candidates")
         parts.append(predictor.score(design.relationship, everyone[part], design.scores[part], known[part]))
     return joined(parts)
 
@@ -77,11 +78,12 @@ def _term_tests(fit: TraitFit, root: Floats) -> pl.DataFrame:
     """Wald's F for each term, given all the others: b' Var(b)⁻¹ b over its degrees of freedom."""
     training, columns = fit.training, defaultdict(list)
     for j in np.flatnonzero(training.basis.kept)[1:]:
-        columns[training.design.columns[j].term].append(j)
+        # Without its own name a column is equal to the others of its term, and to none of another kind of term.
+        columns[replace(training.design.columns[j], name="")].append(j)
     wald = [np.sum(np.linalg.lstsq(root[own], fit.effects.fixed[own])[0] ** 2) for own in columns.values()]
     df, residual_df = np.array([len(own) for own in columns.values()], int), len(training.y) - training.basis.rank
     f = np.array(wald, float) / df
-    table = pl.DataFrame({"term": pl.Series(list(columns), dtype=pl.String), "df": df})
+    table = pl.DataFrame({"term": pl.Series([column.term for column in columns], dtype=pl.String), "df": df})
     return table.with_columns(residual_df=pl.lit(residual_df, pl.Int64), f=f, p_value=special.fdtrc(df, residual_df, f))
 
 
@@ -114,14 +116,14 @@ def _environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_
     ids, labels = design.population.ids, design.environments.labels
     counts, pev = np.zeros((len(ids), len(labels)), int), np.full((len(ids), len(labels)), np.nan)
     counts[structure.individuals] = (structure.Z.T @ structure.environment).toarray()
-    for part in slices(len(ids) if fit.inference else 0, 2**24 // len(fit.training.y)):
-        assert fit.inference
-        pev[part] = fit.inference.environment_pev(np.arange(len(ids))[part])
+    if fit.inference:
+        for part in slices(len(ids), 2**24 // len(fit.training.y)):
+            design.study.workspace.progress(1, "scoring the candidates in each environment")
+            pev[part] = fit.inference.environment_pev(np.arange(len(ids))[part])
     prior = (predictor.variances["genetic"] + predictor.variances["gxe"]) * scores.kinship[:, None]
+    columns = {"records": counts, "pev": pev, "reliability": reliability(pev, prior)}
     table = environment_table(predictor, ids, scores, labels, lower_is_better)
-    table = table.with_columns(
-        records=counts.T.ravel(), pev=pev.T.ravel(), reliability=reliability(pev, prior).T.ravel()
-    )
+    table = table.with_columns(**{name: values.T.ravel() for name, values in columns.items()})
     return table.select("trait", "environment", "id", "records", "genetic_value", "pev", "reliability", "rank")
 
 
@@ -135,21 +137,27 @@ def _random_effects(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
     return pl.concat(tables)
 
 
-def _marker_effects(fit: TraitFit, relationship: GenomicRelationship) -> pl.DataFrame:
-    """The centred dosages times these effects give the genetic values, so fixed markers and components are added in.
+def _marker_effects(fit: TraitFit) -> pl.DataFrame:
+    """Each marker's whole slope in the genetic value: through K, the principal components, and as a fixed marker.
 
-    A product of markers, or a fixed marker that the filters left out, is in `coefficients` alone.
+    A product of markers, or a fixed marker that was dropped as redundant, is in `coefficients` alone.
     """
     design, terms = fit.training.design, fit.training.design.genotype_terms
-    effects = relationship.marker_effects(fit.effects.individuals, fit.effects.genetic[:, 0])
-    slopes, components = fit.effects.fixed[design.background.shape[1] :], terms.loadings.shape[1]
+    markers, components = markers_of(design.study), terms.loadings.shape[1]
+    slopes, table = fit.effects.fixed[design.background.shape[1] :], markers.genotypes.markers
+    effects, listed = np.zeros(len(table)), np.zeros(len(table), bool)
+    if isinstance(design.relationship, GenomicRelationship):
+        effects[markers.used] += design.relationship.marker_effects(fit.effects.individuals, fit.effects.genetic[:, 0])
+        listed[markers.used] = True
     if components:
-        effects += relationship.scales * (terms.loadings @ slopes[:components])
-    table = markers_of(design.study).table.select("marker", "chromosome", "position", "effect_allele")
-    for product, slope in zip(terms.products, slopes[components:], strict=True):
-        if len(product) == 1:
-            effects += slope * (table["marker"] == product[0]).to_numpy()
-    return table.with_columns(effect=effects)
+        effects[markers.used] += marker_scales(markers, terms.scaling) * (terms.loadings @ slopes[:components])
+        listed[markers.used] = True
+    kept = fit.training.basis.kept[design.background.shape[1] + components :]
+    if single := [k for k, product in enumerate(terms.products) if len(product) == 1 and kept[k]]:
+        rows = markers.named([terms.products[k][0] for k in single]).used
+        np.add.at(effects, rows, slopes[components:][single])
+        listed[rows] = True
+    return table.select("marker", "chromosome", "position", "effect_allele", effect=effects).filter(listed)
 
 
 def _summary(fit: TraitFit, residuals: pl.DataFrame, predictions: pl.DataFrame | None) -> pl.DataFrame:

@@ -46,7 +46,7 @@ def forecast(predictor: Predictor, scores: Scores, records: NewRecords, level: f
     for name, levels in effects.classes.items():
         value += np.append(levels, 0)[records.codes[name]]
         if errors:
-            applies = (records.candidate >= 0) | (name != "individual")
-            variance += applies * np.append(errors.classes[name], variances[name])[records.codes[name]]
+            pev = np.append(errors.classes[name], variances[name])[records.codes[name]]
+            variance += np.where(records.candidate < 0, 0, pev) if name == "individual" else pev
     margin = predictor.margin(variance, level)
     return pl.DataFrame({"predicted": value, "predicted_lower": value - margin, "predicted_upper": value + margin})

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Ints
+from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.ids import no_shared_ids
 from kinfold.core.exclusions import excluded
 from kinfold.core.models.classes import Classes
@@ -31,17 +31,21 @@ def new_records(model: StoredModel, records: Records, ids: list[str]) -> tuple[R
         raise no_shared_ids("new records", records.ids, "candidates", ids)
     strangers = excluded("record", records.numbering[candidate < 0], "its individual is not among the candidates")
     records = records.subset(candidate >= 0)
-    weights = (
-        records.numbers(model.weights) if model.weights and model.weights in records.columns else np.ones(len(records))
-    )
     background = model.record_terms.values(records)
     # Whoever had an effect of their own in the fit is now a candidate with a genetic value.
     background[:, background.shape[1] - len(model.record_terms.unlinked) :] = 0
     codes = {classes.name: _codes(classes, records) for classes in model.random}
     codes["individual"] = positions(records.ids, model.ids)
-    usable_weights = np.where(weights > 0, weights, np.nan)
-    new = NewRecords(candidate[candidate >= 0], background, codes, _codes(model.environments, records), usable_weights)
-    return records, new, strangers
+    environment, weights = _codes(model.environments, records), _weights(model.weights, records)
+    return records, NewRecords(candidate[candidate >= 0], background, codes, environment, weights), strangers
+
+
+def _weights(column: str | None, records: Records) -> Floats:
+    """A missing or zero weight is NaN, and gives no interval: the scale of the others is not for us to guess."""
+    if column is None or column not in records.columns:
+        return np.ones(len(records))
+    weights = records.numbers(column)
+    return np.where(weights > 0, weights, np.nan)
 
 
 def _codes(classes: Classes | None, records: Records) -> Ints:

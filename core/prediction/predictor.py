@@ -7,10 +7,17 @@ import numpy as np
 from scipy import special
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.errors import Notice
 from kinfold.core.linear import row_squares
 from kinfold.core.models.effects import Effects
 from kinfold.core.models.model import Errors, TraitFit
 from kinfold.core.models.terms import Product
+
+NO_ERRORS = Notice(
+    "no_error_variances",
+    "Iterated bagging has no formula for its errors, so `pev`, reliabilities, intervals and tests are null. "
+    "A `validate` job measures how well it predicts.",
+)
 
 
 class Relatives(Protocol):
@@ -41,7 +48,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class Predictor:
-    """`products` and `centres` describe the genotype terms. Intervals use t with `df`, or if it is None the normal."""
+    """`products` and `centres` describe the genotype terms. Intervals use t with `df`, or if it is None the normal.
+
+    `notices` are the fit's, and bear on everything that is scored with it.
+    """
 
     trait: str
     effects: Effects
@@ -52,11 +62,12 @@ class Predictor:
     variances: dict[str, float]
     genetic_sd: float
     df: int | None
+    notices: tuple[Notice, ...]
 
     def score(self, relatives: Relatives | None, rows: Ints, terms: Floats, known: Floats | None = None) -> Scores:
         """`known` has `Scores.unexplained` where the caller has it already, and otherwise NaN."""
         errors, effects, count = self.errors, self.effects, len(rows)
-        cross = np.zeros((count, errors.root.shape[1] if errors else 0))
+        cross: Floats = np.zeros((count, errors.root.shape[1] if errors else 0))
         unexplained = np.full(count, np.nan) if known is None else known.copy()
         if relatives is None:
             unexplained[:] = 0 if errors else np.nan
@@ -114,8 +125,9 @@ def predictor_of(fit: TraitFit) -> Predictor:
         variances=fit.variances.by_name,
         genetic_sd=sd,
         df=None if design.relationship else len(training.records) - training.basis.rank,
+        notices=fit.notices if fit.inference else (*fit.notices, NO_ERRORS),
     )
 
 
 def joined(parts: list[Scores]) -> Scores:
-    return Scores(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    return Scores(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})

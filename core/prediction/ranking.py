@@ -12,14 +12,14 @@ from kinfold.core.prediction.predictor import Predictor, Scores
 def rank(column: str, lower_is_better: bool = False) -> pl.Expr:
     """1 is the best. Values that differ by rounding error alone tie, and share the better rank."""
     values = pl.col(column).fill_nan(None)
-    return (
-        (values / values.abs().max()).fill_nan(0).round(10).rank("min", descending=not lower_is_better).cast(pl.Int64)
-    )
+    rounded = (values / values.abs().max()).fill_nan(0).round(10)
+    return rounded.rank("min", descending=not lower_is_better).cast(pl.Int64)
 
 
 def reliability(pev: Floats, prior: Floats) -> Floats:
     """1 - PEV / Var(g). Without genetic variance nothing is known, so it is 0."""
-    return np.asarray(np.clip(1 - pev / np.where(prior == 0, 1, prior), 0, 1) * (prior != 0))
+    share = np.clip(1 - pev / np.where(prior == 0, 1, prior), 0, 1)
+    return np.where((prior == 0) & ~np.isnan(pev), 0.0, share)
 
 
 def candidate_table(
@@ -28,9 +28,8 @@ def candidate_table(
     value, pev = predictor.genetic_values(scores), predictor.pev(scores)
     margin, prior = predictor.margin(pev, level), predictor.variances.get("genetic", np.nan) * scores.kinship
     columns = {"genetic_value": value, "pev": pev, "reliability": reliability(pev, prior)}
-    table = pl.DataFrame(
-        {"trait": predictor.trait, "id": ids} | columns | {"lower": value - margin, "upper": value + margin}
-    )
+    interval = {"lower": value - margin, "upper": value + margin}
+    table = pl.DataFrame({"trait": predictor.trait, "id": ids} | columns | interval)
     return table.with_columns(rank=rank("genetic_value", lower_is_better))
 
 

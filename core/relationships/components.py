@@ -40,7 +40,7 @@ def principal_components(markers: Markers, count: int, scaling: Scaling, workspa
         values, vectors = _leading(relationship.block(everyone, everyone), count)
         loadings = F.transposed_times(vectors) / np.sqrt(np.maximum(values, 1e-300))
     # Beyond the rank of the genotypes there is only rounding error, which must not be fitted as a covariate.
-    loadings = loadings * (values > 1e-6 * values[0])
+    loadings = np.where(values > 1e-6 * values[0], loadings, 0)
     scores = F.times(loadings)
     # An eigenvector's sign is arbitrary. This choice depends on no order, name or counted allele.
     sign = np.where(np.sum(scores**3, axis=0) < 0, -1, 1)

@@ -13,7 +13,7 @@ from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.linear import mirror_lower, precision, row_squares
 from kinfold.core.markers import Markers
 from kinfold.core.relationships.base import Relationship
-from kinfold.core.workspace import Workspace, content_key
+from kinfold.core.workspace import Progress, Workspace, content_key
 
 Scaling = Literal["centered", "standardized"]
 
@@ -56,7 +56,9 @@ class Features:
         n, m, p = len(self.individuals), len(other.individuals), len(self.markers)
         dtype = precision(2 * n * m * p)
         K, multiply = np.zeros((m, n), dtype, order="F"), get_blas_funcs("gemm", dtype=dtype)
-        for block in self.markers.blocks(max(n, m), dtype) if K.size else ():
+        if not K.size:
+            return K.T
+        for block in self.markers.blocks(max(n, m), dtype):
             workspace.progress(block.start / p, "relating the candidates")
             left, right = other.transposed(block, dtype).T, self.transposed(block, dtype).T
             K = multiply(1.0, left, right, beta=1.0, c=K, trans_b=True, overwrite_c=True)
@@ -113,10 +115,9 @@ class GenomicRelationship(Relationship):
         """The effects b, per copy of the counted allele, for which Wb = K[:, individuals] a."""
         return np.asarray((self.of(individuals).transposed_times(a).T * self.scales).T)
 
-    def without(self, left_out: Bools) -> "GenomicRelationship":
+    def without(self, left_out: Bools, progress: Progress) -> "GenomicRelationship":
         """K from the other markers. It serves one chromosome's scan, so it is not worth a place in the cache."""
-        workspace = Workspace(self.workspace.progress)
-        return replace(self, markers=self.markers.subset(~left_out), workspace=workspace, whole=self)
+        return replace(self, markers=self.markers.subset(~left_out), workspace=Workspace(progress), whole=self)
 
     def _compute(self, rows: Ints, columns: Ints) -> Floats:
         workspace = self.workspace.within(0, 0.4)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.errors import Notice
+from kinfold.core.linear import slices
 from kinfold.core.mixed.gls import Likelihood
 from kinfold.core.mixed.reml import Estimate
 from kinfold.core.models.linear import TRAITS_WORTH_A_SPECTRUM, LinearModel, decompose
@@ -17,6 +18,9 @@ from kinfold.core.models.variances import VarianceRule, Variances, variance_noti
 from kinfold.core.scan.padding import common_structure, nearly_complete, padded_equations
 from kinfold.core.scan.per_marker import RatioGrid, ratio_grid
 from kinfold.core.scan.scanner import Scanner, scanner_of
+
+GROUP_BYTES = 2**28
+"""What the null models of a group may hold beside the matrices that they share, unless one trait needs more."""
 
 
 @dataclass(frozen=True)
@@ -51,40 +55,55 @@ class Nulls:
 
     def groups(self, trainings: Sequence[Training]) -> Iterator[list[Null]]:
         """Traits with the same records, or nearly so, come together, so that they share a rotation of the markers."""
-        if len(padded := nearly_complete(trainings) if self._can_pad else []) >= TRAITS_WORTH_A_SPECTRUM:
+        padded = nearly_complete(trainings) if self._can_pad else []
+        if len(padded) >= TRAITS_WORTH_A_SPECTRUM:
             yield self._padded(padded)
-            trainings = [each for each in trainings if each.trait not in {other.trait for other in padded}]
-        groups = defaultdict(list)
+            done = {each.trait for each in padded}
+            trainings = [each for each in trainings if each.trait not in done]
+        by_records = defaultdict(list)
         for training in trainings:
-            groups[training.records.tobytes()].append(training)
-        for group in groups.values():
-            if self.per_marker or len(group) * len(self._models) >= TRAITS_WORTH_A_SPECTRUM:
-                decompose(group[0].structure)
-            yield [self._null(*model.settle(training), value) for training in group for value, model in self._models]
+            by_records[training.records.tobytes()].append(training)
+        for alike in by_records.values():
+            if self.per_marker or len(alike) * len(self._models) >= TRAITS_WORTH_A_SPECTRUM:
+                decompose(alike[0].structure)
+            for part in slices(len(alike), self._traits_at_once(alike)):
+                yield [self._null(model, each, value) for each in alike[part] for value, model in self._models]
+
+    def _traits_at_once(self, alike: Sequence[Training]) -> int:
+        """Null models that do not share the eigenvectors of K each hold a matrix of their own."""
+        structure = alike[0].structure
+        if structure.relationship is None or (structure.plain and not structure.relationship.in_marker_space):
+            return len(alike)
+        return GROUP_BYTES // (8 * len(structure.individuals) ** 2 * len(self._models))
 
     @property
     def _can_pad(self) -> bool:
         """ML would count the filled records, and a given heritability would be read over the wrong individuals."""
-        rule, terms = self.model.variances, self.model.design.terms
-        others = self.per_marker or self.heritabilities or terms.marker_rule
+        rule, design = self.model.variances, self.model.design
+        if design.relationship is None or design.relationship.in_marker_space:
+            return False
+        others = self.per_marker or self.heritabilities or design.terms.marker_rule
         return not others and rule.likelihood == "reml" and rule.heritability is None
 
     def _padded(self, trainings: Sequence[Training]) -> list[Null]:
         decompose(common := common_structure(trainings))
-        rule, progress = self.model.variances, self.model.design.study.workspace.within(0.5, 1).progress
-        return [
-            null_of(each, rule.settle(padded_equations(each, common), each.trait, progress), "reml")
-            for each in trainings
-        ]
+        nulls = []
+        for training in trainings:
+            equations = padded_equations(training, common)
+            estimate = self.model.variances.settle(equations, training.trait, self.model.progress)
+            nulls.append(null_of(training, estimate, "reml"))
+        return nulls
 
     @property
     def _models(self) -> list[tuple[float | None, LinearModel]]:
+        if not self.heritabilities:
+            return [(None, self.model)]
         likelihood = self.model.variances.likelihood
-        grid = [(h, replace(self.model, variances=VarianceRule(likelihood, h))) for h in self.heritabilities]
-        return [*grid] or [(None, self.model)]
+        return [(h, replace(self.model, variances=VarianceRule(likelihood, h))) for h in self.heritabilities]
 
-    def _null(self, training: Training, estimate: Estimate, grid_value: float | None) -> Null:
-        null = null_of(training, estimate, self.model.variances.likelihood)
+    def _null(self, model: LinearModel, training: Training, grid_value: float | None) -> Null:
+        training, estimate = model.settle(training)
+        null = null_of(training, estimate, model.variances.likelihood)
         ratios = ratio_grid(training, estimate.solution, null.analysed) if self.per_marker else None
         return replace(null, grid_value=grid_value, ratios=ratios)
 

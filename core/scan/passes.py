@@ -61,13 +61,13 @@ def too_few_chromosomes() -> InputError:
     )
 
 
-def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints) -> Iterator[list[Null]]:
+def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace: Workspace) -> Iterator[list[Null]]:
     """The null models of `group` again, with a K that lacks the tested markers, so that they are not fitted twice."""
     whole = nulls.model.design
     assert isinstance(whole.relationship, GenomicRelationship)
-    relationship = whole.relationship.without(np.isin(whole.relationship.markers.used, left_out))
-    population, terms = replace(whole.population, relationship=relationship), replace(whole.terms, marker_rule=None)
-    design, study = replace(whole, population=population, terms=terms), whole.study
+    relationship = whole.relationship.without(np.isin(whole.relationship.markers.used, left_out), workspace.progress)
+    study, terms = replace(whole.study, workspace=workspace), replace(whole.terms, marker_rule=None)
+    design = replace(whole, study=study, terms=terms, population=replace(whole.population, relationship=relationship))
     # Markers that a rule chose from the whole genome stay in the model.
     chosen = {null.trait: null.fixed_markers[len(terms.fixed_markers) :] for null in group}
     trainings = [

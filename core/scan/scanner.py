@@ -90,9 +90,7 @@ def tests_of(moments: Moments, total: Floats, df: Floats) -> Tests:
 
 
 def stacked(parts: Sequence[Tests], axis: int) -> Tests:
-    return Tests(
-        *(np.concatenate(columns, axis) for columns in zip(*(vars(part).values() for part in parts), strict=True))
-    )
+    return Tests(**{name: np.concatenate([getattr(part, name) for part in parts], axis) for name in vars(parts[0])})
 
 
 def scan(

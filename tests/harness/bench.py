@@ -8,11 +8,14 @@ import polars as pl
 import pytest
 
 from kinfold.core.errors import InputError
-from kinfold.core.workspace import Workspace
+from kinfold.core.workspace import Workspace, content_key
 from kinfold.worker.analyses import ANALYSES
 from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
 from kinfold.worker.analysis import Context, Input, Shards
 from kinfold.worker.views.tables import table_path
+
+READ = {}
+"""The datasets of earlier tests, by content. Reading one takes longer than most jobs on it."""
 
 
 class MemoryCache(dict):
@@ -47,10 +50,18 @@ class Bench:
 
     def upload(self, kind, *tables, **options):
         """The id of a dataset whose files are these data frames."""
-        paths = [self._folder() / f"{kind}-{k}.csv" for k in range(len(tables))]
-        for table, path in zip(tables, paths, strict=True):
-            table.fill_nan(None).write_csv(path)
-        return self._run(DATASET, DatasetSpec(kind=kind, options=options), kind, paths).id
+        texts = [table.fill_nan(None).write_csv() for table in tables]
+        if (key := content_key(kind, repr(options), *texts)) not in READ:
+            paths = [self._folder() / f"{kind}-{k}.csv" for k in range(len(tables))]
+            for text, path in zip(texts, paths, strict=True):
+                path.write_text(text)
+            name = self._run(DATASET, DatasetSpec(kind=kind, options=options), kind, paths).id
+            READ[key] = self.inputs[name], self.root / name
+        dataset, folder = READ[key]
+        if not (self.root / dataset.id).exists():
+            (self.root / dataset.id).symlink_to(folder)
+        self.inputs[dataset.id] = dataset
+        return dataset.id
 
     def run(self, type, data, **fields):
         analysis = ANALYSES[type]

@@ -5,7 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from pydantic import ValidationError
 
+from kinfold.core.errors import InputError
 from kinfold.core.mixed import reml
+from kinfold.worker.analyses.fit import FIT
 from kinfold.worker.specs.model import ModelSpec
 from tests.harness.textbook import routed
 
@@ -109,6 +111,47 @@ def test_a_fit_that_did_not_converge_says_so(run, monkeypatch):
     monkeypatch.setattr(reml, "MOST_ITERATIONS", 1)
     done = run({"random": ["block"]})
     assert not done["summary"]["converged"].item() and "not_converged" in done.warnings
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_the_scale_of_the_weights_changes_only_the_residual_variance(run, scale):
+    model = {"random": ["block"], "weights": "weight"}
+    done, expected = run(model, adding(weight=scale * pl.col("weight"))), run(model)
+    assert_allclose(done["predictions"]["genetic_value"], expected["predictions"]["genetic_value"], atol=1e-5)
+    assert done.variances["residual"] == pytest.approx(scale * expected.variances["residual"], rel=1e-4)
+
+
+def test_a_column_may_have_the_name_of_another_kind_of_term(run):
+    change = adding(unlinked=pl.int_range(pl.len()) % 2 * 2 - 1, PC1="age")
+    done = run({"covariates": ["unlinked", "PC1"], "principal_components": 1}, change)
+    assert done["term_tests"].select("term", "df").rows() == [("unlinked", 1), ("PC1", 1), ("PC1", 1)]
+
+
+def test_gxe_without_a_mean_for_each_environment_is_pointed_out(run):
+    assert "'site'" in run({"gxe": "site"}, route="repeated").warnings["environments_without_means"]
+
+
+def test_least_squares_takes_traits_that_stand_on_separate_rows(run):
+    done = run({"method": "ols"}, lambda one: pl.concat([one, one.select("id", z="age")], how="diagonal"))
+    assert done["summary"]["n"].item() == 50
+
+
+@pytest.mark.parametrize("model", [{"method": "multitrait_gblup"}, {"heritability": 0.5}])
+def test_a_model_that_repeated_records_rule_out_is_refused_before_it_runs(bench, model):
+    spec = FIT.spec(type="fit", data=routed(bench, "repeated")[3], traits=["y", "age"], model=model)
+    with pytest.raises(InputError, match="'y'"):
+        FIT.assess(spec, bench.inputs)
+
+
+def test_a_trait_that_only_strangers_have_is_refused_with_that_cause(run):
+    first = pl.int_range(pl.len()) < 5
+    change = adding(id=pl.when(first).then("x" + pl.col("id")).otherwise("id"), z=pl.when(first).then("y"))
+    refusal = run({}, change, refused=True, traits=["y", "z"])
+    assert "'z'" in refusal and "5 left out: its individual is not in the genotypes" in refusal
+
+
+def test_the_ids_are_no_trait(run):
+    assert run({}, refused=True, traits=["id"]).startswith("id_as_trait")
 
 
 def test_bagging_reports_its_stages(run):

@@ -48,6 +48,44 @@ def test_contradicting_markers_are_named_and_lower_the_reliability(bench, traine
     assert (done["predictions"]["pev"].to_numpy() / fit["predictions"]["pev"].to_numpy()).mean() > 1.1
 
 
+def test_a_fixed_marker_that_the_batch_lacks_adds_its_variance_to_the_error(bench):
+    panel, _, _, data = routed(bench, "marker space")
+    fit = bench.run("fit", data, traits=["y"], model={"method": "ols", "fixed_markers": panel.names[:3]})
+    effects = fit["marker_effects"]["effect"]
+    assert_allclose(effects, fit["coefficients"]["estimate"][1:])
+    unknown = predict(bench, fit, panel.table().drop(panel.names[0]))
+    average = predict(bench, fit, panel.table().with_columns(m0000=panel.filled[:, 0].mean()))
+    added = unknown["predictions"]["pev"] - average["predictions"]["pev"]
+    assert_allclose(added, effects[0] ** 2 * panel.W[:, 0].var(), rtol=1e-4)
+
+
+def test_a_dosage_batch_that_counts_the_other_alleles_is_pointed_out(bench):
+    panel, _, _, data = routed(bench, "cholesky")
+    fit, family = bench.run("fit", data, traits=["y"]), panel.dosages[:5]
+    assert "opposite_coding" in predict(bench, fit, Panel(2 - family).table()).warnings
+    assert "opposite_coding" not in predict(bench, fit, Panel(family).table()).warnings
+
+
+def test_the_warnings_of_a_fit_come_with_its_predictions(bench):
+    _, records, _, data = routed(bench, "cholesky")
+    within_families = pl.col("age") - pl.col("age").mean().over(pl.col("id").str.slice(1).cast(int) // 5)
+    phenotypes = bench.upload("phenotypes", records.with_columns(y=within_families))
+    fit = bench.run("fit", data | {"phenotypes": phenotypes}, traits=["y"])
+    done = bench.run("predict", {"genotypes": data["genotypes"]}, fit=fit.id)
+    assert "'genetic'" in done.warnings["boundary_estimate"]
+
+
+def test_those_in_only_one_of_the_pedigree_and_the_genotypes_are_listed(bench):
+    panel, records, _, data = routed(bench, "marker space")
+    absent = min(set(panel.ids) - set(records["id"]))
+    pedigree = pl.DataFrame({"id": panel.ids, "sire": [f"s{i // 5}" for i in range(60)], "dam": "0"})
+    data["pedigree"] = bench.upload("pedigree", pedigree.filter(pl.col("id") != absent))
+    fit = bench.run("fit", data, traits=["y"], model={"relationship": "pedigree", "fixed_markers": ["m0000"]})
+    for done in (fit, bench.run("predict", data, fit=fit.id)):
+        reasons = dict(done["excluded"].filter(kind="individual").select("name", "reason").iter_rows())
+        assert len(reasons) == 13 and "not in the pedigree" in reasons[absent] and "not genotyped" in reasons["s0"]
+
+
 def test_a_batch_of_another_panel_or_ploidy_is_refused(bench, trained):
     panel, fit = trained
     few = bench.upload("genotypes", panel.table().select("id", *panel.names[:20]))

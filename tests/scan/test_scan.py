@@ -8,7 +8,9 @@ from polars.testing import assert_frame_equal
 from scipy import stats
 
 from kinfold.core import linear, markers
+from kinfold.core.scan import nulls
 from kinfold.core.scan.significance import neg_log10_p
+from kinfold.core.workspace import Workspace
 from tests.harness.textbook import FIXED, ROUTES, Panel, dense_model, routed
 
 SOME = [0, 7, 19]
@@ -226,3 +228,15 @@ def test_single_precision_moves_no_p_value_visibly(bench, fields, heritability, 
     monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", -1)
     single = scanned(bench, panel.dosages, y, **{"model": {}} | fields)["associations"]["neg_log10_p"].to_numpy()
     assert 0 < (np.abs(single - double) / np.maximum(double, 1)).max() < 1e-3
+
+
+@pytest.mark.parametrize("fields", [{}, {"leave_one_chromosome_out": True}])
+def test_traits_scanned_a_few_at_a_time_give_the_same_tests(bench, fields, monkeypatch):
+    _, _, _, data = routed(bench, "cholesky, weighted")
+    spec = {"traits": ["y", "age"], "model": {"weights": "weight"}, "heritability_grid": [0.2, 0.6]} | fields
+    expected, reports = bench.run("gwas", data, **spec)["associations"], []
+    monkeypatch.setattr(nulls, "GROUP_BYTES", 1)
+    bench.workspace = Workspace(lambda fraction, stage: reports.append((fraction, stage)))
+    assert_allclose(bench.run("gwas", data, **spec)["associations"]["p_value"], expected["p_value"], rtol=1e-9)
+    testing = [fraction for fraction, stage in reports if stage == "testing markers"]
+    assert testing == sorted(testing) and testing[-1] > 0.8

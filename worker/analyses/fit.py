@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from pydantic import ConfigDict, Field
 
-from kinfold.core.errors import InputError, Notice
+from kinfold.core.errors import InputError
+from kinfold.core.exclusions import gather
 from kinfold.core.prediction.fit_tables import fit_tables
 from kinfold.core.prediction.predictor import predictor_of
 from kinfold.core.prediction.ranking import index_table
@@ -22,12 +23,6 @@ from kinfold.worker.studies.checks import check_study
 from kinfold.worker.studies.costs import fit_cost, sizes_of
 from kinfold.worker.studies.models import model_of, terms_of
 from kinfold.worker.studies.opening import open_study
-
-NO_ERRORS = Notice(
-    "no_error_variances",
-    "Iterated bagging has no formula for its errors, so `pev`, reliabilities, intervals and tests are null. "
-    "A `validate` job measures how well it predicts.",
-)
 
 
 class FitSpec(RankedStudySpec):
@@ -101,37 +96,45 @@ class FitSummary(Schema):
 
 def assess(spec: FitSpec, inputs: Inputs) -> Cost:
     check_study(spec, [spec.model], inputs)
+    check_index(spec.index, spec)
     terms = terms_of(spec.model)
-    if spec.index:
-        spec.index.check(spec.traits)
-        if not (terms.relationship or terms.uses_genotypes):
-            raise InputError("no_genetic_values", "`index` needs genetic values, and this model has no genetic term.")
     cost, sizes = fit_cost(spec, spec.model, inputs), sizes_of(spec, terms, inputs)
     environments = inputs[spec.data.given["phenotypes"]].summary["levels"].get(terms.gxe, 0)
     rows = len(spec.traits) * (sizes.population * (1 + environments) + sizes.records + sizes.markers)
-    scoring = 2.0 * sizes.population * sizes.individuals * min(sizes.individuals, sizes.markers or sizes.individuals)
-    operations = cost.operations + scoring * len(spec.traits) * bool(terms.relationship)
+    width = min(sizes.individuals, sizes.markers or sizes.individuals) if terms.relationship else 0
+    operations = cost.operations + 2.0 * sizes.population * sizes.individuals * width * len(spec.traits)
     return replace(cost, memory=cost.memory + 200 * rows, operations=operations, fits=len(spec.traits), rows=rows)
 
 
+def check_index(index: Index | None, fit: FitSpec) -> None:
+    if index is None:
+        return
+    index.check(fit.traits)
+    terms = terms_of(fit.model)
+    if not (terms.relationship or terms.uses_genotypes):
+        raise InputError("no_genetic_values", "`index` needs genetic values, and the model has no genetic term.")
+
+
 def run(spec: FitSpec, context: Context) -> Result:
-    model = model_of(spec.model, open_study(spec, context, context.workspace.within(0, 0.9)))
-    design, parts, sds = model.design, defaultdict(list), dict[str, float]()
-    notices = [*design.notices, *[NO_ERRORS] * (spec.model.method == "iterated_bagging")]
+    # The first trait pays for K and its decomposition, and a joint model does all its work there.
+    first = 0.9 if len(spec.traits) == 1 or spec.model.method == "multitrait_gblup" else 0.5
+    model = model_of(spec.model, open_study(spec, context, context.workspace.within(0, first)))
+    design, parts, sds, notices = model.design, defaultdict(list), dict[str, float](), list(model.design.notices)
     for fit in model.fit_traits(design.study.y, np.random.default_rng(spec.seed)):
         predictor = predictor_of(fit)
         save_predictor(predictor, len(sds), context.output)
         for name, table in fit_tables(fit, predictor, spec.lower_is_better(predictor.trait)).items():
             parts[name].append(table)
         sds[predictor.trait] = predictor.genetic_sd
-        notices += fit.notices
+        notices += predictor.notices
+        context.workspace.within(first, 0.95).progress(len(sds) / len(spec.traits), "fitting the traits")
         # The next trait's matrices should not have to sit beside this one's.
         del fit, predictor
     save_model(stored_model(design), context.output)
-    tables = {name: pl.concat(each) for name, each in parts.items()} | {"excluded": design.excluded}
-    tables["summary"] = (
-        tables["summary"].with_columns(method=pl.lit(spec.model.method)).select(*FitSummary.model_fields)
-    )
+    tables = {name: pl.concat(each) for name, each in parts.items()}
+    summary = tables["summary"].with_columns(method=pl.lit(spec.model.method))
+    tables["summary"] = summary.select(*FitSummary.model_fields)
+    tables["excluded"] = gather([design.excluded, design.without_values()])
     if spec.index:
         tables["index"] = index_table(tables["predictions"], spec.index.raw_weights(sds, spec.direction))
     return Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])

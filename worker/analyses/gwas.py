@@ -1,33 +1,33 @@
 """The `gwas` job: which markers are associated with each trait."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
-import numpy as np
 import polars as pl
 from pydantic import ConfigDict, Field, model_validator
 
-from kinfold.core.exclusions import gather
-from kinfold.core.models.population import markers_of
-from kinfold.core.scan.findings import Findings, findings_of
-from kinfold.core.scan.nulls import Null, Nulls
-from kinfold.core.scan.passes import chromosome_codes, nulls_without, scan_markers, too_few_chromosomes
+from kinfold.core.scan.findings import Findings
+from kinfold.core.scan.genome import GenomeScan, Share
+from kinfold.core.scan.nulls import GROUP_BYTES, Null, Nulls
+from kinfold.core.scan.passes import too_few_chromosomes
 from kinfold.core.trees import open_tree, save_tree
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
 from kinfold.worker.specs.base import Schema
 from kinfold.worker.specs.data import StudySpec
 from kinfold.worker.specs.model import Heritability, ModelSpec
-from kinfold.worker.studies.checks import check_study
-from kinfold.worker.studies.costs import fit_cost, sizes_of
+from kinfold.worker.studies.checks import check_no_repeats, check_study
+from kinfold.worker.studies.costs import Sizes, fit_cost, sizes_of
 from kinfold.worker.studies.models import linear_model_of, terms_of
 from kinfold.worker.studies.opening import open_study
 
 MOST_SHARDS = 64
 NULL_SHARE = 0.5
 """How much of a scan's progress the null models stand for."""
+RATIOS = 47
+"""The null models that `per_marker` holds for each trait."""
 
 
 class GwasSpec(StudySpec):
@@ -60,6 +60,10 @@ class GwasSpec(StudySpec):
     """Repeat the scan at each of these heritabilities, instead of estimating one."""
     alpha: float = Field(default=0.05, gt=0, lt=1)
     """The accepted chance of even one false hit for a trait. A marker is `significant` below alpha / markers tested."""
+
+    @property
+    def grid_size(self) -> int:
+        return len(self.heritability_grid) if self.heritability_grid else 1
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -119,100 +123,95 @@ class GwasSummary(Schema):
 
 def assess(spec: GwasSpec, inputs: Inputs) -> Cost:
     check_study(spec, [spec.model], inputs, scanned=True)
+    if spec.heritability_grid and spec.model.individual_effect is None:
+        check_no_repeats(spec, inputs, "`heritability_grid` cannot settle the variance of `individual`")
     chromosomes = inputs[spec.data.given["genotypes"]].summary["chromosomes"]
     if spec.leave_one_chromosome_out and chromosomes < 2:
         raise too_few_chromosomes()
-    per_marker, grid = spec.variance == "per_marker", len(spec.heritability_grid or [0])
-    null = fit_cost(spec, spec.model, inputs, decomposed=per_marker or grid > 1)
     sizes = sizes_of(spec, terms_of(spec.model), inputs)
-    rows, fits = sizes.markers * len(spec.traits) * grid, chromosomes + 1 if spec.leave_one_chromosome_out else 1
-    if sizes.in_marker_space and spec.model.method != "ols":
-        scanner = 14 * sizes.square if per_marker else 4 * sizes.individuals * sizes.markers
-    else:
-        scanner = sizes.square * (1 + 2 * spec.leave_one_chromosome_out) * (spec.model.method != "ols")
-    thin = 32 * sizes.individuals * sizes.fixed * len(spec.traits) * (47 if per_marker else grid)
-    memory = null.memory + scanner + thin + 400 * rows
-    operations = null.operations * fits + _scan_operations(spec, inputs)
-    return replace(null, memory=memory, operations=operations, fits=fits * len(spec.traits) * grid, rows=rows)
+    null = fit_cost(spec, spec.model, inputs, decomposed=spec.variance == "per_marker" or spec.grid_size > 1)
+    scans, refits = len(spec.traits) * spec.grid_size, chromosomes + 1 if spec.leave_one_chromosome_out else 1
+    return replace(
+        null,
+        memory=null.memory + _scan_memory(spec, sizes) + 400 * scans * sizes.markers,
+        operations=null.operations * refits + _scan_operations(spec, sizes),
+        fits=scans * refits,
+        rows=scans * sizes.markers,
+    )
+
+
+def _scan_memory(spec: GwasSpec, sizes: Sizes) -> int:
+    """What the null models hold while markers are tested."""
+    model, per_marker, traits = spec.model, spec.variance == "per_marker", len(spec.traits)
+    thin = 32 * sizes.individuals * sizes.fixed * traits * (RATIOS if per_marker else spec.grid_size)
+    if model.method == "ols":
+        return thin
+    matrices = 3 if spec.leave_one_chromosome_out else 1
+    few_markers = model.relationship == "genomic" and sizes.in_marker_space
+    if few_markers and per_marker:
+        return thin + (13 + matrices) * sizes.square
+    each = matrices * (4 * sizes.individuals * sizes.markers if few_markers else sizes.square)
+    if few_markers or sizes.repeated or model.random or model.gxe or model.weights or model.individual_effect:
+        return thin + max(each * spec.grid_size, min(each * spec.grid_size * traits, GROUP_BYTES))
+    return thin + each
+
+
+def _scan_operations(spec: GwasSpec, sizes: Sizes) -> float:
+    """For each dosage: a row of a triangular product, or of a full one for a rotation, and the fixed effects."""
+    whitening = 0 if spec.model.method == "ols" else min(sizes.individuals, 2 * sizes.markers)
+    if spec.variance == "per_marker" or len(spec.traits) * spec.grid_size > 1:
+        whitening *= 2
+    return float(sizes.individuals * sizes.markers * (whitening + 50 + 2 * sizes.fixed * len(spec.traits)))
 
 
 def run(spec: GwasSpec, context: Context) -> Result | Shards:
     """A long scan saves its null models, and its shards then test blocks of markers, or whole chromosomes."""
-    nulls = _nulls(spec, context, context.workspace.within(0, NULL_SHARE))
-    groups, count = nulls.groups(nulls.model.trainings(nulls.model.design.study.y)), _shard_count(spec, context)
+    count, workspace = _shard_count(spec, context), context.workspace
+    scan = _scan(spec, context, workspace.within(0, NULL_SHARE))
     if count == 1:
-        scanning = context.workspace.within(NULL_SHARE, 0.95)
-        return _result(spec, nulls, ((group, _tests(spec, nulls, group, 0, 1, scanning)) for group in groups))
-    for index, group in enumerate(groups):
+        return _result(scan.findings(scan.tested(scan.groups(), Share(), workspace.within(NULL_SHARE, 0.95))))
+    for index, group in enumerate(scan.groups()):
         save_tree(group, context.output / "nulls" / f"{index:03}")
+    # The worker that takes a shard may have other settings, and must divide the markers as this one did.
+    save_tree([Share(index, count) for index in range(count)], context.output / "shares")
     return Shards(count, done=NULL_SHARE)
 
 
 def shard(spec: GwasSpec, context: Context, index: int) -> Tables:
-    nulls, count = _nulls(spec, context, context.workspace), _shard_count(spec, context)
-    tests = [_tests(spec, nulls, group, index, count, context.workspace) for group in _saved_groups(context)]
-    return {"tests": pl.concat(tests)}
+    scan = _scan(spec, context, context.workspace.within(0, 0))
+    share = open_tree(list[Share], context.prepared / "shares")[index]
+    return {"tests": pl.concat(tests for _, tests in scan.tested(_saved_groups(context), share, context.workspace))}
 
 
 def combine(spec: GwasSpec, context: Context, shards: Sequence[Tables]) -> Result:
+    scan = _scan(spec, context, context.workspace)
     tests = pl.concat([tables["tests"] for tables in shards if len(tables["tests"])])
-    return _result(spec, _nulls(spec, context, context.workspace), ((group, tests) for group in _saved_groups(context)))
+    return _result(scan.findings((group, tests) for group in _saved_groups(context)))
 
 
-def _nulls(spec: GwasSpec, context: Context, workspace: Workspace) -> Nulls:
-    model = linear_model_of(
-        spec.model, open_study(spec, context, workspace), replace(terms_of(spec.model), scanned=True)
-    )
-    return Nulls(model, spec.heritability_grid or (), spec.variance == "per_marker")
+def _scan(spec: GwasSpec, context: Context, workspace: Workspace) -> GenomeScan:
+    study, terms = open_study(spec, context, workspace), replace(terms_of(spec.model), scanned=True)
+    model = linear_model_of(spec.model, study, terms)
+    nulls = Nulls(model, spec.heritability_grid or (), per_marker=spec.variance == "per_marker")
+    return GenomeScan(nulls, spec.leave_one_chromosome_out, spec.alpha)
 
 
 def _saved_groups(context: Context) -> Iterator[list[Null]]:
     return (open_tree(list[Null], folder) for folder in sorted((context.prepared / "nulls").iterdir()))
 
 
-def _scan_operations(spec: GwasSpec, inputs: Inputs) -> float:
-    sizes = sizes_of(spec, terms_of(spec.model), inputs)
-    width = 0 if spec.model.method == "ols" else min(sizes.individuals, 2 * sizes.markers)
-    rotated = spec.variance == "per_marker" or len(spec.traits) * len(spec.heritability_grid or [0]) > 1
-    return float(sizes.individuals * sizes.markers * (width * (1 + rotated) + 50 + 2 * sizes.fixed * len(spec.traits)))
-
-
 def _shard_count(spec: GwasSpec, context: Context) -> int:
     """An even number, so that two workers finish together."""
-    pairs = _scan_operations(spec, context.inputs) / context.shard_operations / 2
+    sizes = sizes_of(spec, terms_of(spec.model), context.inputs)
+    pairs = _scan_operations(spec, sizes) / context.shard_operations / 2
     genotypes = context.inputs[spec.data.given["genotypes"]].summary
     most = min(MOST_SHARDS, genotypes["chromosomes" if spec.leave_one_chromosome_out else "markers"])
     return 1 if pairs < 1 else int(min(2 * math.ceil(pairs), most))
 
 
-def _tests(
-    spec: GwasSpec, nulls: Nulls, group: list[Null], index: int, count: int, workspace: Workspace
-) -> pl.DataFrame:
-    """The tests of this group's traits on share `index` of `count` shares of the markers."""
-    markers = markers_of(nulls.model.design.study)
-    if not spec.leave_one_chromosome_out:
-        return scan_markers(group, markers.subset(np.array_split(np.arange(len(markers)), count)[index]), workspace)
-    codes, tables = chromosome_codes(markers), [scan_markers(group, markers.subset(slice(0)), workspace)]
-    own = range(index, codes.max() + 1, count)
-    for k, code in enumerate(own):
-        chromosome, part = markers.subset(codes == code), workspace.within(k / len(own), (k + 1) / len(own))
-        tables += [scan_markers(each, chromosome, part) for each in nulls_without(nulls, group, chromosome.used)]
-    return pl.concat(tables)
-
-
-def _result(spec: GwasSpec, nulls: Nulls, scans: Iterable[tuple[list[Null], pl.DataFrame]]) -> Result:
-    design, found = nulls.model.design, dict[str, list[Findings]]((trait, []) for trait in spec.traits)
-    for group, tests in scans:
-        for null in group:
-            own = tests.filter(pl.col("trait") == null.trait, pl.col("grid_value").eq_missing(null.grid_value))
-            found[null.trait].append(findings_of(null, markers_of(design.study), own.sort("row"), spec.alpha))
-    findings = [each for trait in spec.traits for each in found[trait]]
-    tables = {name: pl.concat([each.tables[name] for each in findings]) for name in findings[0].tables}
-    records = len(design.study.records.phenotypes.ids)
-    tables["summary"] = tables["summary"].with_columns(excluded_records=records - pl.col("n"))
-    tables["summary"] = tables["summary"].select(*GwasSummary.model_fields)
-    tables["excluded"] = gather([design.excluded, tables["excluded"], design.without_records()])
-    return Result(tables, list(dict.fromkeys([*design.notices, *(n for each in findings for n in each.notices)])))
+def _result(findings: Findings) -> Result:
+    summary = findings.tables["summary"].select(*GwasSummary.model_fields)
+    return Result(findings.tables | {"summary": summary}, findings.notices)
 
 
 GWAS = Analysis(GwasSpec, GwasSummary, assess, run, Sharding(shard, combine))

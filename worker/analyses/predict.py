@@ -2,22 +2,21 @@
 
 from typing import Literal
 
-import numpy as np
-import polars as pl
 from pydantic import ConfigDict, Field
 
+from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.data.kinship import Kinship
+from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree
-from kinfold.core.errors import InputError, Notice, quoted, unknown_name
-from kinfold.core.exclusions import excluded, gather
+from kinfold.core.errors import InputError, unknown_name
+from kinfold.core.exclusions import gather
 from kinfold.core.prediction.batch import different_ploidy
 from kinfold.core.prediction.candidates import Candidates, extended_relationship
-from kinfold.core.prediction.forecast import NewRecords, forecast
-from kinfold.core.prediction.new_records import new_records, plain_records
-from kinfold.core.prediction.predictor import Predictor, Scores
-from kinfold.core.prediction.ranking import candidate_table, environment_table, index_table
+from kinfold.core.prediction.ranking import index_table
+from kinfold.core.prediction.scoring import Scoring
 from kinfold.core.prediction.stored import open_model
 from kinfold.core.records import Records
-from kinfold.worker.analyses.fit import NO_ERRORS, FitSpec
+from kinfold.worker.analyses.fit import FitSpec, check_index
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
 from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
 from kinfold.worker.specs.data import Data, Direction
@@ -77,161 +76,94 @@ class PredictSummary(Schema):
 
 def assess(spec: PredictSpec, inputs: Inputs) -> Cost:
     fit = FitSpec.model_validate(inputs[spec.fit].spec)
-    _check_data(spec, fit, inputs)
+    _check_data(spec.data, fit, inputs)
+    if spec.data.phenotypes:
+        _check_planned(spec.data, fit, inputs)
     if strangers := [trait for trait in spec.direction if trait not in fit.traits]:
         raise unknown_name("trait", strangers[0], fit.traits)
-    if spec.index:
-        spec.index.check(fit.traits)
-    new = [inputs[dataset].summary for dataset in spec.data.given.values()]
-    count, training = (
-        max(each["individuals"] for each in new),
-        max(row["individuals"] for row in inputs[spec.fit].summary),
-    )
-    markers, rows = max(each["markers"] or 0 for each in new), count + max(each["records"] or 0 for each in new)
+    check_index(spec.index, fit)
+    return _cost(spec, fit, inputs)
+
+
+def _check_data(data: Data, fit: FitSpec, inputs: Inputs) -> None:
+    needed = set(fit.data.given) - {"phenotypes", "covariates"}
+    if data.covariates or not needed:
+        needed.add("phenotypes")
+    if lacking := sorted(needed - set(data.given)):
+        raise InputError("missing_data", f"This fit needs `data.{lacking[0]}` for the candidates.")
+    if unused := sorted(set(data.given) - needed - {"phenotypes", "covariates"}):
+        raise InputError("unused_data", f"This fit would ignore `data.{unused[0]}`. Leave it out.")
+    if fit.data.genotypes and data.genotypes:
+        ours, theirs = inputs[fit.data.genotypes].summary["ploidy"], inputs[data.genotypes].summary["ploidy"]
+        if ours != theirs:
+            raise different_ploidy(ours, theirs)
+
+
+def _check_planned(data: Data, fit: FitSpec, inputs: Inputs) -> None:
+    """Planned records need the columns of the fixed terms."""
+    terms, tables = terms_of(fit.model), filter(None, (data.phenotypes, data.covariates))
+    columns = [column for table in tables for column in inputs[table].summary["columns"]]
+    for product in (*terms.factors, *(slope.columns for slope in terms.covariates)):
+        if lacking := [column for column in product if column not in columns]:
+            raise unknown_name("column", lacking[0], columns)
+    if data.covariates and set(terms.columns).isdisjoint(inputs[data.covariates].summary["columns"]):
+        raise InputError("unused_data", "This fit uses no column of `data.covariates`. Leave it out.")
+
+
+def _cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
+    new, traits = [inputs[dataset].summary for dataset in spec.data.given.values()], len(fit.traits)
+    count, records, markers = (max(each[size] or 0 for each in new) for size in ("individuals", "records", "markers"))
+    training = max(row["individuals"] for row in inputs[spec.fit].summary)
     return Cost(
-        memory=2 * BASELINE + 300 * rows * len(fit.traits) + 1500 * markers,
-        operations=2.0 * count * training * (markers + training * len(fit.traits)),
-        rows=rows * len(fit.traits),
+        memory=2 * BASELINE + 300 * (count + records) * traits + 1500 * markers,
+        operations=2.0 * count * training * (markers + training * traits),
+        rows=(count + records) * traits,
         advice="Score the candidates in several smaller batches.",
     )
 
 
-def _check_data(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> None:
-    terms, given = terms_of(fit.model), spec.data.given
-    needed = set(fit.data.given) - {"phenotypes", "covariates"} or {"phenotypes"}
-    if "covariates" in given:
-        needed.add("phenotypes")
-    if lacking := sorted(needed - set(given)):
-        raise InputError("missing_data", f"This fit needs `data.{lacking[0]}` for the candidates.")
-    if unused := sorted(set(given) - needed - {"phenotypes", "covariates"}):
-        raise InputError("unused_data", f"This fit would ignore `data.{unused[0]}`. Leave it out.")
-    if spec.index and not (terms.relationship or terms.uses_genotypes):
-        raise InputError("no_genetic_values", "`index` needs genetic values, and this fit has no genetic term.")
-    if "genotypes" in given:
-        ours, theirs = (inputs[data.given["genotypes"]].summary["ploidy"] for data in (fit.data, spec.data))
-        if ours != theirs:
-            raise different_ploidy(ours, theirs)
-    if "phenotypes" in given:
-        columns = [
-            c for kind in ("phenotypes", "covariates") if kind in given for c in inputs[given[kind]].summary["columns"]
-        ]
-        for column in (
-            column for product in (*terms.factors, *(s.columns for s in terms.covariates)) for column in product
-        ):
-            if column not in columns:
-                raise unknown_name("column", column, columns)
-
-
 def run(spec: PredictSpec, context: Context) -> Result:
     fit = FitSpec.model_validate(context.inputs[spec.fit].spec)
-    records = open_records(spec.data, context) if spec.data.phenotypes else None
-    candidates = _candidates(spec, fit, records, context)
-    model, ids, direction = candidates.model, candidates.ids, fit.direction | spec.direction
-    left_out, planned = [_left_out(spec, candidates, context)], len(records or ())
-    if records:
-        records, new, strangers = new_records(model, records, ids)
-        left_out.append(strangers)
-    else:
-        new = plain_records(model, ids)
-    predictions, environments = [], []
-    for predictor, scores in zip(candidates.predictors, candidates.scores(), strict=True):
-        lower = direction.get(predictor.trait) == "lower"
-        predictions.append(_predictions(predictor, ids, scores, records, new, spec.level, lower))
-        if model.environments:
-            environments.append(environment_table(predictor, ids, scores, model.environments.labels, lower))
-    table = pl.concat(predictions).fill_nan(None)
-    if not (model.relationship or candidates.genotypes):
-        table = table.with_columns(pl.when(False).then(pl.col("genetic_value", "pev", "lower", "upper", "rank")))
-    tables = {"predictions": table, "summary": _summary(table, candidates, planned)}
-    tables["excluded"] = gather([*left_out, *_unpredicted(table)])
-    if environments:
-        tables["environment_predictions"] = pl.concat(environments)
+    planned = open_records(spec.data, context) if spec.data.phenotypes else None
+    related, direction = _related(spec.data, context), fit.direction | spec.direction
+    candidates = _candidates(spec, fit, related, planned, context)
+    scoring = Scoring(candidates, planned, spec.level, {trait for trait in direction if direction[trait] == "lower"})
+    tables = scoring.tables()
+    notices = scoring.notices(tables["summary"])
+    if isinstance(related, Kinship) and related.repair:
+        notices.append(related.repair)
+    if spec.data.genotypes:
+        tables["excluded"] = gather([unread_markers(spec.data.genotypes, context), tables["excluded"]])
+        notices += poorly_called(spec.data.genotypes, context)
     if index := spec.index or fit.index:
         sds = {predictor.trait: predictor.genetic_sd for predictor in candidates.predictors}
-        tables["index"] = index_table(table, index.raw_weights(sds, direction))
-    return Result(tables, _notices(spec, fit, tables["summary"], context))
+        tables["index"] = index_table(tables["predictions"], index.raw_weights(sds, direction))
+    return Result(tables, notices)
 
 
-def _candidates(spec: PredictSpec, fit: FitSpec, records: Records | None, context: Context) -> Candidates:
-    (model, predictors), data, workspace = open_model(context.folder(spec.fit)), spec.data, context.workspace
-    related = (
-        open_pedigree(context.folder(data.pedigree))
-        if data.pedigree
-        else open_kinship(context.folder(data.kinship))
-        if data.kinship
-        else None
-    )
-    training, genotypes = (
-        open_genotypes(context.folder(each)) if each else None for each in (fit.data.genotypes, data.genotypes)
-    )
-    relationship = extended_relationship(model, related, workspace) if related else None
+def _related(data: Data, context: Context) -> Pedigree | Kinship | None:
+    if data.pedigree:
+        return open_pedigree(context.folder(data.pedigree))
+    return open_kinship(context.folder(data.kinship)) if data.kinship else None
+
+
+def _candidates(
+    spec: PredictSpec, fit: FitSpec, related: Pedigree | Kinship | None, planned: Records | None, context: Context
+) -> Candidates:
+    model, predictors = open_model(context.folder(spec.fit))
     candidates = Candidates(
-        model, predictors, workspace, training, genotypes, relationship, records.ids if records else ()
+        model,
+        predictors,
+        context.workspace,
+        training=open_genotypes(context.folder(fit.data.genotypes)) if fit.data.genotypes else None,
+        genotypes=open_genotypes(context.folder(spec.data.genotypes)) if spec.data.genotypes else None,
+        relationship=extended_relationship(model, related, context.workspace) if related else None,
+        recorded=planned.ids if planned else (),
     )
     if not candidates.ids:
-        raise InputError("no_shared_ids", f"The new genotypes and the {model.relationship} share no id.")
+        assert candidates.genotypes and related
+        raise no_shared_ids("new genotypes", candidates.genotypes.ids, str(model.relationship), related.ids)
     return candidates
-
-
-def _predictions(
-    predictor: Predictor,
-    ids: list[str],
-    scores: Scores,
-    records: Records | None,
-    new: NewRecords,
-    level: float,
-    lower: bool,
-) -> pl.DataFrame:
-    """A row for each planned record, and one for each candidate that has none."""
-    numbers = pl.Series("record", records.numbering if records else [None] * len(ids), pl.Int64)
-    forecasts = forecast(predictor, scores, new, level).with_columns(numbers, id=pl.Series(ids).gather(new.candidate))
-    table = candidate_table(predictor, ids, scores, level, lower)
-    table = table.join(forecasts, on="id", how="left", maintain_order="left_right")
-    return table.select("trait", "id", "record", pl.exclude("trait", "id", "record"))
-
-
-def _left_out(spec: PredictSpec, candidates: Candidates, context: Context) -> pl.DataFrame:
-    if not (spec.data.genotypes and candidates.genotypes and candidates.match):
-        return gather([])
-    unrelated = sorted(set(candidates.genotypes.ids) - set(candidates.ids))
-    strangers = excluded("individual", unrelated, f"is not in the {candidates.model.relationship}")
-    return gather([unread_markers(spec.data.genotypes, context), candidates.match.excluded, strangers])
-
-
-def _unpredicted(predictions: pl.DataFrame) -> list[pl.DataFrame]:
-    reason = "a fixed term is missing, or at a level or combination that the training records cannot estimate"
-    failed = predictions.filter(pl.col("record").is_not_null(), pl.col("predicted").is_null())
-    return [excluded("record", own["record"], reason, own["trait"][0]) for own in failed.partition_by("trait")]
-
-
-def _summary(predictions: pl.DataFrame, candidates: Candidates, planned: int) -> pl.DataFrame:
-    match, done = candidates.match, (pl.col("record").is_not_null() & pl.col("predicted").is_not_null()).sum()
-    counts = {
-        "markers": len(candidates.needed),
-        "markers_matched": len(match.reference) if match else 0,
-        "markers_flipped": int(np.sum(match.flipped)) if match else 0,
-    }
-    summary = predictions.group_by("trait", maintain_order=True).agg(
-        individuals=pl.col("id").n_unique().cast(pl.Int64),
-        records=done.cast(pl.Int64),
-        excluded_records=planned - done.cast(pl.Int64),
-        mean_reliability=pl.col("reliability").filter(pl.col("id").is_first_distinct()).mean(),
-    )
-    return summary.with_columns(**counts).select(*PredictSummary.model_fields)
-
-
-def _notices(spec: PredictSpec, fit: FitSpec, summary: pl.DataFrame, context: Context) -> list[Notice]:
-    notices = [NO_ERRORS] * (fit.model.method == "iterated_bagging")
-    if spec.data.genotypes:
-        notices += poorly_called(spec.data.genotypes, context)
-    if unsettled := [row["trait"] for row in context.inputs[spec.fit].summary if not row["converged"]]:
-        notices.append(Notice("not_converged", f"The fit of {quoted(unsettled)} did not converge. Do not rely on it."))
-    if (lacking := summary["markers"][0] - summary["markers_matched"][0]) > 0:
-        message = f"{lacking:,} of the model's {summary['markers'][0]:,} markers could not be matched; see `excluded`."
-        notices.append(Notice("unmatched_markers", message))
-    if summary["excluded_records"].sum():
-        notices.append(Notice("unpredicted_records", "Some planned records could not be predicted; see `excluded`."))
-    return notices
 
 
 PREDICT = Analysis(PredictSpec, PredictSummary, assess, run)

@@ -165,8 +165,8 @@ def _check_classes(model: ModelSpec) -> None:
 
 
 def _check_given(model: ModelSpec) -> None:
-    further = [":".join(as_product(term)) for term in model.random] + ["gxe"] * bool(model.gxe)
-    further += ["individual"] * bool(model.individual_effect)
+    further = [":".join(as_product(term)) for term in model.random]
+    further += [name for name, wanted in (("gxe", model.gxe), ("individual", model.individual_effect)) if wanted]
     if model.heritability is not None and model.variances is not None:
         raise ValueError("Give `heritability` or `variances`, not both.")
     if model.heritability is not None and further:

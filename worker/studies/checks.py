@@ -25,7 +25,7 @@ def check_study(
 
 
 def _check_data(spec: StudySpec, terms: list[Terms], scanned: bool) -> None:
-    needed = {each.relationship for each in terms} & {"pedigree", "kinship"}
+    needed = {each.relationship for each in terms}
     uses = {
         "genotypes": scanned or any(each.uses_genotypes for each in terms),
         "pedigree": "pedigree" in needed,
@@ -45,8 +45,14 @@ def _check_data(spec: StudySpec, terms: list[Terms], scanned: bool) -> None:
 
 
 def _check_columns(spec: StudySpec, read: list[str], inputs: Inputs) -> None:
-    own = inputs[spec.data.given["phenotypes"]].summary["columns"]
-    joined = inputs[spec.data.covariates].summary["columns"] if spec.data.covariates else []
+    summary = inputs[spec.data.given["phenotypes"]].summary
+    own, joined = summary["columns"], inputs[spec.data.covariates].summary["columns"] if spec.data.covariates else []
+    if summary["id_column"] in spec.traits:
+        raise InputError(
+            "id_as_trait",
+            f"{quoted([summary['id_column']])} was read as the ids of the phenotypes, so it cannot be a trait. "
+            "If another column holds the ids, upload again with that as the `id_column` option.",
+        )
     for trait in spec.traits:
         if trait not in own:
             raise unknown_name("trait", trait, own)
@@ -68,7 +74,37 @@ def _check_model(spec: StudySpec, model: ModelSpec, terms: Terms, inputs: Inputs
         )
     if model.method == "multitrait_gblup" and not 2 <= len(spec.traits) <= 12:
         raise InputError("wrong_trait_count", "`multitrait_gblup` needs from 2 to 12 `traits`. For one, use `gblup`.")
-    summary = inputs[spec.data.given["phenotypes"]].summary
-    repeated = summary["records"] > summary["individuals"] and not spec.where
-    if repeated and terms.relationship is None and terms.individual_effect is None:
+    if model.method == "multitrait_gblup":
+        if trait := _repeated_trait(spec, inputs):
+            raise InputError(
+                "repeated_records",
+                f"Some individuals have several values of {quoted([trait])}, and `multitrait_gblup` takes one for "
+                "each trait. Upload a mean for each individual, keep one record with `where`, or use `gblup`.",
+            )
+    elif terms.individual_effect is None:
+        _check_default_individual_effect(spec, model.bagged, inputs)
+
+
+def _check_default_individual_effect(spec: StudySpec, model: ModelSpec, inputs: Inputs) -> None:
+    if model.method == "ols" and _repeated_trait(spec, inputs):
         raise repeated_records_in_least_squares()
+    if model.heritability is not None:
+        check_no_repeats(spec, inputs, "`heritability` cannot settle the variance of `individual`")
+    if model.variances is not None and "individual" not in model.variances:
+        check_no_repeats(spec, inputs, "`variances` lacks 'individual'", code="wrong_variances")
+
+
+def check_no_repeats(spec: StudySpec, inputs: Inputs, problem: str, code: str = "heritability_with_components") -> None:
+    if trait := _repeated_trait(spec, inputs):
+        raise InputError(
+            code,
+            f"The repeated records of {quoted([trait])} bring an individual effect, and {problem}. Let the variances "
+            "be estimated, give them all in `variances`, or set `individual_effect` to false.",
+        )
+
+
+def _repeated_trait(spec: StudySpec, inputs: Inputs) -> str | None:
+    """A trait with more values than there are individuals. Other repeats show only when the job reads the records."""
+    summary = inputs[spec.data.given["phenotypes"]].summary
+    repeated = (trait for trait in spec.traits if summary["filled"][trait] > summary["individuals"])
+    return None if spec.where else next(repeated, None)

@@ -50,9 +50,8 @@ def sizes_of(spec: StudySpec, terms: Terms, inputs: Inputs) -> Sizes:
     levels = summaries.get("covariates", phenotypes)["levels"] | phenotypes["levels"]
     source = summaries.get(terms.relationship if terms.relationship in ("pedigree", "kinship") else "genotypes")
     population = (source or phenotypes)["individuals"]
-    records = min(phenotypes["records"], sum(phenotypes["filled"][trait] for trait in spec.traits)) * _kept(
-        spec, levels
-    )
+    filled = [phenotypes["filled"][trait] for trait in spec.traits]
+    records = min(phenotypes["records"], sum(filled)) * _kept(spec, levels)
     if terms.relationship != "pedigree" and terms.unlinked == "exclude":
         # Individuals that the model lacks are left out, and the others are taken to have the usual number of records.
         records *= min(1, population / phenotypes["individuals"])
@@ -95,12 +94,15 @@ def _engine(sizes: Sizes, terms: Terms, decomposed: bool) -> tuple[float, float,
     if terms.relationship == "genomic" and sizes.in_marker_space and not (own_effect or terms.gxe):
         q = p + sizes.levels
         return 8.0 * (N * q + 6 * q * q), 2.0 * N * q * q, q**3
-    kinship = float(m * m * p) * (terms.relationship == "genomic")
-    if not (sizes.repeated or terms.gxe or sizes.levels):
-        return (5.0 if decomposed else 3.0) * sizes.square, kinship + 12.0 * m**3 * decomposed, 0.7 * m**3
-    q = sizes.levels + m * bool(sizes.repeated or terms.gxe or terms.weights)
-    memory = 3.0 * sizes.square + 8.0 * (N * q * (2 if terms.gxe else 1) + 2 * N * m * bool(terms.gxe) + 5 * q * q)
-    return max(memory, 5.0 * sizes.square), kinship + 12.0 * m**3, q**3 + 4.0 * N * q * q
+    kinship, decomposition = float(m * m * p) if terms.relationship == "genomic" else 0.0, 12.0 * m**3
+    if not (own_effect or sizes.repeated or terms.gxe or sizes.levels):
+        if decomposed:
+            return 5.0 * sizes.square, kinship + decomposition, 0.7 * m**3
+        return 3.0 * sizes.square, kinship, 0.7 * m**3
+    q = sizes.levels + (m if own_effect or sizes.repeated or terms.gxe or terms.weights else 0)
+    thin = 2 * N * (q + m) if terms.gxe else N * q
+    memory = 3.0 * sizes.square + 8.0 * (thin + 5 * q * q)
+    return max(memory, 5.0 * sizes.square), kinship + decomposition, q**3 + 4.0 * N * q * q
 
 
 def _kept(spec: StudySpec, levels: Mapping[str, int]) -> float:
