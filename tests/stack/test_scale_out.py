@@ -62,7 +62,8 @@ def test_views_come_from_the_shared_storage(stack, baseline):
 
 def test_shards_and_deleted_data_leave_nothing_behind(stack, baseline):
     def folders(id_):
-        return {each["path"].split("/")[2] for each in stack.storage.store.list().collect() if id_ in each["path"]}
+        paths = [each["path"].split("/") for each in stack.storage.store.list().collect()]
+        return {path[2] for path in paths if path[1:2] == [id_]}
 
     eventually(lambda: len([name for name in folders(baseline.job["id"]) if not name.startswith("view")]) == 1)
     data = work.population(stack.api, 50, 80)

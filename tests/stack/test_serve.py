@@ -64,17 +64,17 @@ def test_idle_pool_processes_killed(service):
     for pid in alive:
         os.kill(pid, signal.SIGKILL)
     service.api.run(work.TINY)
+    assert any("SIGKILL" in event["message"] for event in service.events(level="error"))
 
 
 def test_ctrl_c_stops_it_cleanly_in_the_middle_of_a_job(service, baseline):
     job = service.api.submit(baseline.spec)
     catch([service], job, step="shard").resume()
-    logged = len(service.events())
+    logged = len(service.log.read_text().splitlines())
     service.signal(signal.SIGINT)
     assert service.popen.wait(60) == 0
     eventually(lambda: not family(service), 10)
-    assert [event for event in service.events()[logged:] if event["level"] != "info"] == []
-    assert all(line.startswith(("{", "Kinfold is at")) for line in service.log.read_text().splitlines())
+    assert [line for line in service.log.read_text().splitlines()[logged:] if '"level": "info"' not in line] == []
     baseline.check(service.start().ready().api, job)
     assert not service.events("A step was lost with its process", job_id=job["id"])
 

@@ -82,5 +82,5 @@ def _quieten_celery(roster: Roster) -> None:
         warnings.filterwarnings("ignore", category=category)
     logging.getLogger("celery.worker.request").addFilter(lambda record: "WorkerLostError" not in record.getMessage())
     pool_log = billiard.get_logger()
-    pool_log.propagate = True
+    pool_log.handlers = list(logging.getLogger().handlers)  # It does not pass its lines on.
     pool_log.addFilter(lambda _: not roster.is_closed())
