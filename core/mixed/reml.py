@@ -46,8 +46,6 @@ def estimate_variances(equations: Equations, likelihood: Likelihood, progress: P
     resolution, theta = equations.covariance.resolution, _start(equations)
     floor = np.zeros(len(theta))
     floor[-1] = max(1e-6, 1e3 * resolution) * theta[-1]
-    # A gain of g in log likelihood is a step of √(2g) standard errors.
-    enough = max(1e-12, 100 * resolution)
     solution, earlier = equations.solve(theta), None
     for iteration in range(MOST_ITERATIONS):
         progress(1 - 0.7**iteration, "estimating variances")
@@ -56,7 +54,8 @@ def estimate_variances(equations: Equations, likelihood: Likelihood, progress: P
             _check_separable(solution, information)
         curvature = secant(information, theta - earlier[0], earlier[1] - score) if earlier else information
         step = _step(solution, score, curvature, floor, likelihood)
-        if score @ step - step @ curvature @ step / 2 < enough:
+        # A gain of g in log likelihood is a step of √(2g) standard errors.
+        if score @ step - step @ curvature @ step / 2 < max(1e-12, 100 * solution.inverse.resolution):
             return Estimate(solution, information, theta <= floor * (1 + 1e-9))
         earlier, baseline = (theta, score), solution.log_likelihood(likelihood)
         # Two factorisations of a large V should not be held at once.
@@ -140,12 +139,12 @@ def _climb(
     equations: Equations, theta: Floats, step: Floats, baseline: float, likelihood: Likelihood
 ) -> tuple[Solution, bool]:
     """Halve the step until the likelihood does not fall by more than its own rounding error."""
-    noise = len(equations.y) * max(1e-11, 10 * equations.covariance.resolution)
     for halvings in range(20):
         try:
             solution = equations.solve(np.maximum(theta + step / 2**halvings, 0))
         except np.linalg.LinAlgError:
             continue
+        noise = len(equations.y) * max(1e-11, 10 * solution.inverse.resolution)
         if solution.log_likelihood(likelihood) >= baseline - noise:
             return solution, True
         del solution

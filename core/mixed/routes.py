@@ -4,8 +4,8 @@
 |--------------------------------|------------------------------|-----------------------------------|
 | least squares                  | none                         | none                              |
 | one record each                | none: a Cholesky factor      |                                   |
-| ... with random classes, or    | eigenvectors of K            | the classes                       |
-| ... with K decomposed already  |                              |                                   |
+| ... unweighted, with classes   | eigenvectors of K            | the classes                       |
+|     or K decomposed already    |                              |                                   |
 | repeated records               | none                         | eigenvectors of K, and the classes|
 | genotype by environment        | eigenvectors, by environment | eigenvectors of K, and the classes|
 | more individuals than markers  | none                         | the markers, and the classes      |
@@ -46,10 +46,8 @@ def covariance(structure: Structure) -> Covariance:
     single = structure.one_record_each and structure.environment is None and "individual" not in structure.classes
     if not single or relationship.in_marker_space:
         return _absorbing(structure, relationship)
-    if not structure.classes and not (structure.plain and relationship.has_spectrum(individuals)):
+    if (structure.weights != 1).any() or not (structure.classes or relationship.has_spectrum(individuals)):
         return CholeskyCovariance(structure, relationship.block(individuals, individuals))
-    if (structure.weights != 1).any():
-        return _absorbing(structure, relationship)
     spectrum = relationship.spectrum(individuals)
     rotation = Rotation(np.ones(len(individuals)), ((np.arange(len(individuals)), spectrum.vectors),))
     return _assemble(structure, rotation, {"genetic": spectrum.values}, [])

@@ -99,6 +99,10 @@ class Inverse(Protocol):
     def log_determinant(self) -> float:
         """log|V|, in the covariance's own coordinates."""
 
+    @property
+    def resolution(self) -> float:
+        """The relative rounding error of its results, which may depend on θ."""
+
     def solve(self, B: Floats) -> Floats:
         """V⁻¹B, in those coordinates too."""
 

@@ -18,6 +18,8 @@ from kinfold.core.linear import QuadraticForm, inverse_cholesky, precision, row_
 from kinfold.core.mixed.structure import Rotation, Structure
 
 COLUMNS_AT_ONCE = 512
+COARSEST = 1e-6
+"""REML makes allowance for rounding errors up to this. With larger ones it should say that it did not converge."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,12 @@ class WoodburyInverse:
     T: Floats
     S: Floats
     log_determinant: float
+
+    @property
+    def resolution(self) -> float:
+        """The identity is a difference of large numbers where R is small beside ΦGΦ', as near a residual of zero."""
+        magnified = np.finfo(float).eps * np.max(self.theta @ self.covariance.on_features * np.diag(self.T), initial=0)
+        return max(self.covariance.resolution, min(float(magnified), COARSEST))
 
     def solve(self, B: Floats) -> Floats:
         Phi, scaled = self.covariance.features, (B.T / self.R).T

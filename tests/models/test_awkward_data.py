@@ -1,5 +1,6 @@
 """Data and models that are wrong, or only look wrong."""
 
+import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -119,6 +120,13 @@ def test_the_scale_of_the_weights_changes_only_the_residual_variance(run, scale)
     done, expected = run(model, adding(weight=scale * pl.col("weight"))), run(model)
     assert_allclose(done["predictions"]["genetic_value"], expected["predictions"]["genetic_value"], atol=1e-5)
     assert done.variances["residual"] == pytest.approx(scale * expected.variances["residual"], rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_that_span_many_orders_converge_though_the_residual_all_but_vanishes(run, seed):
+    change = adding(weight=10 ** np.random.default_rng(seed).uniform(-4, 4, 50))
+    done = run({"random": ["block"], "weights": "weight"}, change)
+    assert done["summary"]["converged"].item() and done.variances["residual"] < 1e-2 * done.variances["genetic"]
 
 
 def test_a_column_may_have_the_name_of_another_kind_of_term(run):

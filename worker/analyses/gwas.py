@@ -146,14 +146,15 @@ def _scan_memory(spec: GwasSpec, sizes: Sizes) -> int:
     thin = 32 * sizes.individuals * sizes.fixed * traits * (RATIOS if per_marker else spec.grid_size)
     if model.method == "ols":
         return thin
-    matrices = 3 if spec.leave_one_chromosome_out else 1
     few_markers = model.relationship == "genomic" and sizes.in_marker_space
-    if few_markers and per_marker:
-        return thin + (13 + matrices) * sizes.square
-    each = matrices * (4 * sizes.individuals * sizes.markers if few_markers else sizes.square)
-    if few_markers or sizes.repeated or model.random or model.gxe or model.weights or model.individual_effect:
-        return thin + max(each * spec.grid_size, min(each * spec.grid_size * traits, GROUP_BYTES))
-    return thin + each
+    each = 4 * sizes.individuals * sizes.markers if few_markers and not per_marker else sizes.square
+    if spec.leave_one_chromosome_out:
+        each *= 3
+    if not (few_markers or sizes.repeated or model.random or model.gxe or model.weights or model.individual_effect):
+        return thin + each
+    # Without the eigenvectors of K to share, `per_marker` makes a decomposition of its own in double precision.
+    decomposition = 80 * sizes.individuals**2 if per_marker else 0
+    return thin + decomposition + max(each * spec.grid_size, min(each * spec.grid_size * traits, GROUP_BYTES))
 
 
 def _scan_operations(spec: GwasSpec, sizes: Sizes) -> float:

@@ -99,7 +99,7 @@ def _engine(sizes: Sizes, terms: Terms, decomposed: bool) -> tuple[float, float,
         if decomposed:
             return 5.0 * sizes.square, kinship + decomposition, 0.7 * m**3
         return 3.0 * sizes.square, kinship, 0.7 * m**3
-    q = sizes.levels + (m if own_effect or sizes.repeated or terms.gxe or terms.weights else 0)
+    q = sizes.levels + (m if own_effect or sizes.repeated or terms.gxe else 0)
     thin = 2 * N * (q + m) if terms.gxe else N * q
     memory = 3.0 * sizes.square + 8.0 * (thin + 5 * q * q)
     return max(memory, 5.0 * sizes.square), kinship + decomposition, q**3 + 4.0 * N * q * q
