@@ -50,6 +50,7 @@ class Scoring:
         candidates, needed = self.candidates, len(self.candidates.needed)
         notices = [notice for predictor in candidates.predictors for notice in predictor.notices]
         if candidates.training and candidates.genotypes and candidates.match:
+            notices += candidates.match.notices
             notices += coding_notices(candidates.training, candidates.genotypes, candidates.match)
             if lacking := needed - len(candidates.match.reference):
                 message = f"{lacking:,} of the model's {needed:,} markers could not be matched; see `excluded`."

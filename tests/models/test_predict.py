@@ -86,6 +86,12 @@ def test_those_in_only_one_of_the_pedigree_and_the_genotypes_are_listed(bench):
         assert len(reasons) == 13 and "not in the pedigree" in reasons[absent] and "not genotyped" in reasons["s0"]
 
 
+def test_a_batch_without_alleles_is_said_to_be_unchecked(bench, trained):
+    panel, fit = trained
+    assert "alleles_unchecked" in predict(bench, fit, panel.table()).warnings
+    assert "alleles_unchecked" not in predict(bench, fit, *lettered(panel)).warnings
+
+
 def test_a_batch_of_another_panel_or_ploidy_is_refused(bench, trained):
     panel, fit = trained
     few = bench.upload("genotypes", panel.table().select("id", *panel.names[:20]))
