@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from kinfold.core.scan.findings import INFLATED_ABOVE
+from kinfold.service.report.models import allowances, model_of
 from kinfold.service.report.story import Finding, Outcome, Row, counted, excerpt, number
 
 COLUMNS = ("marker", "p_value", "significant", "chromosome", "position", "effect_allele", "frequency", "effect", "se")
@@ -23,6 +24,7 @@ def one_scan(scan: Row, outcome: Outcome) -> Finding:
     details = [
         f"The scan tested {counted(scan['markers_tested'], 'marker')} on {counted(scan['n'], 'record')}. To count, "
         f"a marker needed p below {number(scan['threshold'])}, which allows for the number of tests.",
+        *allowances(model_of(outcome)),
         *strength(scan, markers.row(0, named=True)),
         *cautions,
     ]

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from kinfold.service.report.checks import against_checks
+from kinfold.service.report.models import allowances, model_of
 from kinfold.service.report.story import Finding, Outcome, Row, counted, excerpt, listed, number
 
 LOW_RELIABILITY = 0.3
@@ -16,7 +18,9 @@ def findings(outcome: Outcome) -> Iterator[Finding]:
     for summary in outcome.table("summary").iter_rows(named=True):
         rows = outcome.table("predictions", trait=summary["trait"]) if outcome.has("predictions") else None
         if rows is not None and rows["rank"].count():
-            yield by_trait(summary, in_order(rows), outcome)
+            candidates = in_order(rows)
+            yield by_trait(summary, candidates, outcome)
+            yield from against_checks(summary["trait"], candidates, outcome)
         else:
             yield without_genetics(summary, outcome)
 
@@ -54,10 +58,11 @@ def by_index(outcome: Outcome) -> Finding:
 def by_trait(summary: Row, candidates: pl.DataFrame, outcome: Outcome) -> Finding:
     if all_alike(candidates):
         reason = "The model finds no genetic differences between them, so selecting on it would gain nothing."
-        return Finding(f"{summary['trait']}: the candidates cannot be ranked", [reason, *model_fit(summary)], "caution")
+        details = [reason, *model_fit(summary, outcome)]
+        return Finding(f"{summary['trait']}: the candidates cannot be ranked", details, "caution")
     best = excerpt("Best candidates", candidates, *COLUMNS)
     reliability = candidates.head(best.rows.height).select(pl.col("reliability").mean()).item()
-    details = [*gain(candidates), *model_fit(summary), trust(reliability)]
+    details = [*gain(candidates), *model_fit(summary, outcome), trust(reliability)]
     headline = f"{summary['trait']}: {leaders(candidates)}"
     if not summary.get("converged", not outcome.warns("not_converged")):
         return Finding(f"{headline}, but a fit did not converge", details, "caution", best)
@@ -74,10 +79,13 @@ def gain(candidates: pl.DataFrame) -> Iterator[str]:
         yield f"The ten best are predicted to lie {number(abs(lead))} {side} the average, in the trait's units."
 
 
-def model_fit(summary: Row) -> Iterator[str]:
+def model_fit(summary: Row, outcome: Outcome) -> Iterator[str]:
+    yield from allowances(model := model_of(outcome))
     if summary.get("heritability") is not None:
         error = f" (standard error {summary['heritability_se']:.2f})" if summary["heritability_se"] else ""
         yield f"In this model the heritability of a single record is {summary['heritability']:.2f}{error}."
+        if model and model.random:
+            yield "That is a share of all the variance, including that of random terms such as blocks."
     if summary.get("r_squared") is not None:
         yield f"The model explains {summary['r_squared']:.0%} of the variation in the records that it was fitted to."
 
@@ -99,4 +107,4 @@ def without_genetics(summary: Row, outcome: Outcome) -> Finding:
         return Finding(f"{trait}: {counted(summary['records'], 'record')} predicted", [reason], excerpt=rows)
     terms = excerpt("Coefficients", outcome.table("coefficients", trait=trait), "term", "estimate", "se", "p_value")
     headline = f"{trait}: fixed effects fitted to {counted(summary['n'], 'record')}"
-    return Finding(headline, [*model_fit(summary), reason], excerpt=terms)
+    return Finding(headline, [*model_fit(summary, outcome), reason], excerpt=terms)

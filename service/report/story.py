@@ -70,7 +70,8 @@ def number(value: float | None, digits: int = 3) -> str:
         return "unknown"
     if value == 0 or not 1e-3 <= abs(value) < 1e15:
         return f"{value + 0:.{digits - 1}g}"
-    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:,.{max(0, digits - 1 - magnitude)}f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from kinfold.service.report.estimates import Estimate, Metrics, leads_of, metrics_of
+from kinfold.service.report.models import allowances
 from kinfold.service.report.story import Finding, Outcome, Row, Tone, counted, excerpt, listed
 from kinfold.worker.specs.model import ModelSpec
 
@@ -90,6 +91,7 @@ def contest(model: str, leads: Metrics) -> str:
 
 def scores(best: Row, metrics: Metrics, outcome: Outcome) -> Iterator[str]:
     ability, skill = metrics["predictive_ability"], metrics["skill"]
+    model = ModelSpec.model_validate(outcome.spec["models"][best["model"]]).bagged
     if best["verdict_metric"] == "skill":
         yield "The test sets are too small for a fair correlation, so this verdict rests on squared errors."
     elif ability.value is not None:
@@ -99,8 +101,9 @@ def scores(best: Row, metrics: Metrics, outcome: Outcome) -> Iterator[str]:
         )
     if skill.value is not None:
         yield f"Its skill is {skill:.0%}: the share of squared error that it removes, beyond the fixed effects alone."
-        if ModelSpec.model_validate(outcome.spec["models"][best["model"]]).bagged.random:
+        if model.random:
             yield "That share includes what its random terms, such as blocks, explain, so it is not all genetic."
+    yield from allowances(model)
 
 
 def margins(metric: str, leads: Metrics) -> Iterator[str]:

@@ -134,6 +134,49 @@ def test_a_ranking_owns_up_to_ties_and_doubts(story, ranks, reliability, converg
     assert story("fit", {}, summary=[{"converged": converged}], predictions=predictions)[0].headline == f"y: {headline}"
 
 
+@pytest.fixture
+def fit(story):
+    def tell(model, direction="higher", checks=()):
+        terms = {"intercept": 50.0} | {f"unlinked[{name}]": value for name, value in checks}
+        return story(
+            "fit",
+            {"model": model, "direction": {"y": direction}},
+            summary=[{"converged": True, "heritability": 0.1, "heritability_se": None}],
+            predictions={"id": list("abcd"), "rank": [1, 2, 3, 4], "genetic_value": [2.0, 1.0, -1.0, -2.0]}
+            | {"reliability": [0.7] * 4},
+            coefficients={"term": list(terms), "estimate": list(terms.values()), "se": [0.5] * len(terms)},
+        )
+
+    return tell
+
+
+@pytest.mark.parametrize(
+    ("direction", "checks", "headlines"),
+    [
+        ("higher", {"p": -1.5, "q[1]": 3.0}, ["y: no candidate is predicted to beat the best check, q[1]"]),
+        ("higher", {"p": -1.5, "q": 0.0}, ["y: 2 of 4 candidates are predicted to beat the best check, q"]),
+        ("lower", {"p": -1.5, "q": 3.0}, ["y: 1 of 4 candidates is predicted to beat the best check, p"]),
+        ("higher", {"p": 1.0, "dropped": None}, []),
+        ("higher", {}, []),
+    ],
+)
+def test_candidates_are_set_against_the_best_check(fit, direction, checks, headlines):
+    assert [finding.headline for finding in fit({"unlinked": "fixed"}, direction, checks.items())[1:]] == headlines
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        ({}, "allows for no site, year, block"),
+        ({"factors": ["site"], "covariates": [{"column": "age", "degree": 2}]}, "allows for site and age."),
+        ({"method": "iterated_bagging", "base": {"factors": [["site", "year"]]}}, "allows for site by year."),
+        ({"random": ["block"]}, "including that of random terms"),
+    ],
+)
+def test_a_ranking_says_what_its_model_allows_for(fit, model, words):
+    assert words in " ".join(fit(model)[0].details)
+
+
 @pytest.mark.parametrize(
     ("hits", "inflation", "headline", "words"),
     [
@@ -167,6 +210,7 @@ def test_a_scan_names_its_strongest_hit_and_its_doubts(story, hits, inflation, h
     ("value", "shown"),
     [
         (0.12345, "0.123"),
+        (99.97, "100"),
         (1234.56, "1,235"),
         (25291263.0, "25,291,263"),
         (2.54e-10, "2.5e-10"),
