@@ -15,6 +15,7 @@ from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate, write_dosages, write_files
 from kinfold.core.simulation.trials import Trial
+from kinfold.service.cli.field_files import write_hapmap, write_plots
 from kinfold.service.cli.session import connected, save_job
 from kinfold.service.client import Client, KinfoldError, Resource
 from kinfold.service.report.story import cell
@@ -41,6 +42,8 @@ def write_program(folder: Path) -> pl.DataFrame:
     for name, kept in (("genotypes.csv", tested), ("candidates.csv", ~tested)):
         part = replace(program, individuals=program.individuals.filter(kept), dosages=program.dosages[kept.to_numpy()])
         write_dosages(part, folder / name)
+    write_hapmap(program, folder / "genotypes.hmp.txt")
+    write_plots(program.phenotypes, UNITS, folder)
     return program.truth
 
 
