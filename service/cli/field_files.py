@@ -44,4 +44,4 @@ def write_plots(records: pl.DataFrame, units: Mapping[str, tuple[float, float]],
         plots = plots.with_columns((pl.col(trait) + sd * (pl.col("merit") + soil + noise)).round(2))
     plots = plots.select("environment", "block", pl.col("id").alias("entry_code"), "family", *units)
     plots.filter(~is_check).write_csv(folder / "plots.csv")
-    plots.filter(is_check).drop("family").write_csv(folder / "checks.csv")
+    plots.filter(is_check).write_csv(folder / "checks.csv")

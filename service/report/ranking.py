@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kinfold.service.report.checks import against_checks
+from kinfold.service.report.check_varieties import against_checks
 from kinfold.service.report.models import allowances, model_of
 from kinfold.service.report.story import Finding, Outcome, Row, counted, excerpt, listed, number
 
