@@ -10,6 +10,7 @@ from kinfold.core.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers import names
 from kinfold.core.readers.decimals import with_decimal_points
 from kinfold.core.readers.files import Source
+from kinfold.core.readers.genotypes.matrices import is_hapmap_header
 from kinfold.core.readers.long_tables import long_columns, widened
 from kinfold.core.readers.options import Derivation, Options, Reading
 from kinfold.core.readers.sheets import MISSING_WORDS, Header, Row, Sheet, is_number, is_value
@@ -44,6 +45,8 @@ def stack(parts: Sequence[Phenotypes], options: Options) -> tuple[Phenotypes, Re
 
 def _read(source: Source, options: Options) -> tuple[Phenotypes, Reading]:
     sheet = Sheet.of(source, options)
+    if any(map(is_hapmap_header, sheet.head)):
+        raise source.error("unsupported_format", "is a HapMap file of marker calls. Upload it as `genotypes`.")
     tassel = any(row.cells[0].lower() in _TASSEL_TAGS for row in sheet.head)
     header = sheet.given_header(options) or _header(sheet, options, tassel)
     table = read_table(sheet, header)

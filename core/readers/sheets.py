@@ -17,7 +17,7 @@ from kinfold.core.readers.options import Options
 
 SPACES = " "
 """As a separator: any run of spaces and tabs."""
-MISSING_WORDS = ("", "NA", "NaN", "nan", "NAN", ".")
+MISSING_WORDS = ("", "NA", "NaN", "nan", "NAN", ".", "N/A", "#N/A")
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _TELLING = frozenset((*names.INDIVIDUAL, *names.MARKER))

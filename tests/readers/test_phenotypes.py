@@ -15,9 +15,15 @@ def column(upload, *cells, separator="\t", **options):
 
 
 def test_missing_values(upload):
-    np.testing.assert_equal(column(upload, 1, "", "NA", "NaN", ".", 2), [1, *[np.nan] * 4, 2])
+    np.testing.assert_equal(column(upload, 1, "", "NA", "NaN", ".", "N/A", "#N/A", 2), [1, *[np.nan] * 6, 2])
     np.testing.assert_equal(column(upload, 1, "-999", "-999.0", "nd", missing=[-999, "nd"]), [1, *[np.nan] * 3])
     np.testing.assert_equal(column(upload, "1,5", "-999,0", missing="-999"), [1.5, np.nan])
+
+
+def test_marker_calls_sent_as_phenotypes_are_refused(upload):
+    header = "rs# alleles chrom pos strand assembly# center protLSID assayLSID panel QCcode L1"
+    with pytest.raises(InputError, match="Upload it as `genotypes`"):
+        upload("phenotypes", f"{header}\nm1 A/C 1 5 + NA NA NA NA NA NA CC\n".encode())
 
 
 @pytest.mark.parametrize("word", ["dead", "inf", "1e999", "12%", "<0.1"])

@@ -14,7 +14,7 @@ from kinfold.core.readers.genotypes.spool import Spool
 from kinfold.core.readers.grids import Cells
 from kinfold.core.readers.sheets import MISSING_WORDS
 
-MISSING_CALLS = (*MISSING_WORDS, "-", "--", "?", "N", "./.", "N/A", "#N/A")
+MISSING_CALLS = (*MISSING_WORDS, "-", "--", "?", "N", "./.")
 _ABSENT = -128
 
 

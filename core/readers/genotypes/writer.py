@@ -91,7 +91,7 @@ def _reasons(faulty: pl.DataFrame) -> str:
 def _notices(faulty: pl.DataFrame, twice: Sequence[str], options: Options) -> list[Notice]:
     notices = []
     if len(faulty):
-        message = f"{len(faulty)} markers were left out, and are listed in the table `excluded`. {_reasons(faulty)}"
+        message = f"The table `excluded` lists the markers left out, {len(faulty):,} in all. {_reasons(faulty)}"
         notices.append(Notice("markers_excluded", message))
     if twice:
         message = (
