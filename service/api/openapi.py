@@ -20,6 +20,22 @@ Genome-wide association, genomic prediction and validation for breeding programs
 3. Wait with the header `Prefer: wait=60`, then follow the job's links to its tables, plots and report.
 
 Errors are problem documents with a stable `code`. A request with an unknown field is refused.
+
+| word | meaning |
+|---|---|
+| individual | a plant line or an animal, named by an id that is the same in every dataset |
+| phenotypes | a table of measurements. A row is a **record**, and a measured column, such as yield, is a **trait** |
+| genotypes | a table of DNA readings (**calls**), one for each individual at each marker |
+| marker, locus | a place in the DNA. Its variants are **alleles**, and a **map** gives its chromosome and position |
+| dosage | a call as a number: how many copies of one allele the individual has |
+| QTL | a locus that truly affects a trait |
+| pedigree, kinship | each individual's parents; a square table of how closely each pair is related |
+| genetic value | the inherited part of an individual's trait, as a difference from the average. Ranks follow it |
+| heritability | the share of a trait's variation that is inherited, from 0 to 1 |
+| fixed, random | a fixed effect is estimated freely. Random effects are drawn towards their average |
+| residual | what a model leaves unexplained in a record |
+| fold, split | the records hidden from a model to test it. The rest are its **training** set |
+| check | a known variety, grown beside the candidates for comparison |
 """
 TAGS = [
     {"name": "datasets", "description": "Uploaded data, read once and never changed."},

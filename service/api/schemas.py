@@ -82,7 +82,7 @@ class Work(Schema):
     """What datasets and jobs share."""
 
     id: str
-    """Names it in URLs and in job specs."""
+    """The id that the service gave this dataset or job. Use it in URLs and in job specs."""
     status: Status
     """`queued`, then `running`, then for good one of `succeeded`, `failed` and `cancelled`."""
     progress: Progress

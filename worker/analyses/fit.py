@@ -73,7 +73,7 @@ class FitSummary(Schema):
     heritability_se: float | None
     """Its standard error. Null if it was given, or lies at 0 or 1."""
     log_likelihood: float | None
-    """Of the Gaussian model; higher is better. Under `reml`, compare only models with the same fixed terms."""
+    """How well the Gaussian model fits; higher is better. Under `reml`, compare only equal sets of fixed terms."""
     effective_parameters: float | None
     """How flexible the fit is: the sum of the records' leverages. For `ols` it is the number of coefficients."""
     converged: bool

@@ -51,7 +51,7 @@ class DatasetOptions(Schema):
     """The column that identifies individuals. By default one with a usual name such as `id`, `taxa` or
     `germplasmName`, else the first, unless that only numbers the rows."""
     missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = Field([])
-    """Further cell values that mean "no value", such as `-999`. Empty cells, `NA`, `NaN` and `.` always do."""
+    """More cell values that mean "no value", such as `-999`. Empty cells, `NA`, `N/A`, `#N/A`, `NaN` and `.` do."""
     synonyms: dict[Name, Name] = Field({}, max_length=100_000)
     """Ids to rename, each with the id that it stands for. A file with the columns `synonym` and `id` does the same."""
     derive: dict[Name, DerivedColumn] = Field({}, max_length=50)

@@ -25,7 +25,7 @@ class TopMarkers(Schema):
     """The markers with the strongest association, chosen on the training records alone."""
 
     top: int = Field(ge=1, le=2000)
-    """How many markers to fit."""
+    """How many markers to fit: those most strongly associated with the trait in the training records."""
 
 
 class SignificantMarkers(Schema):

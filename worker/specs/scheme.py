@@ -36,7 +36,7 @@ class KFold(UnitScheme):
     method: Literal["kfold"] = "kfold"
     """The kind of scheme."""
     folds: int = Field(10, ge=2, le=10_000)
-    """How many folds."""
+    """Into how many parts the data is divided. Each is hidden in turn, so more parts take longer."""
     repeats: Repeats = 1
     """How many times the folds are drawn anew."""
 
@@ -105,7 +105,7 @@ class Truncation(Schema):
     keep: Literal["highest", "lowest"] = "highest"
     """Whether the individuals with the highest or the lowest mean phenotype train the models."""
     train_size: int = Field(ge=2, le=10_000_000)
-    """How many of them."""
+    """How many individuals train the models. All the others are tested."""
     trait: Name | None = None
     """The trait that ranks them: by default the first. Each other trait trains on a random set of the same size."""
 

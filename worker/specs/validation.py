@@ -83,4 +83,4 @@ class SkillSummary(ModelSummary):
     """The share of the squared error of the model's fixed effects alone that the whole model removes. 0 is no gain."""
     predictive_ability: float | None
     """The correlation of predicted genetic values with phenotypes freed of effects such as site. 0 is no ability to
-    rank candidates, and 1 a perfect one."""
+    rank candidates, and higher is better. Noise in the phenotypes keeps even a perfect model well under 1."""
