@@ -30,9 +30,9 @@ class Notice:
 
 
 def quoted(names: Iterable[object], most: int = 5) -> str:
-    """The first few names for a message: `'a', 'b', ...`."""
+    """The first few names for a message: `'a', 'b' and others`."""
     shown = [repr(str(name)[:80]) for name in islice(names, most + 1)]
-    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+    return ", ".join(shown[:most]) + (" and others" if len(shown) > most else "")
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:

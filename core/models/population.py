@@ -18,6 +18,11 @@ from kinfold.core.relationships.pedigree import PedigreeRelationship, with_found
 from kinfold.core.relationships.uploaded import UploadedRelationship
 from kinfold.core.study import Study
 
+UNLINKED_FATES = {
+    "exclude": "Their records were left out. If they are checks, `unlinked: fixed` in the model keeps them.",
+    "fixed": "Their records stay in the model, with a fixed effect for each individual.",
+}
+
 
 @dataclass(frozen=True)
 class Population:
@@ -37,7 +42,9 @@ class Population:
 def population_of(study: Study, terms: Terms) -> Population:
     recorded, sources = study.records.ids, _sources(study, terms)
     places = {name: positions(recorded, ids) for name, ids in sources.items()}
-    notices = [notice for name, ids in sources.items() for notice in _check_overlap(study, name, ids, places[name])]
+    notices = [
+        notice for name, ids in sources.items() for notice in _check_overlap(study, terms, name, ids, places[name])
+    ]
     # Whoever the pedigree lacks is a founder, not a stranger.
     absent_from = {name: place < 0 for name, place in places.items() if name != "pedigree"}
     linked = ~np.any([np.zeros(len(recorded), bool), *absent_from.values()], axis=0)
@@ -81,7 +88,7 @@ def _sources(study: Study, terms: Terms) -> dict[str, list[str]]:
     return sources
 
 
-def _check_overlap(study: Study, name: str, ids: list[str], place: Ints) -> list[Notice]:
+def _check_overlap(study: Study, terms: Terms, name: str, ids: list[str], place: Ints) -> list[Notice]:
     recorded = study.records.ids
     if (place < 0).all():
         markers = markers_of(study).genotypes.markers["marker"].to_list() if name == "genotypes" else []
@@ -93,7 +100,7 @@ def _check_overlap(study: Study, name: str, ids: list[str], place: Ints) -> list
     if name == "pedigree":
         notices = [Notice("founders_added", f"{found}, and are taken as unrelated founders: {quoted(absent)}.")]
     else:
-        notices = [Notice("partial_overlap", f"{found}: {quoted(absent)}.")]
+        notices = [Notice("partial_overlap", f"{found}: {quoted(absent)}. {UNLINKED_FATES[terms.unlinked]}")]
     if near := near_matches(recorded, ids):
         pairs = "; ".join(f"{quoted([ours])} and {quoted([theirs])}" for ours, theirs in sorted(near)[:5])
         advice = "They were not merged. If they are the same, upload again with the `synonyms` option."

@@ -5,11 +5,13 @@ import json
 import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from difflib import get_close_matches
+from functools import cache
 from typing import Any, TypeVar
 
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
+from pydantic_core import ErrorDetails, from_json
 
 from kinfold.service.api.problems import Refusal, field_error, invalid, storage_full
 from kinfold.store.settings import Settings
@@ -68,8 +70,24 @@ def validated(schema: type[ModelT], value: Any) -> ModelT:
     except ValidationError as error:
         found = error.errors(include_url=False, include_context=False)
         raise invalid(
-            field_error(_path(value, each["loc"], each["type"]), each["msg"]) for each in found[:50]
+            field_error(_path(value, each["loc"], each["type"]), each["msg"] + _hint(schema, each))
+            for each in found[:50]
         ) from None
+
+
+def _hint(schema: type[BaseModel], error: ErrorDetails) -> str:
+    """For an unknown field, the closest name that this request has anywhere."""
+    if error["type"] != "extra_forbidden":
+        return ""
+    given = str(error["loc"][-1])[:80]
+    close = get_close_matches(given, _field_names(schema) - {given}, n=1, cutoff=0.75)
+    return f". Did you mean `{close[0]}`?" if close else ""
+
+
+@cache
+def _field_names(schema: type[BaseModel]) -> set[str]:
+    document = schema.model_json_schema()
+    return {name for part in (document, *document.get("$defs", {}).values()) for name in part.get("properties", ())}
 
 
 def _path(value: Any, location: tuple[int | str, ...], kind: str) -> Iterator[int | str]:

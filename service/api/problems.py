@@ -67,7 +67,11 @@ class Refusal(Exception):
 def invalid(errors: Iterable[FieldError]) -> Refusal:
     listed = list(errors)[:_MOST_FIELD_ERRORS]
     lines = (f"{error.field}: {error.message}" if error.field else error.message for error in listed)
-    return Refusal(422, "invalid_request", " ".join(f"{line.rstrip('.')}." for line in lines), errors=listed)
+    return Refusal(422, "invalid_request", " ".join(map(_as_sentence, lines)), errors=listed)
+
+
+def _as_sentence(line: str) -> str:
+    return line if line.endswith((".", "?")) else f"{line}."
 
 
 def field_error(location: Iterable[object], message: str) -> FieldError:

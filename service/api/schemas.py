@@ -67,6 +67,8 @@ class Origin(Schema):
     """A SHA-256 of its files, its options and its own inputs. The same data read the same way gives the same value."""
     files: list[File]
     """The files that were uploaded for it."""
+    warnings: list[Message]
+    """Its own warnings, such as a guess made in reading a file, which bear on this result too."""
 
 
 class Provenance(Schema):

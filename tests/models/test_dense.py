@@ -154,6 +154,7 @@ def test_check_varieties_stay_in_the_model_with_an_effect_each(bench):
     assert done["coefficients"]["term"].to_list()[-2:] == ["unlinked[check A]", "unlinked[check B]"]
     assert done["summary"]["log_likelihood"].item() == pytest.approx(dense.log_likelihood(done.variances))
     left_out = fit(bench, data, model)
+    assert "stay in" in done.warnings["partial_overlap"] and "left out" in left_out.warnings["partial_overlap"]
     assert left_out["summary"]["excluded_records"].item() == 24 == len(left_out["excluded"].filter(kind="record"))
     assert left_out["excluded"].filter(kind="individual")["name"].to_list() == ["check A", "check B"]
 

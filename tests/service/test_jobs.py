@@ -125,3 +125,16 @@ def test_lists_are_paged_newest_first_and_filtered(api, data):
     assert listed() == listed(type="gwas", status="succeeded") == ids[::-1]
     assert listed("odd=is=1") == [ids[3], ids[1]]
     assert listed(status="failed") == listed(type="simulate") == []
+
+
+def test_a_misspelt_field_is_answered_with_the_closest_name(api):
+    spec = {"type": "validate", "data": {"phenotypes": "ds_1"}, "traits": ["y"], "model": {}}
+    assert "model: There is no such field. Did you mean `models`?" in api.failure(spec)["message"]
+
+
+def test_a_datasets_warnings_reach_the_report_of_a_job_on_it(api):
+    calls = [{"id": f"L{i}", "m1": i % 2, "m2": i // 2 % 2} for i in range(12)]
+    records = [{"id": f"L{i}", "y": i * i % 7} for i in range(12)]
+    data = {"genotypes": api.records("genotypes", calls), "phenotypes": api.records("phenotypes", records)}
+    job = api.run({"type": "gwas", "data": data, "traits": ["y"], "model": {"method": "ols"}})
+    assert "ploidy_inferred" in api.http.get(job["report"]).text

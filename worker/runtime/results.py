@@ -65,4 +65,5 @@ _INCIDENTAL = ("name", "labels", "webhook")
 
 
 def _origin(resource: Resource) -> dict[str, Any]:
-    return {"id": resource.id, "type": resource.type, "checksum": resource.result["checksum"], "files": resource.files}
+    known = {name: resource.result[name] for name in ("checksum", "warnings")}
+    return {"id": resource.id, "type": resource.type, "files": resource.files} | known
