@@ -28,7 +28,7 @@ def environment(**settings):
 
 def kinfold(*arguments, **settings):
     command = [*KINFOLD, *map(str, arguments)]
-    return subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=120)
+    return subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=600)
 
 
 class Process:

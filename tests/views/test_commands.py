@@ -70,6 +70,7 @@ def test_a_bad_spec_exits_with_1_and_says_why(run, spec, words):
     assert words in ended.stderr
 
 
+@pytest.mark.xdist_group("test_docs")
 def test_the_demo_tells_the_whole_story_on_a_private_service(demo):
     reports = [demo.folder / name / "report.html" for name in ("scan", "comparison", "model", "ranking")]
     assert all(str(report) in demo.printed and report.stat().st_size for report in reports)
