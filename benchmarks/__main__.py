@@ -16,9 +16,9 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(races.scan, races.per_marker, races.ten_traits, races.least_squares, races.validation, races.wheat_splits),
-        *(budgets.wheat_ols, budgets.multitrait, budgets.soybean, budgets.scoring, budgets.large_ols),
-        budgets.learning_curve,
+        *(races.scan, races.per_marker, races.gemma, races.ten_traits, races.least_squares),
+        *(races.validation, races.wheat_splits, budgets.wheat_ols, budgets.multitrait, budgets.soybean),
+        *(budgets.scoring, budgets.large_ols, budgets.learning_curve),
         *(scale.many_markers, scale.many_individuals, scale.large_fit, scale.two_workers),
     )
 }

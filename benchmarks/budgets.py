@@ -89,13 +89,19 @@ def large_ols(setting: Setting) -> Iterator[Row]:
         data = population.upload(client)
         with measured() as run:
             client.table(client.run({"type": "fit", "data": data, "traits": ["t1"], "model": model}), "coefficients")
-    yield Row("OLS fit, 100,000 records on 40 markers, dataset stored", str(run), "", "about 1 s", run.seconds < 1.5)
+    yield Row(
+        "OLS fit, 100,000 records on 40 markers, dataset stored",
+        str(run),
+        "",
+        "about 1 s: under 1.5",
+        run.seconds < 1.5,
+    )
 
 
 def learning_curve(setting: Setting) -> Iterator[Row]:
     """The lecture's grid: 8 sizes by 5 marker counts by 1,000 repeats, for three models."""
     examples = Path(__file__).parent.parent / "examples"
-    population, grid = (json.loads((examples / name).read_text()) for name in ("simulate-decay.json", "grid.json"))
+    population, grid = (json.loads((examples / name).read_text()) for name in ("simulate-no-decay.json", "grid.json"))
     with service() as client:
         datasets = client.run(population)["datasets"]
         data = {kind: client.wait(client.dataset(datasets[kind])).id for kind in grid["data"]}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from threading import Event, Thread
 
@@ -49,8 +50,13 @@ def measured() -> Iterator[Measured]:
     result, stop = Measured(), Event()
 
     def watch() -> None:
-        while not stop.wait(0.05):
-            result.memory = max([result.memory, *map(_anonymous_gigabytes, _descendants(os.getpid()))])
+        processes: list[int] = []
+        for tick in count():
+            if stop.wait(0.05):
+                return
+            # Finding the processes costs a tenth of a core if it is done at every look.
+            processes = _descendants(os.getpid()) if tick % 40 == 0 else processes
+            result.memory = max([result.memory, *map(_anonymous_gigabytes, processes)])
 
     (watcher := Thread(target=watch)).start()
     start = time.perf_counter()

@@ -29,9 +29,13 @@ def per_marker(setting: Setting) -> Iterator[Row]:
     population, work = setting.population(), "Scan with a variance per marker"
     ours, table = timed_scan(population, variance="per_marker")
     yield _against(work, ours, table, "JanusX `-lmm`", peers.janusx_scan(population, "lmm"), 2)
-    yield _against(
-        "The same, against GEMMA", ours, table, "GEMMA `-gk 1`, `-lmm 1`", peers.gemma_scan(population), None
-    )
+
+
+def gemma(setting: Setting) -> Iterator[Row]:
+    population = setting.population()
+    ours, table = timed_scan(population, variance="per_marker")
+    peer = peers.gemma_scan(population)
+    yield _against("The same, against GEMMA", ours, table, "GEMMA `-gk 1`, `-lmm 1`", peer, None)
 
 
 def ten_traits(setting: Setting) -> Iterator[Row]:

@@ -30,13 +30,13 @@ def many_markers(setting: Setting) -> Iterator[Row]:
 
 def many_individuals(setting: Setting) -> Iterator[Row]:
     for name in JOBS:
-        small, large = (_timed(setting.population(individuals, 5000), name) for individuals in (10_000, 50_000))
-        yield Row(f"{name}, 50,000 by 5,000", str(large), f"10,000 by 5,000: {small}", "under 6 GB", large.memory < 6)
+        small, large = (_timed(setting.population(50_000, markers), name) for markers in (1000, 5000))
+        yield Row(f"{name}, 50,000 by 5,000", str(large), f"50,000 by 1,000: {small}", "under 6 GB", large.memory < 6)
 
 
 def large_fit(setting: Setting) -> Iterator[Row]:
-    small, large = (_timed(setting.population(individuals), "GBLUP fit") for individuals in (10_000, 20_000))
-    yield Row("GBLUP fit, 20,000 by 50,000", str(large), f"10,000 by 50,000: {small}", "under 12 GB", large.memory < 12)
+    small, large = (_timed(setting.population(individuals), "GBLUP fit") for individuals in (5000, 20_000))
+    yield Row("GBLUP fit, 20,000 by 50,000", str(large), f"5,000 by 50,000: {small}", "under 12 GB", large.memory < 12)
 
 
 def two_workers(setting: Setting) -> Iterator[Row]:

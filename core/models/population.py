@@ -54,8 +54,11 @@ def population_of(study: Study, terms: Terms) -> Population:
     ids = relationship.ids if relationship else sources.get("genotypes") or sorted(set(recorded))
     if study.kinship and study.kinship.repair and terms.relationship == "kinship":
         notices.append(study.kinship.repair)
-    individual, rows = np.where(linked, positions(recorded, ids), -1), positions(ids, sources.get("genotypes", []))
-    return Population(ids, individual, rows, relationship, absent_from, tuple(notices))
+    if ids is sources.get("genotypes"):
+        individual, rows = places["genotypes"], np.arange(len(ids))
+    else:
+        individual, rows = positions(recorded, ids), positions(ids, sources.get("genotypes", []))
+    return Population(ids, np.where(linked, individual, -1), rows, relationship, absent_from, tuple(notices))
 
 
 def unshared(genotyped: list[str], related: list[str], relationship: str | None) -> pl.DataFrame:

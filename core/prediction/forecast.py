@@ -34,7 +34,9 @@ def forecast(predictor: Predictor, scores: Scores, records: NewRecords, level: f
     effects, variances, errors = predictor.effects, predictor.variances, predictor.errors
 
     def of_records(values: Floats, unlinked: Floats | float = 0.0) -> Floats:
-        return np.concatenate([values, np.broadcast_to(unlinked, (1, *values.shape[1:]))])[records.candidate]
+        taken = values.take(records.candidate, axis=0)
+        taken[records.candidate < 0] = unlinked
+        return taken
 
     X, random = np.hstack([records.background, of_records(scores.terms, predictor.centres)]), of_records(scores.random)
     value = np.where(estimable(X, predictor.aliases), X @ effects.fixed + random[:, 0], np.nan)

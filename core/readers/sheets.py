@@ -146,7 +146,7 @@ def is_value(cell: str) -> bool:
 
 
 def _separator(source: Source) -> str:
-    sample = "\n".join(line.text[:2000] for line in source.head)
+    sample = "\n".join(line.text[:600] for line in source.head)
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", SPACES])
     if dialect is None or not dialect.delimiter:
         problem = "does not split into columns at commas, semicolons, tabs or spaces. Give the `separator` option."

@@ -36,7 +36,7 @@ class Terms:
     terms: Floats
 
     def sums(self, counts: Floats) -> Floats:
-        return self.terms @ counts[self.individual]
+        return self.terms @ counts.take(self.individual, axis=0)
 
 
 @dataclass(frozen=True)

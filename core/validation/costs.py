@@ -28,7 +28,7 @@ class Dimensions:
 
     def holdout(self, hidden: float) -> float:
         """For a split that hides this share of the records."""
-        return 0.001 * SECOND + (6 * (hidden * self.records) ** 2 + 4 * self.records) * self.records
+        return 0.002 * SECOND + (6 * (hidden * self.records) ** 2 + 4 * self.records) * self.records
 
     def worth_decomposing(self, splits: int, hidden: float) -> bool:
         saved = splits * (self.refit - self.holdout(hidden))

@@ -81,17 +81,17 @@ class Plan:
         marks = ([marked(np.hstack(pairs), shape) for pairs in kind] for kind in (hidden, tested))
         return Batch(np.array(numbers), next(marks), next(marks), self.seed)
 
-    def tested_cells(self) -> pl.DataFrame:
-        """A row for each tested cell of each split: whether its individual is `seen` in training, and how many are."""
+    def tested_cells(self, numbers: range) -> pl.DataFrame:
+        """A row for each cell that these splits test: is its individual `seen` in training, and how many are."""
         rows, candidates = [], self.cells.candidates
-        for repeat in range(self.repeats):
+        for repeat in range(numbers[0] // self.folds, numbers[-1] // self.folds + 1):
             layout = self.layout(repeat)
             record, trait = np.nonzero(candidates & (layout.fold != NEVER_TESTED))
             fold, seen = layout.fold[record, trait], layout.seen(self.cells)[record, trait]
             trained = np.array([layout.training_individuals(self.cells, j) for j in range(candidates.shape[1])])
             rows.append(np.array([trait, repeat * self.folds + fold, record, seen, trained[trait, fold]]))
         table = pl.DataFrame(np.hstack(rows), ["trait", "split", "row", "seen", "train_individuals"], orient="col")
-        return table.cast({"seen": pl.Boolean})
+        return table.filter(pl.col("split").is_between(numbers[0], numbers[-1])).cast({"seen": pl.Boolean})
 
 
 def marked(pairs: Ints, shape: tuple[int, int]) -> csr_array:

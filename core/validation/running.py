@@ -124,7 +124,9 @@ class Validation:
             with blaming(name), threads_for(len(adjusted)):
                 for kind, table in self.heat(model, traits, adjusted, progress).run(numbers, progress):
                     parts[kind].append(table.with_columns(model=pl.lit(name)))
-        return {kind: pl.concat(tables) for kind, tables in parts.items()}
+        result = {kind: pl.concat(tables) for kind, tables in parts.items()}
+        result["values"] = result["values"].join(self.plan.tested_cells(numbers), ["trait", "split", "row"])
+        return result
 
     def heat(self, model: Model, traits: list[int], adjusted: Floats, progress: Callable[[float], None]) -> Heat:
         route = self.route(model)

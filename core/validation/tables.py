@@ -32,8 +32,7 @@ def predictions_table(
     values: pl.DataFrame, models: Sequence[str], study: Study, plan: Plan, adjusted: Floats, new_only: bool
 ) -> pl.DataFrame:
     """Has `train_individuals` too, which is for `splits_table`."""
-    table = values.join(plan.tested_cells(), ["trait", "split", "row"])
-    table = table.sort(pl.col("model").cast(pl.Enum(models)), "trait", "split", "row")
+    table = values.sort(pl.col("model").cast(pl.Enum(models)), "trait", "split", "row")
     row, trait = table["row"].to_numpy(), table["trait"].to_numpy()
     table = named(table, study, plan).with_columns(
         record=study.records.numbering[row],

@@ -172,7 +172,7 @@ def stage(spec: ValidateSpec, context: Context, workspace: Workspace) -> Staged:
 def run(spec: ValidateSpec, context: Context) -> Result | Shards:
     staged = stage(spec, context, context.workspace.within(0, PREPARED))
     validation = staged.validation
-    if spec.new_individuals_only and validation.plan.tested_cells()["seen"].all():
+    if spec.new_individuals_only and validation.plan.tested_cells(range(validation.plan.splits))["seen"].all():
         raise InputError(
             "nothing_to_test",
             f"Every test individual has training records under another {quoted([spec.column])}, so "

@@ -70,8 +70,13 @@ def refit_operations(spec: ContestSpec, model: ModelSpec, sizes: Dimensions, inp
 
 
 def shard_count(operations: float, units: int, context: Context) -> int:
-    """Decided by the job's size alone, so that the tables do not depend on how many workers there are."""
-    return max(1, min(ceil(operations / context.shard_operations), units, MOST_SHARDS))
+    """Decided by the job's size alone, so that the tables do not depend on how many workers there are.
+
+    Resampling is mostly Python on one core, so even a quarter of a shard's work is worth dividing. An even number lets
+    two processes finish together.
+    """
+    shares = operations / context.shard_operations
+    return 1 if shares < 0.25 else max(1, min(2 * ceil(shares / 2), units, MOST_SHARDS))
 
 
 def share(units: int, shards: int, index: int) -> range:
