@@ -54,10 +54,10 @@ def population_of(study: Study, terms: Terms) -> Population:
     ids = relationship.ids if relationship else sources.get("genotypes") or sorted(set(recorded))
     if study.kinship and study.kinship.repair and terms.relationship == "kinship":
         notices.append(study.kinship.repair)
-    if ids is sources.get("genotypes"):
-        individual, rows = places["genotypes"], np.arange(len(ids))
-    else:
+    if ids is not sources.get("genotypes"):
         individual, rows = positions(recorded, ids), positions(ids, sources.get("genotypes", []))
+    else:
+        individual, rows = places["genotypes"], np.arange(len(ids))
     return Population(ids, np.where(linked, individual, -1), rows, relationship, absent_from, tuple(notices))
 
 
