@@ -141,6 +141,10 @@ def outputs(session: Session, resource_id: str) -> list[str]:
     return [Attempt.latest(step).output for step in session.scalars(done)]
 
 
+def count_shards(session: Session, resource_id: str) -> int:
+    return session.scalars(select(func.count()).where(Step.resource_id == resource_id, Step.kind == "shard")).one()
+
+
 def hand_back(step: Step) -> None:
     step.status, step.worker_id, step.lease_until = "ready", None, None
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import polars as pl
 
 from kinfold.core.errors import Notice
+from kinfold.core.shares import Share
 from kinfold.core.workspace import Workspace
 from kinfold.worker.specs.base import DatasetKind, Schema, Spec
 
@@ -66,6 +68,11 @@ class Context:
     uploads: Sequence[Path] = ()
     shard_operations: float = 4e11
 
+    def shard_count(self, operations: float, most: int, least: float) -> int:
+        """Work of under `least` shards is left whole. An even number lets two processes finish together."""
+        shards = operations / self.shard_operations
+        return 1 if shards < least else max(1, min(2 * ceil(shards / 2), most))
+
 
 @dataclass(frozen=True)
 class NewDataset:
@@ -103,9 +110,12 @@ class Shards:
 
 @dataclass(frozen=True)
 class Sharding(Generic[SpecT]):
-    """How the rest of a long job is done. `combine` gets the shards' tables in the order of their indices."""
+    """How the rest of a long job is done. `combine` gets the shards' tables in the order of their indices.
 
-    shard: Callable[[SpecT, Context, int], Tables]
+    A shard must divide the work by its `Share` alone, since its worker may have other settings than the first step's.
+    """
+
+    shard: Callable[[SpecT, Context, Share], Tables]
     combine: Callable[[SpecT, Context, Sequence[Tables]], Result]
 
 

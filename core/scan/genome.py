@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from kinfold.core.exclusions import gather
@@ -13,18 +12,11 @@ from kinfold.core.models.population import markers_of
 from kinfold.core.scan.findings import Findings, findings_of
 from kinfold.core.scan.nulls import Null, Nulls
 from kinfold.core.scan.passes import chromosome_codes, nulls_without, scan_markers
+from kinfold.core.shares import Share
 from kinfold.core.workspace import Workspace
 
 Tested = Iterable[tuple[Sequence[Null], pl.DataFrame]]
 """Groups of null models, each with a table that holds their tests of every marker."""
-
-
-@dataclass(frozen=True)
-class Share:
-    """One of `count` parts of the markers, or of the chromosomes. The default is all of them."""
-
-    index: int = 0
-    count: int = 1
 
 
 @dataclass(frozen=True)
@@ -66,8 +58,8 @@ class GenomeScan:
         return _together([each for parts in found.values() for each in parts], design)
 
     def _by_block(self, group: Sequence[Null], share: Share, workspace: Workspace) -> pl.DataFrame:
-        own = np.array_split(np.arange(len(self.markers)), share.count)[share.index]
-        return scan_markers(group, self.markers.subset(own), workspace)
+        own = share.of(len(self.markers))
+        return scan_markers(group, self.markers.subset(slice(own.start, own.stop)), workspace)
 
     def _by_chromosome(self, group: Sequence[Null], share: Share, workspace: Workspace) -> pl.DataFrame:
         codes = chromosome_codes(self.markers)

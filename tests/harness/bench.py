@@ -1,6 +1,6 @@
 """Runs analyses in this process, step by step as workers do, for tests that need hundreds of jobs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from kinfold.core.errors import InputError
+from kinfold.core.shares import Share
 from kinfold.core.workspace import Workspace, content_key
 from kinfold.worker.analyses import ANALYSES
 from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
@@ -97,7 +98,8 @@ class Bench:
         context, count = self._context(None, uploads), 0
         if isinstance(result := analysis.run(spec, context), Shards):
             count = result.count
-            parts = [analysis.sharding.shard(spec, self._context(context.output), index) for index in range(count)]
+            elsewhere = (replace(self._context(context.output), shard_operations=1e30) for _ in range(count))
+            parts = [analysis.sharding.shard(spec, each, Share(k, count)) for k, each in enumerate(elsewhere)]
             context = self._context(context.output)
             result = analysis.sharding.combine(spec, context, parts)
         tables = {name: table.with_columns(pl.col(pl.Float64).fill_nan(None)) for name, table in result.tables.items()}

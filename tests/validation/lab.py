@@ -10,6 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from kinfold.core.errors import InputError
+from kinfold.core.shares import Share
 from kinfold.core.simulation.simulate import write_files
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analyses import ANALYSES
@@ -61,8 +62,9 @@ class Lab:
         context = Context(self.inputs, self.root.joinpath, workspace, output, output, (), shard_operations)
         result, shards = analysis.run(spec, context), 1
         if isinstance(result, Shards):
-            shards, context = result.count, replace(context, output=self.folder())
-            parts = [analysis.sharding.shard(spec, context, index) for index in reversed(range(shards))]
+            # The workers that take the shards may have other settings.
+            shards, context = result.count, replace(context, output=self.folder(), shard_operations=1e30)
+            parts = [analysis.sharding.shard(spec, context, Share(k, shards)) for k in reversed(range(shards))]
             result = analysis.sharding.combine(spec, context, parts[::-1])
         tables = {name: table.fill_nan(None) for name, table in result.tables.items()}
         write_tables(tables, output)

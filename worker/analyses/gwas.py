@@ -1,6 +1,5 @@
 """The `gwas` job: which markers are associated with each trait."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, Self
@@ -9,9 +8,10 @@ import polars as pl
 from pydantic import ConfigDict, Field, model_validator
 
 from kinfold.core.scan.findings import Findings
-from kinfold.core.scan.genome import GenomeScan, Share
+from kinfold.core.scan.genome import GenomeScan
 from kinfold.core.scan.nulls import GROUP_BYTES, Null, Nulls
 from kinfold.core.scan.passes import too_few_chromosomes
+from kinfold.core.shares import Share
 from kinfold.core.trees import open_tree, save_tree
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
@@ -173,14 +173,11 @@ def run(spec: GwasSpec, context: Context) -> Result | Shards:
         return _result(scan.findings(scan.tested(scan.groups(), Share(), workspace.within(NULL_SHARE, 0.95))))
     for index, group in enumerate(scan.groups()):
         save_tree(group, context.output / "nulls" / f"{index:03}")
-    # The worker that takes a shard may have other settings, and must divide the markers as this one did.
-    save_tree([Share(index, count) for index in range(count)], context.output / "shares")
     return Shards(count, done=NULL_SHARE)
 
 
-def shard(spec: GwasSpec, context: Context, index: int) -> Tables:
+def shard(spec: GwasSpec, context: Context, share: Share) -> Tables:
     scan = _scan(spec, context, context.workspace.within(0, 0))
-    share = open_tree(list[Share], context.prepared / "shares")[index]
     return {"tests": pl.concat(tests for _, tests in scan.tested(_saved_groups(context), share, context.workspace))}
 
 
@@ -202,12 +199,10 @@ def _saved_groups(context: Context) -> Iterator[list[Null]]:
 
 
 def _shard_count(spec: GwasSpec, context: Context) -> int:
-    """An even number, so that two workers finish together."""
     sizes = sizes_of(spec, terms_of(spec.model), context.inputs)
-    pairs = _scan_operations(spec, sizes) / context.shard_operations / 2
     genotypes = context.inputs[spec.data.given["genotypes"]].summary
     most = min(MOST_SHARDS, genotypes["chromosomes" if spec.leave_one_chromosome_out else "markers"])
-    return 1 if pairs < 1 else int(min(2 * math.ceil(pairs), most))
+    return context.shard_count(_scan_operations(spec, sizes), most, least=2)
 
 
 def _result(findings: Findings) -> Result:

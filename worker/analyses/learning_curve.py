@@ -10,6 +10,7 @@ from pydantic.config import JsonDict
 
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.models.design import design_of
+from kinfold.core.shares import Share
 from kinfold.core.validation.costs import SECOND, Dimensions
 from kinfold.core.validation.curves import Curves, Grid, curve_table, truth_of
 from kinfold.core.validation.learners import Learner
@@ -152,21 +153,16 @@ def learner_of(spec: LearningCurveSpec, entrant: Entrant) -> Learner:
     return Learner(replace(entrant, model=on_design(entrant.model, design)), counts, truths)
 
 
-def shards_of(spec: LearningCurveSpec, context: Context) -> int:
-    return contests.shard_count(grid_operations(spec, context.inputs), spec.repeats, context)
-
-
 def run(spec: LearningCurveSpec, context: Context) -> Result | Shards:
     curves = stage(spec, context)
     adjusted = curves.prepare()
-    if (shards := shards_of(spec, context)) > 1:
+    if (shards := contests.shard_count(grid_operations(spec, context.inputs), spec.repeats, context)) > 1:
         return contests.hand_over(adjusted, shards, 0.02, context)
     return conclude(spec, curves, curves.run(range(spec.repeats), adjusted)["runs"])
 
 
-def shard(spec: LearningCurveSpec, context: Context, index: int) -> Tables:
-    repeats = contests.share(spec.repeats, shards_of(spec, context), index)
-    return stage(spec, context).run(repeats, contests.handed_over(context))
+def shard(spec: LearningCurveSpec, context: Context, share: Share) -> Tables:
+    return stage(spec, context).run(share.of(spec.repeats), contests.handed_over(context))
 
 
 def combine(spec: LearningCurveSpec, context: Context, parts: Sequence[Tables]) -> Result:

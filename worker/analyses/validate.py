@@ -12,6 +12,7 @@ from kinfold.core.arrays import Floats
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import gather
 from kinfold.core.models.design import Design
+from kinfold.core.shares import Share
 from kinfold.core.validation import assessment, tables
 from kinfold.core.validation.bootstrap import MOST_SAMPLES
 from kinfold.core.validation.comparisons import comparisons_table
@@ -152,7 +153,6 @@ class Staged:
     validation: Validation
     designs: list[Design]
     notices: list[Notice]
-    shards: int
 
 
 def stage(spec: ValidateSpec, context: Context, workspace: Workspace) -> Staged:
@@ -165,8 +165,7 @@ def stage(spec: ValidateSpec, context: Context, workspace: Workspace) -> Staged:
     scheme, notices = scheme_of(spec.scheme, spec.column, study, cells)
     plan = Plan(cells, scheme, spec.repeats, spec.seed)
     validation = Validation(entrants, plan, list(spec.tops.values()), refits, spec.variance == "full_data")
-    shards = contests.shard_count(split_operations(spec, context.inputs), plan.splits, context)
-    return Staged(validation, designs, [*contests.notices_of(designs), *notices], shards)
+    return Staged(validation, designs, [*contests.notices_of(designs), *notices])
 
 
 def run(spec: ValidateSpec, context: Context) -> Result | Shards:
@@ -179,17 +178,16 @@ def run(spec: ValidateSpec, context: Context) -> Result | Shards:
             "`new_individuals_only` leaves none to score. Set it to false.",
         )
     adjusted = validation.prepare()
-    if staged.shards > 1:
-        return contests.hand_over(adjusted, staged.shards, PREPARED, context)
+    if (shards := contests.shard_count(split_operations(spec, context.inputs), validation.plan.splits, context)) > 1:
+        return contests.hand_over(adjusted, shards, PREPARED, context)
     validation.refits.outer = context.workspace.within(PREPARED, 0.9)
     outcome = validation.run(range(validation.plan.splits), adjusted)
     return conclude(spec, staged, outcome, adjusted, context.workspace.within(0.9, 1))
 
 
-def shard(spec: ValidateSpec, context: Context, index: int) -> Tables:
-    staged = stage(spec, context, context.workspace)
-    numbers = contests.share(staged.validation.plan.splits, staged.shards, index)
-    return staged.validation.run(numbers, contests.handed_over(context))
+def shard(spec: ValidateSpec, context: Context, share: Share) -> Tables:
+    validation = stage(spec, context, context.workspace).validation
+    return validation.run(share.of(validation.plan.splits), contests.handed_over(context))
 
 
 def combine(spec: ValidateSpec, context: Context, parts: Sequence[Tables]) -> Result:

@@ -14,6 +14,7 @@ from polars.exceptions import PanicException
 from sqlalchemy.orm import Session
 
 from kinfold.core.errors import InputError
+from kinfold.core.shares import Share
 from kinfold.core.workspace import Workspace
 from kinfold.store import disk, resources, steps, sweep
 from kinfold.store.backend import OUTAGES, Backend
@@ -76,7 +77,7 @@ class Execution:
         if self.step.kind == "run" or analysis.sharding is None:
             outcome = analysis.run(spec, context)
         elif self.step.kind == "shard":
-            outcome = analysis.sharding.shard(spec, context, self.step.position - 1)
+            outcome = analysis.sharding.shard(spec, context, self._patiently(self._share))
         else:
             outcome = analysis.sharding.combine(spec, context, [self._tables(name) for name in earlier[1:]])
         self._conclude(outcome, inputs, context.output)
@@ -84,6 +85,10 @@ class Execution:
     def _look_up(self, spec: Spec) -> tuple[dict[str, Resource], list[str]]:
         with self.backend.database.read() as session:
             return admission.inputs_of(session, self.resource.project, spec), steps.outputs(session, self.resource.id)
+
+    def _share(self) -> Share:
+        with self.backend.database.read() as session:
+            return Share(self.step.position - 1, steps.count_shards(session, self.resource.id))
 
     def _may_start(self, spec: Spec, inputs: Mapping[str, Resource]) -> bool:
         """Work that waited for its inputs was claimed unseen, so it goes back to be claimed for what it is."""

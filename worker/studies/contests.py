@@ -1,7 +1,6 @@
 """What `validate` and `learning_curve` share: binding several models to one study, and cutting work into shards."""
 
 from collections.abc import Mapping, Sequence
-from math import ceil
 
 import numpy as np
 import polars as pl
@@ -70,17 +69,8 @@ def refit_operations(spec: ContestSpec, model: ModelSpec, sizes: Dimensions, inp
 
 
 def shard_count(operations: float, units: int, context: Context) -> int:
-    """Decided by the job's size alone, so that the tables do not depend on how many workers there are.
-
-    Resampling is mostly Python on one core, so even a quarter of a shard's work is worth dividing. An even number lets
-    two processes finish together.
-    """
-    shares = operations / context.shard_operations
-    return 1 if shares < 0.25 else max(1, min(2 * ceil(shares / 2), units, MOST_SHARDS))
-
-
-def share(units: int, shards: int, index: int) -> range:
-    return range(units * index // shards, units * (index + 1) // shards)
+    """Resampling is mostly Python on one core, so even a quarter of a shard's work is worth dividing."""
+    return context.shard_count(operations, min(units, MOST_SHARDS), least=0.25)
 
 
 def hand_over(adjusted: Floats, shards: int, done: float, context: Context) -> Shards:
