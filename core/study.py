@@ -15,6 +15,9 @@ from kinfold.core.markers import Markers
 from kinfold.core.records import Condition, Records
 from kinfold.core.workspace import Workspace
 
+LEVEL = 0.95
+"""Of every interval, unless a job asks for another."""
+
 
 @dataclass(frozen=True)
 class Study:

@@ -13,8 +13,6 @@ from kinfold.core.mixed.reml import Estimate, estimate_variances, given_ratios, 
 from kinfold.core.mixed.structure import Structure
 from kinfold.core.workspace import Progress, no_progress
 
-NAN = float("nan")
-
 
 @dataclass(frozen=True)
 class Component:
@@ -22,11 +20,11 @@ class Component:
 
     name: str
     estimate: float
-    se: float = NAN
+    se: float = np.nan
     boundary: bool = False
     other_trait: str | None = None
-    correlation: float = NAN
-    correlation_se: float = NAN
+    correlation: float = np.nan
+    correlation_se: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,9 @@ class Variances:
     components: tuple[Component, ...]
     log_likelihood: float
     converged: bool = True
-    heritability: float = NAN
-    heritability_se: float = NAN
-    genetic_sd: float = NAN
+    heritability: float = np.nan
+    heritability_se: float = np.nan
+    genetic_sd: float = np.nan
 
     @property
     def by_name(self) -> dict[str, float]:
@@ -93,7 +91,7 @@ def _in_order(given: Mapping[str, float], components: list[str]) -> Floats:
 def variances_of(estimate: Estimate, structure: Structure, likelihood: Likelihood) -> Variances:
     """Standard errors come from the average information, and that of the heritability by the delta method."""
     solution, theta, free = estimate.solution, estimate.solution.theta, ~estimate.bounded
-    covariance = np.full((len(theta), len(theta)), NAN)
+    covariance = np.full((len(theta), len(theta)), np.nan)
     if estimate.information is not None:
         unit = np.outer(theta[free], theta[free])
         covariance[np.ix_(free, free)] = np.linalg.pinv(estimate.information[np.ix_(free, free)] * unit) * unit
@@ -106,7 +104,7 @@ def variances_of(estimate: Estimate, structure: Structure, likelihood: Likelihoo
     shares = structure.spreads * theta
     heritability = float(shares[0] / shares.sum())
     gradient = (structure.spreads * (np.eye(len(theta))[0] - heritability) / shares.sum())[free]
-    se = float(np.sqrt(gradient @ covariance[np.ix_(free, free)] @ gradient)) if free[0] and free[-1] else NAN
+    se = float(np.sqrt(gradient @ covariance[np.ix_(free, free)] @ gradient)) if free[0] and free[-1] else np.nan
     log_likelihood = solution.log_likelihood(likelihood)
     return Variances(components, log_likelihood, estimate.converged, heritability, se, float(np.sqrt(shares[0])))
 

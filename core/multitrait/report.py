@@ -11,7 +11,7 @@ import numpy as np
 
 from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.errors import Notice, quoted
-from kinfold.core.models.variances import NAN, Component, Variances
+from kinfold.core.models.variances import Component, Variances
 from kinfold.core.multitrait.cells import FEW_INDIVIDUALS, Cells
 from kinfold.core.multitrait.reml import SINGULAR_BELOW, Estimate
 
@@ -62,7 +62,7 @@ class Report:
             self.log_likelihood,
             self.estimate.converged,
             heritability,
-            NAN if self.zero[:, j].any() else self._se(gradient),
+            np.nan if self.zero[:, j].any() else self._se(gradient),
             float(np.sqrt(shares[0])),
         )
 
@@ -74,19 +74,19 @@ class Report:
 
     def _variance(self, c: int, j: int) -> Component:
         estimate, se = self._entry(c, j, j)
-        return Component(NAMES[c], estimate, NAN if self.zero[c, j] else se, bool(self.zero[c, j]))
+        return Component(NAMES[c], estimate, np.nan if self.zero[c, j] else se, bool(self.zero[c, j]))
 
     def _covariance(self, c: int, j: int, k: int) -> Component:
         name, other, S = NAMES[c], self.cells.traits[k], self.sigma[c]
         if self.estimate.unknown[c, j, k]:
-            return Component(name, NAN, other_trait=other)
+            return Component(name, np.nan, other_trait=other)
         estimate, se = self._entry(c, j, k)
         if (bounded := bool(self.zero[c, [j, k]].any())) or min(S[j, j], S[k, k]) <= 0:
-            return Component(name, estimate, NAN, bounded, other)
+            return Component(name, estimate, np.nan, bounded, other)
         r, gradient = S[j, k] / np.sqrt(S[j, j] * S[k, k]), np.zeros(self.sigma.shape)
         gradient[c, [j, j, k], [k, j, k]] = 1 / np.sqrt(S[j, j] * S[k, k]), -r / S[j, j] / 2, -r / S[k, k] / 2
         boundary = self.singular(c) and self.estimated[c, j, k]
-        correlation_se = NAN if np.isnan(se) else self._se(gradient)
+        correlation_se = np.nan if np.isnan(se) else self._se(gradient)
         return Component(name, estimate, se, bool(boundary), other, float(np.clip(r, -1, 1)), correlation_se)
 
     def _entry(self, c: int, j: int, k: int) -> tuple[float, float]:
@@ -100,7 +100,7 @@ class Report:
         values, axes = self._axes
         squares, known = np.square(np.tensordot(self.estimate.basis, gradient, 3) @ axes), values > SINGULAR_BELOW
         if squares[~known].sum() >= 1e-6 * squares.sum():
-            return NAN
+            return np.nan
         return float(np.sqrt(squares[known] @ (1 / values[known])))
 
     @cached_property

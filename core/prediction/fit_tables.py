@@ -18,8 +18,8 @@ from kinfold.core.prediction.predictor import Predictor, Scores, joined
 from kinfold.core.prediction.ranking import candidate_table, environment_table, reliability
 from kinfold.core.relationships.genomic import GenomicRelationship, marker_scales
 from kinfold.core.scan.significance import coefficient_table
+from kinfold.core.study import LEVEL
 
-LEVEL = 0.95
 CANDIDATES_AT_ONCE = 5000
 
 

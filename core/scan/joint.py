@@ -17,16 +17,15 @@ from kinfold.core.scan.nulls import Null
 from kinfold.core.scan.significance import coefficient_table
 
 MOST_MARKERS = 2000
-NAN = float("nan")
 
 
 @dataclass(frozen=True)
 class Joint:
     coefficients: pl.DataFrame
-    r_squared: float = NAN
-    adjusted_r_squared: float = NAN
-    f: float = NAN
-    residual_se: float = NAN
+    r_squared: float = np.nan
+    adjusted_r_squared: float = np.nan
+    f: float = np.nan
+    residual_se: float = np.nan
     notices: tuple[Notice, ...] = ()
 
 
@@ -51,7 +50,7 @@ def joint_fit(null: Null, hits: Markers) -> Joint:
     message = (
         f"In `joint` for {trait}, {len(dropped)} markers repeat earlier ones and were dropped: {quoted(dropped, 20)}."
     )
-    blank = np.full(len(dropped), NAN)
+    blank = np.full(len(dropped), np.nan)
     coefficients = pl.concat([joint.coefficients, coefficient_table(dropped.to_list(), blank, blank, 1)])
     return replace(joint, coefficients=coefficients, notices=(Notice("redundant_terms", message),))
 

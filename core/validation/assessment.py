@@ -8,13 +8,13 @@ import polars as pl
 from scipy.special import ndtr
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.study import LEVEL
 from kinfold.core.validation.bootstrap import repeats_of, resampled, score, small_folds
 from kinfold.core.validation.layouts import codes
 from kinfold.core.validation.metrics import METRICS, Metric, Pairs, Top, score_splits
 from kinfold.core.workspace import Progress, Workspace
 
 UNBIASED: dict[Metric, float] = {"bias": 0, "alpha": 0, "beta": 1, "genetic_beta": 1}
-LEVEL = 0.95
 
 
 @dataclass(frozen=True)

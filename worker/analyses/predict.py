@@ -16,6 +16,7 @@ from kinfold.core.prediction.ranking import index_table
 from kinfold.core.prediction.scoring import Scoring
 from kinfold.core.prediction.stored import open_model
 from kinfold.core.records import Records
+from kinfold.core.study import LEVEL
 from kinfold.worker.analyses.fit import FitSpec, check_index
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
 from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
@@ -23,7 +24,7 @@ from kinfold.worker.specs.data import Data, Direction
 from kinfold.worker.specs.index import Index
 from kinfold.worker.studies.costs import BASELINE
 from kinfold.worker.studies.models import terms_of
-from kinfold.worker.studies.opening import open_records, poorly_called, unread_markers
+from kinfold.worker.studies.opening import call_rate_notices, open_records, unread_markers
 
 
 class PredictSpec(Spec):
@@ -46,7 +47,7 @@ class PredictSpec(Spec):
     """For each trait, whether `higher` or `lower` values rank first, where that should differ from the fit's."""
     index: Index | None = None
     """Also rank the candidates on several traits at once. Null takes the fit's index, if it has one."""
-    level: float = Field(default=0.95, gt=0, le=0.9999)
+    level: float = Field(default=LEVEL, gt=0, le=0.9999)
     """The chance that an interval holds the true value."""
 
     def references(self) -> list[Reference]:
@@ -134,7 +135,7 @@ def run(spec: PredictSpec, context: Context) -> Result:
         notices.append(related.repair)
     if spec.data.genotypes:
         tables["excluded"] = gather([unread_markers(spec.data.genotypes, context), tables["excluded"]])
-        notices += poorly_called(spec.data.genotypes, context)
+        notices += call_rate_notices(spec.data.genotypes, context)
     if index := spec.index or fit.index:
         sds = {predictor.trait: predictor.genetic_sd for predictor in candidates.predictors}
         tables["index"] = index_table(tables["predictions"], index.raw_weights(sds, direction))

@@ -5,17 +5,16 @@ from dataclasses import replace
 import polars as pl
 
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree, open_phenotypes
-from kinfold.core.errors import Notice, quoted
+from kinfold.core.errors import Notice
 from kinfold.core.exclusions import gather
 from kinfold.core.markers import filter_markers
+from kinfold.core.quality.genotypes import poorly_called
 from kinfold.core.records import Records, all_records
 from kinfold.core.study import Study, study_of
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Context
 from kinfold.worker.specs.data import Data, StudySpec
 from kinfold.worker.views.tables import table_path
-
-LOW_CALL_RATE = 0.5
 
 
 def open_records(data: Data, context: Context) -> Records:
@@ -29,14 +28,9 @@ def unread_markers(genotypes: str, context: Context) -> pl.DataFrame:
     return pl.read_parquet(table_path(context.folder(genotypes), "excluded")).filter(kind="marker")
 
 
-def poorly_called(genotypes: str, context: Context) -> list[Notice]:
-    individuals = pl.read_parquet(table_path(context.folder(genotypes), "individuals"), columns=["id", "call_rate"])
-    poor = individuals.filter(pl.col("call_rate") < LOW_CALL_RATE).sort("call_rate", "id")["id"]
-    message = (
-        f"{len(poor):,} individuals lack over half of their calls: {quoted(poor)}. Missing calls take the marker's "
-        "mean, which pulls these individuals towards the average and makes their intervals too narrow."
-    )
-    return [Notice("low_call_rate", message)] if len(poor) else []
+def call_rate_notices(genotypes: str, context: Context) -> list[Notice]:
+    """A job repeats its dataset's warning, since a script may never look at the dataset."""
+    return poorly_called(pl.read_parquet(table_path(context.folder(genotypes), "individuals")))
 
 
 def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = None) -> Study:
@@ -47,7 +41,7 @@ def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = 
         genotypes = open_genotypes(context.folder(data.genotypes))
         markers, filtered = filter_markers(genotypes, spec.markers.min_maf, spec.markers.max_missing)
         left_out = gather([study.excluded, unread_markers(data.genotypes, context), filtered])
-        notices = (*study.notices, *poorly_called(data.genotypes, context))
+        notices = (*study.notices, *call_rate_notices(data.genotypes, context))
         study = replace(study, markers=markers, excluded=left_out, notices=notices)
     return replace(
         study,
