@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.linear import slices
+from kinfold.core.threads import side_by_side
 from kinfold.core.validation.layouts import codes, stream
 from kinfold.core.validation.metrics import (
     METRICS,
@@ -96,15 +98,20 @@ def resampled(repeats: Sequence[Repeat], individuals: int, samples: int, seed: i
     """
     blocks = [np.empty((len(METRICS), 0))]
     for start, counts in count_blocks(individuals, samples, seed):
-        total, known = np.zeros((2, len(METRICS), counts.shape[1]))
-        for part in slices(len(repeats), BLOCK_SCORES // (counts.shape[1] * len(repeats[0].folds))):
-            progress((start + counts.shape[1] * part.start / len(repeats)) / samples, "bootstrap")
-            scores = score(repeats[part], counts)
-            finite = np.isfinite(scores)
-            total += scores.sum(axis=1, where=finite)
-            known += finite.sum(axis=1)
+        parts = list(slices(len(repeats), BLOCK_SCORES // (counts.shape[1] * len(repeats[0].folds))))
+        total, known = sums = np.zeros((2, len(METRICS), counts.shape[1]))
+        for done, each in enumerate(side_by_side(partial(summed, counts), (repeats[part] for part in parts))):
+            progress((start + counts.shape[1] * done / len(parts)) / samples, "bootstrap")
+            sums += each
         blocks.append(total / np.where(known, known, np.nan))
     return np.hstack(blocks)
+
+
+def summed(counts: Floats, repeats: Sequence[Repeat]) -> Floats:
+    """(2, metrics, samples): the total of the repeats' scores, and how many have one."""
+    scores = score(repeats, counts)
+    finite = np.isfinite(scores)
+    return np.array([scores.sum(axis=1, where=finite), finite.sum(axis=1)])
 
 
 def count_blocks(individuals: int, samples: int, seed: int) -> Iterator[tuple[int, Floats]]:

@@ -16,12 +16,13 @@ from kinfold.core.errors import InputError, quoted
 from kinfold.core.markers import Markers
 from kinfold.core.models.population import markers_of
 from kinfold.core.study import Study
+from kinfold.core.threads import threads_for
 from kinfold.core.validation.expected import EXPECTED, Truth
 from kinfold.core.validation.layouts import Cells, codes, stream
 from kinfold.core.validation.learners import Draw, Learner, Run
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.rebinding import adjusted_phenotypes
-from kinfold.core.validation.refits import Refits, threads_for
+from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.routes import Route
 from kinfold.core.validation.running import ROWS_AT_ONCE, Tables
 

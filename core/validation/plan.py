@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,8 @@ from scipy.sparse import csr_array
 from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.validation.layouts import NEVER_TESTED, Cells, Layout, stream
 from kinfold.core.validation.schemes import Scheme
+
+CELLS_KEPT = 2**22
 
 Tick = Callable[[int], None]
 """Told a split's place in its batch, as work on it starts."""
@@ -43,8 +45,11 @@ class Plan:
     repeats: int
     seed: int
 
-    def layout(self, repeat: int) -> Layout:
-        return self.scheme.draw(stream(self.seed, "splits", repeat))
+    @cached_property
+    def layout(self) -> Callable[[int], Layout]:
+        """Of a repeat. Every model and trait asks for it, so the latest are kept."""
+        keep = lru_cache(max(1, CELLS_KEPT // self.cells.y.size))
+        return keep(lambda repeat: self.scheme.draw(stream(self.seed, "splits", repeat)))
 
     @cached_property
     def folds(self) -> int:

@@ -1,16 +1,10 @@
 """The workspace of a study that is fitted many times."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
-
-from threadpoolctl import ThreadpoolController
 
 from kinfold.core.arrays import Array
 from kinfold.core.workspace import Workspace
-
-FEW_RECORDS = 1500
 
 
 @dataclass
@@ -46,11 +40,3 @@ class Refits:
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
         if not self.stage:
             self.outer.cache.put(key, arrays)
-
-
-def threads_for(records: int) -> AbstractContextManager[object]:
-    """Small matrices are quicker on one thread."""
-    return _blas().limit(limits=1, user_api="blas") if records < FEW_RECORDS else nullcontext()
-
-
-_blas = cache(ThreadpoolController)

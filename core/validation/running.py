@@ -14,10 +14,11 @@ from kinfold.core.arrays import Floats, Ints
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
 from kinfold.core.models.model import Model
+from kinfold.core.threads import threads_for
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.plan import Batch, Plan, Tick, holds
 from kinfold.core.validation.rebinding import adjusted_phenotypes, fixed_effects_alone, for_trait
-from kinfold.core.validation.refits import Refits, threads_for
+from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.routes import Route, route_of, troubles_table
 
 ROWS_AT_ONCE = 200_000

@@ -1,8 +1,11 @@
 import os
+from contextlib import ExitStack
+from threading import Barrier, get_ident
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from kinfold.core.threads import side_by_side, threads_for
 from kinfold.store.settings import Settings
 from kinfold.store.steps import Attempt
 from kinfold.worker.runtime import machine, threads
@@ -41,3 +44,21 @@ def test_steps_share_the_cores(tmp_path, monkeypatch):
         with roster.working_on(Attempt("job_2", 0, 1)):
             assert allowed() == {2}
         assert allowed() == {4}
+        with ExitStack() as small_matrices:
+            small_matrices.enter_context(threads_for(10))
+            assert allowed() == {1}
+            with roster.working_on(Attempt("job_2", 0, 1)):
+                share.adjust()
+                small_matrices.close()
+                assert allowed() == {2}
+
+
+def test_array_work_takes_the_cores_of_its_step_and_no_more():
+    def work(number):
+        together.wait(timeout=30)
+        return number, get_ident(), max(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+
+    together = Barrier(3)
+    with threadpool_limits(3):
+        numbers, workers, blas = zip(*side_by_side(work, range(12)), strict=True)
+    assert (numbers, len(set(workers)), set(blas)) == (tuple(range(12)), 3, {1})

@@ -19,6 +19,7 @@ class ThreadShare:
 
     def adjust(self, force: bool = False) -> None:
         allowed = min(self._most, max(1, self._cores // max(1, len(self._roster.busy()))))
-        if force or allowed != self._allowed:
+        # The core lowers the limit for a while, and then restores a figure that may have become too high.
+        if force or allowed != self._allowed or any(each["num_threads"] > allowed for each in self._blas.info()):
             self._blas.limit(limits=allowed)
             self._allowed = allowed
