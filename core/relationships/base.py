@@ -1,6 +1,7 @@
 """What the models ask of a relationship matrix, whatever it is made from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +19,20 @@ class Spectrum:
 
     values: Floats
     vectors: Floats
+
+
+def spectrum_of(matrix: Callable[[], Floats], key: str, workspace: Workspace) -> Spectrum:
+    """The matrix is asked for only if the cache has nothing under `key`."""
+
+    def decompose() -> dict[str, Array]:
+        K = matrix()
+        K = np.array(K, precision(len(K) ** 3), order="C")
+        workspace.progress(0.4, "decomposing the relationship matrix")
+        values, vectors = eigh(K.T, driver="evd", overwrite_a=True, check_finite=False)
+        return {"values": np.maximum(values, 0, dtype=np.float64), "rotation": vectors.T}
+
+    arrays = workspace.remembered(key, decompose)
+    return Spectrum(np.asarray(arrays["values"]), np.asarray(arrays["rotation"]).T)
 
 
 @dataclass(frozen=True)
@@ -83,9 +98,9 @@ class Relationship(ABC):
         """The eigendecomposition of K[rows, rows], kept for the next trait or job."""
         key = self._spectrum_key(rows)
         if key not in self._spectra:
-            arrays = self.workspace.remembered(key, lambda: self._decompose(rows))
+            spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace)
             self._spectra.clear()
-            self._spectra[key] = Spectrum(np.asarray(arrays["values"]), np.asarray(arrays["rotation"]).T)
+            self._spectra[key] = spectrum
         return self._spectra[key]
 
     def has_spectrum(self, rows: Ints) -> bool:
@@ -94,12 +109,6 @@ class Relationship(ABC):
 
     def _spectrum_key(self, rows: Ints) -> str:
         return content_key("spectrum", self.key, rows.astype(np.int64))
-
-    def _decompose(self, rows: Ints) -> dict[str, Array]:
-        K = np.array(self.block(rows, rows), precision(len(rows) ** 3), order="C")
-        self.workspace.progress(0.4, "decomposing the relationship matrix")
-        values, vectors = eigh(K.T, driver="evd", overwrite_a=True, check_finite=False)
-        return {"values": np.maximum(values, 0, dtype=np.float64), "rotation": vectors.T}
 
     def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
         parts = [product(self._compute(rows[part], columns), a) for part in slices(len(rows), 2**24 // len(columns))]

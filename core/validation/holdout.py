@@ -19,7 +19,10 @@ from kinfold.core.linear import inverse_cholesky, row_squares
 
 MOST_ITERATIONS = 60
 LAST_STEP = 3e-3
-"""A step in h that moves no v by this share is taken along the tangent, without a new factorisation."""
+"""A step in h that moves no v by this share is taken along the tangent, without a new factorisation.
+
+The first step must be far shorter, as no secant has corrected its curvature yet.
+"""
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,11 @@ class Holdout:
         ceiling = 1 - max(1e-6, 1e3 * float(np.finfo(self.D.dtype).eps))
         below, above, point = -np.inf, np.inf, self.at(0.5)
         s, curvature = self.d - 1, point.curvature
-        for _ in range(MOST_ITERATIONS):
+        for iteration in range(MOST_ITERATIONS):
             below, above = (point.h, above) if point.slope < 0 else (below, point.h)
             # V may be singular at h = 1, so no step goes more than nine tenths of the way there.
             h = min(max(point.h - point.slope / max(curvature, 1e-9), 0), 0.9 + 0.1 * point.h, ceiling)
-            if abs((h - point.h) * s / (1 + h * s)).max() < LAST_STEP:
+            if abs((h - point.h) * s / (1 + h * s)).max() < (LAST_STEP if iteration else LAST_STEP / 20):
                 return point.moved(h - point.h)
             earlier, point = point, self.at(h if below < h < above else (max(below, 0) + min(above, ceiling)) / 2)
             curvature = local_curvature(earlier, point)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Array, Bools, Floats, Ints
-from kinfold.core.linear import inverse_cholesky, precision, product, row_squares, slices
+from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.linear import inverse_cholesky, product, row_squares, slices
 from kinfold.core.models.training import Training
 from kinfold.core.models.variances import VarianceRule
-from kinfold.core.relationships.base import Relationship, Spectrum
+from kinfold.core.relationships.base import Relationship, Spectrum, spectrum_of
 from kinfold.core.validation.costs import MOST_HIDDEN
 from kinfold.core.validation.holdout import Holdout
 from kinfold.core.validation.plan import Tick
@@ -121,15 +120,13 @@ class ExactGblup(Shortcut):
         structure = self.whole.structure
         if structure.plain:
             return self.relationship.spectrum(structure.individuals)
-        key = content_key("weighted spectrum", self.relationship.key, structure.individual, self.root)
-        return Spectrum(**self.relationship.workspace.remembered(key, self._decompose))
+        key = content_key("spectrum of records", self.relationship.key, structure.individual, self.root)
+        return spectrum_of(self._between_records, key, self.relationship.workspace)
 
-    def _decompose(self) -> dict[str, Array]:
+    def _between_records(self) -> Floats:
         structure = self.whole.structure
         Z = structure.Z.multiply(self.root[:, None]).tocsr()
-        ZKZ = Z @ (Z @ self.relationship.block(structure.individuals, structure.individuals)).T
-        values, vectors = eigh(ZKZ.astype(precision(len(ZKZ) ** 3)), driver="evd", overwrite_a=True)
-        return {"values": np.maximum(values, 0, dtype=np.float64), "vectors": vectors}
+        return np.asarray(Z @ (Z @ self.relationship.block(structure.individuals, structure.individuals)).T)
 
     @property
     def U(self) -> Floats:

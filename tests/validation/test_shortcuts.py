@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.optimize import brentq
 
 from kinfold.core import linear
 from kinfold.core.simulation.architectures import Polygenic
@@ -11,6 +12,7 @@ from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate
 from kinfold.core.simulation.trials import Trial
 from kinfold.core.validation import routes, running
+from kinfold.core.validation.holdout import Holdout
 
 MODELS = {
     "ols": {"method": "ols", "fixed_markers": ["M010", "M080", ["M010", "M100"]], "factors": ["sex"]},
@@ -86,3 +88,17 @@ def test_leave_one_out_on_many_records_skips_only_the_training_metrics(validate,
     quick = validate(lines, **job)
     assert_frame_equal(quick["predictions"], whole["predictions"], abs_tol=1e-10)
     assert quick["splits"]["train_mse"].is_null().all() and whole["splits"]["train_mse"].is_not_null().all()
+
+
+@pytest.mark.parametrize("optimum", [0.4, 0.4986, 0.4995, 0.5, 0.5014, 0.51, 0.9])
+def test_the_search_ends_at_the_optimum_even_beside_its_start(optimum):
+    rng = np.random.default_rng(5)
+    d, D, z = rng.gamma(0.5, 2, 80), np.linalg.qr(rng.normal(size=(80, 9)))[0], rng.normal(size=80)
+
+    def holdout(h):
+        return Holdout(d, D, z * np.sqrt(h * d + 1 - h), 9)
+
+    fit = holdout(brentq(lambda h: holdout(h).at(optimum).slope, 0, 1))
+    h, _, Py = fit.most_likely()
+    assert h == pytest.approx(optimum, abs=4e-5)
+    assert Py == pytest.approx(fit.at(optimum).Py, abs=2e-4)
