@@ -13,8 +13,8 @@ SINGLE_PRECISION_ABOVE = 4e10
 """Work of more operations than this is done in single precision, at twice the speed and half the memory."""
 
 
-def precision(operations: float) -> np.dtype[Any]:
-    return np.dtype(np.float32 if operations > SINGLE_PRECISION_ABOVE else np.float64)
+def precision(operations: float, double: bool = False) -> np.dtype[Any]:
+    return np.dtype(np.float32 if operations > SINGLE_PRECISION_ABOVE and not double else np.float64)
 
 
 def slices(count: int, size: int) -> Iterator[slice]:

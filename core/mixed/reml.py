@@ -18,6 +18,8 @@ from kinfold.core.mixed.structure import Structure
 from kinfold.core.workspace import Progress, no_progress
 
 MOST_ITERATIONS = 100
+LEAST_RESIDUAL = 1e-6
+"""As a share of its starting value. V may be singular without it."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Estimate:
     information: Floats | None
     bounded: Bools
     converged: bool = True
+
+    @property
+    def unresolved(self) -> bool:
+        """Whether the residual variance stopped at a floor that only single precision sets."""
+        return bool(self.bounded[-1]) and _least_residual(self.solution.equations) > LEAST_RESIDUAL
 
 
 def given_variances(equations: Equations, theta: Floats) -> Estimate:
@@ -43,9 +50,9 @@ def estimate_variances(equations: Equations, likelihood: Likelihood, progress: P
     if len(equations.covariance.structure.components) == 1:
         solution = given_ratios(equations, np.ones(1), likelihood).solution
         return Estimate(solution, solution.degrees(likelihood) / (2 * solution.theta[None] ** 2), np.zeros(1, bool))
-    resolution, theta = equations.covariance.resolution, _start(equations)
+    theta = _start(equations)
     floor = np.zeros(len(theta))
-    floor[-1] = max(1e-6, 1e3 * resolution) * theta[-1]
+    floor[-1] = _least_residual(equations) * theta[-1]
     solution, earlier = equations.solve(theta), None
     for iteration in range(MOST_ITERATIONS):
         progress(1 - 0.7**iteration, "estimating variances")
@@ -64,6 +71,10 @@ def estimate_variances(equations: Equations, likelihood: Likelihood, progress: P
         if not climbed:
             break
     return Estimate(solution, _derivatives(solution, likelihood)[1], solution.theta <= floor * (1 + 1e-9), False)
+
+
+def _least_residual(equations: Equations) -> float:
+    return max(LEAST_RESIDUAL, 1e3 * equations.covariance.resolution)
 
 
 def _start(equations: Equations) -> Floats:

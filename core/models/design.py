@@ -78,6 +78,9 @@ class Design:
             return gather([])
         return unshared(markers_of(self.study).genotypes.ids, self.population.ids, self.terms.relationship)
 
+    def with_relationship(self, relationship: Relationship) -> "Design":
+        return replace(self, population=replace(self.population, relationship=relationship))
+
     def with_markers(self, products: tuple[Product, ...]) -> "Design":
         if not products:
             return self

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.linalg import eigh
@@ -21,12 +22,12 @@ class Spectrum:
     vectors: Floats
 
 
-def spectrum_of(matrix: Callable[[], Floats], key: str, workspace: Workspace) -> Spectrum:
+def spectrum_of(matrix: Callable[[], Floats], key: str, workspace: Workspace, double: bool = False) -> Spectrum:
     """The matrix is asked for only if the cache has nothing under `key`."""
 
     def decompose() -> dict[str, Array]:
         K = matrix()
-        K = np.array(K, precision(len(K) ** 3), order="C")
+        K = np.array(K, precision(len(K) ** 3, double), order="C")
         workspace.progress(0.4, "decomposing the relationship matrix")
         values, vectors = eigh(K.T, driver="evd", overwrite_a=True, check_finite=False)
         return {"values": np.maximum(values, 0, dtype=np.float64), "rotation": vectors.T}
@@ -46,6 +47,7 @@ class Relationship(ABC):
     ids: list[str]
     members: Ints
     workspace: Workspace
+    double: bool = field(default=False, kw_only=True)
     _spectra: dict[str, Spectrum] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -64,6 +66,10 @@ class Relationship(ABC):
     def in_marker_space(self) -> bool:
         """Whether K = FF' with so few columns in F that K itself is better never formed."""
         return False
+
+    def in_double_precision(self) -> Self:
+        """Computed anew, however large. It is seldom needed, and stays out of the cache."""
+        return replace(self, double=True, workspace=Workspace(self.workspace.progress))
 
     def features(self, rows: Ints) -> Floats:
         """F (rows, features), with FF' = K."""
@@ -98,7 +104,7 @@ class Relationship(ABC):
         """The eigendecomposition of K[rows, rows], kept for the next trait or job."""
         key = self._spectrum_key(rows)
         if key not in self._spectra:
-            spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace)
+            spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace, self.double)
             self._spectra.clear()
             self._spectra[key] = spectrum
         return self._spectra[key]
@@ -119,7 +125,8 @@ class Relationship(ABC):
         return self._compute_members()
 
     def _compute_members(self) -> Floats:
-        return self._compute(self.members, self.members).astype(precision(len(self.members) ** 3), copy=False)
+        dtype = precision(len(self.members) ** 3, self.double)
+        return self._compute(self.members, self.members).astype(dtype, copy=False)
 
     @cached_property
     def _place(self) -> Ints:

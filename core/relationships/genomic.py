@@ -64,16 +64,16 @@ class Features:
             K = multiply(1.0, left, right, beta=1.0, c=K, trans_b=True, overwrite_c=True)
         return K.T
 
-    def among(self, workspace: Workspace) -> Floats:
+    def among(self, workspace: Workspace, double: bool = False) -> Floats:
         """FF', summed by a symmetric update that computes one triangle only."""
         n, p = len(self.individuals), len(self.markers)
-        dtype = precision(n * n * max(n, p))
+        dtype = precision(n * n * max(n, p), double)
         K, update = np.zeros((n, n), dtype, order="F"), get_blas_funcs("syrk", dtype=dtype)
         for block in self.markers.blocks(min(n, 5000), dtype):
             workspace.progress(block.start / p, "computing the relationship matrix")
             K = update(1.0, self.transposed(block, dtype).T, beta=1.0, c=K, lower=True, overwrite_c=True)
         mirror_lower(K)
-        return K.T.astype(precision(n**3), copy=False)
+        return K.T.astype(precision(n**3, double), copy=False)
 
     def _stream(self) -> Iterator[tuple[slice, Floats]]:
         blocks = self.markers.blocks(len(self.individuals), np.float64, light=True)
@@ -122,14 +122,14 @@ class GenomicRelationship(Relationship):
     def _compute(self, rows: Ints, columns: Ints) -> Floats:
         workspace = self.workspace.within(0, 0.4)
         if np.array_equal(rows, columns):
-            return self.of(rows).among(workspace)
+            return self.of(rows).among(workspace, self.double)
         return self.of(rows).between(self.of(columns), workspace)
 
     def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
         return self.of(rows).times(self.of(columns).transposed_times(a))
 
     def _compute_members(self) -> Floats:
-        if self.whole and 2 * len(self.markers) > len(self.whole.markers):
+        if self.whole and not self.double and 2 * len(self.markers) > len(self.whole.markers):
             return self._subtract_from(self.whole)
         key = content_key(self.key, self.members)
         return np.asarray(self.workspace.remembered(key, lambda: {"K": self._compute(self.members, self.members)})["K"])

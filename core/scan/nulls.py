@@ -43,6 +43,7 @@ class Null:
     scanner: Scanner
     ratios: RatioGrid | None
     notices: tuple[Notice, ...]
+    unresolved: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,27 @@ class Nulls:
     per_marker: bool = False
 
     def groups(self, trainings: Sequence[Training]) -> Iterator[list[Null]]:
+        """A major gene can take the residual variance to zero, which single precision cannot follow closely enough
+        for the tests. Such traits are settled again, last, in double precision.
+        """
+        again: set[str] = set()
+        for group in self._groups(trainings):
+            again |= {null.trait for null in group if null.unresolved}
+            if group := [null for null in group if not null.unresolved]:
+                yield group
+            del group
+        if again and (relationship := self.model.design.relationship):
+            double = relationship.in_double_precision()
+            model = replace(self.model, design=self.model.design.with_relationship(double))
+            yield from replace(self, model=model)._groups(
+                [
+                    replace(each, design=each.design.with_relationship(double))
+                    for each in trainings
+                    if each.trait in again
+                ]
+            )
+
+    def _groups(self, trainings: Sequence[Training]) -> Iterator[list[Null]]:
         """Traits with the same records, or nearly so, come together, so that they share a rotation of the markers."""
         padded = nearly_complete(trainings) if self._can_pad else []
         if len(padded) >= TRAITS_WORTH_A_SPECTRUM:
@@ -125,4 +147,5 @@ def null_of(training: Training, estimate: Estimate, likelihood: Likelihood) -> N
         scanner=scanner_of(solution, rows[solution.equations.covariance.structure.individuals]),
         ratios=None,
         notices=(*training.notices, *variance_notices(variances, training.trait)),
+        unresolved=estimate.unresolved,
     )

@@ -67,7 +67,7 @@ def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace
     assert isinstance(whole.relationship, GenomicRelationship)
     relationship = whole.relationship.without(np.isin(whole.relationship.markers.used, left_out), workspace.progress)
     study, terms = replace(whole.study, workspace=workspace), replace(whole.terms, marker_rule=None)
-    design = replace(whole, study=study, terms=terms, population=replace(whole.population, relationship=relationship))
+    design = replace(whole, study=study, terms=terms).with_relationship(relationship)
     # Markers that a rule chose from the whole genome stay in the model.
     chosen = {null.trait: null.fixed_markers[len(terms.fixed_markers) :] for null in group}
     trainings = [

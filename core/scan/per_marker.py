@@ -22,8 +22,10 @@ from kinfold.core.mixed.gls import Solution
 from kinfold.core.models.training import Training
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, tests_of
 
-LOWEST, SPACING, REFINEMENT = -11.5, 0.5, 10
-"""The grid of log(γ d) starts at a heritability of 1e-5, and the spline is searched at a tenth of its spacing."""
+REACH, SPACING, REFINEMENT = 11.5, 0.5, 10
+"""The grid of log(γ d) takes the heritability within 1e-5 of 0 and of 1. The spline is searched at a tenth of its
+spacing.
+"""
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,8 @@ class RatioGrid:
 
 def ratio_grid(training: Training, null: Solution, individuals: Ints) -> RatioGrid:
     d, H, c, outside = _diagonalise(training, null)
-    # Single precision cannot resolve a residual variance below about a thousandth of the genetic one.
-    highest = 11.5 if H.dtype == np.float64 else 7.0
     unit = training.structure.spreads[0] * training.structure.weights.mean()
-    w = 1 / (1 + np.exp(np.arange(LOWEST, highest + SPACING / 2, SPACING))[:, None] / unit * d)
+    w = 1 / (1 + np.exp(np.arange(-REACH, REACH + SPACING / 2, SPACING))[:, None] / unit * d)
     weighted = w[:, :, None] * c
     L = np.linalg.cholesky(c.T @ weighted + outside)
     # The last column of V⁻¹[X y]L⁻ᵀ is Py / √(y'Py), and the others are A.

@@ -77,7 +77,7 @@ def adjusted_phenotypes(designs: Sequence[Design]) -> Floats:
         return np.asarray(study.y - np.nanmean(study.y, axis=0))
     design = design_of(study, terms)
     if relationship := next((each.relationship for each in designs if each.relationship), None):
-        design = replace(design, population=replace(design.population, relationship=relationship))
+        design = design.with_relationship(relationship)
     usable, adjusted = np.flatnonzero(design.usable), np.full(study.y.shape, np.nan)
     adjusted[usable] = (
         study.y[usable] - LinearModel(design).fit(study.y, stream(0, "unused")).predict(usable).background

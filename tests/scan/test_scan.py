@@ -230,6 +230,39 @@ def test_single_precision_moves_no_p_value_visibly(bench, fields, heritability, 
     assert 0 < (np.abs(single - double) / np.maximum(double, 1)).max() < 1e-3
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"traits": ["pure"]},
+        {},
+        {"variance": "per_marker"},
+        {"leave_one_chromosome_out": True},
+        {"model": {"weights": "weight"}},
+        {"model": {"random": ["site"], "fixed_markers": {"top": 1}}},
+        {"model": {"random": ["site"]}, "variance": "per_marker"},
+    ],
+    ids=str,
+)
+def test_nor_when_the_residual_variance_goes_to_zero(bench, fields, monkeypatch):
+    rng = np.random.default_rng(2)
+    panel = Panel.of(rng, 150, 200)
+    pure = panel.K() @ panel.filled[:, 0]
+    columns = {"pure": pure, "noise": rng.normal(size=150), "mixed": pure + 3 * rng.normal(size=150)}
+    columns |= {"weight": rng.uniform(1, 3, 150), "site": rng.choice(list("abcde"), 150)}
+    data = {
+        "genotypes": bench.upload("genotypes", panel.table(), panel.map()),
+        "phenotypes": bench.upload("phenotypes", panel.table().select("id").with_columns(**columns)),
+    }
+    spec = {"traits": ["noise", "pure", "mixed"]} | fields
+    double = bench.run("gwas", data, **spec)
+    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", -1)
+    single = bench.run("gwas", data, **spec)
+    assert double["variance_components"].filter(trait="pure", component="residual")["boundary"].item()
+    assert single["associations"].select("trait", "marker").equals(double["associations"].select("trait", "marker"))
+    moved, exact = (each["associations"]["neg_log10_p"].to_numpy() for each in (single, double))
+    assert (np.abs(moved - exact) / np.maximum(exact, 1)).max() < 1e-3
+
+
 @pytest.mark.parametrize("fields", [{}, {"leave_one_chromosome_out": True}])
 def test_traits_scanned_a_few_at_a_time_give_the_same_tests(bench, fields, monkeypatch):
     _, _, _, data = routed(bench, "cholesky, weighted")
