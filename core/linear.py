@@ -84,9 +84,13 @@ class QuadraticForm:
 
     def __call__(self, x: Floats) -> Floats:
         """x'Tx for each row of x (b, m): (b,), or (s, b) for s matrices."""
+        return np.asarray(np.add(*self.terms(x.astype(self.factor.dtype, copy=False))))
+
+    def terms(self, x: Floats) -> tuple[Floats, Floats]:
+        """What δ and H add to x'Tx, computed in the precision of x, which is at least that of H."""
         Hx = self._apply_factor(x)
-        total = _weighted_sums(np.square(Hx, out=Hx), self.weights)
-        return total + _weighted_sums(np.square(x), self.diagonal) if self.diagonal.any() else total
+        second = _weighted_sums(np.square(Hx, out=Hx), self.weights)
+        return _weighted_sums(np.square(x), self.diagonal) if self.diagonal.any() else np.zeros_like(second), second
 
     def between(self, x: Floats) -> Floats:
         """xTx' (b, b) for one matrix T, in double precision."""
@@ -99,7 +103,9 @@ class QuadraticForm:
         return QuadraticForm(scale * self.diagonal, self.factor, scale * self.weights, self.triangular)
 
     def _apply_factor(self, x: Floats) -> Floats:
-        x = x.astype(self.factor.dtype, copy=False)
+        if x.dtype != self.factor.dtype:
+            parts = [x @ self.factor[rows].astype(x.dtype).T for rows in slices(len(self.factor), 256)]
+            return np.hstack([x[:, :0], *parts])
         if not self.triangular:
             return x @ self.factor.T
         return np.asarray(get_blas_funcs("trmm", (self.factor,))(1.0, self.factor, x.T, lower=True).T)
@@ -108,7 +114,11 @@ class QuadraticForm:
 def _weighted_sums(squares: Floats, weights: Floats) -> Floats:
     # Weights carry the trait's units, which single precision could overflow.
     largest = np.abs(weights).max(axis=-1, initial=1e-300, keepdims=True)
-    return np.asarray(product(squares, (weights / largest).T).T * largest)
+    scaled, total = (weights / largest).T, np.zeros((len(squares), *weights.shape[:-1]))
+    # Dosages take few values, so the rounding errors of one long sum would pile up instead of cancelling.
+    for part in slices(len(scaled), 1024):
+        total += product(squares[:, part], scaled[part])
+    return np.asarray(total.T * largest)
 
 
 def _weighted_gram(x: Floats, weights: Floats) -> Floats:

@@ -85,9 +85,12 @@ class WoodburyInverse:
 
     @property
     def resolution(self) -> float:
+        return max(self.covariance.resolution, min(float(np.finfo(float).eps) * self._magnification, COARSEST))
+
+    @property
+    def _magnification(self) -> float:
         """The identity is a difference of large numbers where R is small beside ΦGΦ', as near a residual of zero."""
-        magnified = np.finfo(float).eps * np.max(self.theta @ self.covariance.on_features * np.diag(self.T), initial=0)
-        return max(self.covariance.resolution, min(float(magnified), COARSEST))
+        return float(np.max(self.theta @ self.covariance.on_features * np.diag(self.T), initial=0))
 
     def solve(self, B: Floats) -> Floats:
         Phi, scaled = self.covariance.features, (B.T / self.R).T
@@ -124,7 +127,7 @@ class WoodburyInverse:
         covariance = self.covariance
         Z, rotation, q = covariance.structure.Z, covariance.rotation, len(self.S)
         m = Z.shape[1]
-        dtype = precision(m * m * min(m, q))
+        dtype = precision(m * m * min(m, q), double=self._magnification > 1e3)
         if covariance.structure.plain and rotation.blocks:
             return QuadraticForm(np.zeros(m), rotation.blocks[0][1].T, 1 / self.R)
         if not rotation.blocks and q < 0.6 * m:

@@ -65,6 +65,7 @@ def ratio_grid(training: Training, null: Solution, individuals: Ints) -> RatioGr
         whitened[:, -1] * pivots[:, -1:],
         pivots[:, -1] ** 2,
         np.full(len(w), null.degrees("reml") - 1.0),
+        null.equations.covariance.resolution,
     )
     return RatioGrid(scanner, 2 * np.log(pivots[:, :-1]).sum(axis=1) - np.log(w).sum(axis=1))
 

@@ -19,6 +19,8 @@ from kinfold.core.workspace import Progress, no_progress
 
 PASS_OPERATIONS = 200
 """Merely to fetch a dosage and sum it takes as long as this many operations of a matrix product."""
+DOUBTFUL = 4e-3
+"""A test that rests on less than this share of the terms that were subtracted is repeated in double precision."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Scanner:
     """s null models on the same m `individuals`, who are given as columns of the genotypes.
 
     With V scaled to σe² = 1: `form` is Z'V⁻¹Z, `fixed` (s, m, r) is Z'A, `response` (s, m) is Z'Py, and `total` (s,)
-    is y'Py. A model with fewer than r fixed effects has columns of zeros.
+    is y'Py. A model with fewer than r fixed effects has columns of zeros. `resolution` is the relative error of V.
     """
 
     individuals: Ints
@@ -35,6 +37,7 @@ class Scanner:
     response: Floats
     total: Floats
     df: Floats
+    resolution: float
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def scanner_of(null: Solution, individuals: Ints) -> Scanner:
         (Z.T @ null.on_records(null.Py))[None] * residual,
         np.array([null.yPy * residual]),
         np.array([null.degrees("reml") - 1.0]),
+        null.equations.covariance.resolution,
     )
 
 
@@ -79,6 +83,7 @@ def together(scanners: Sequence[Scanner]) -> Scanner:
         np.vstack([each.response for each in scanners]),
         np.concatenate([each.total for each in scanners]),
         np.concatenate([each.df for each in scanners]),
+        max(each.resolution for each in scanners),
     )
 
 
@@ -93,6 +98,27 @@ def stacked(parts: Sequence[Tests], axis: int) -> Tests:
     return Tests(**{name: np.concatenate([getattr(part, name) for part in parts], axis) for name in vars(parts[0])})
 
 
+@dataclass(frozen=True)
+class _Sums:
+    """`linear` is Z'Py / √(y'Py) for each null model and then the columns of each Z'A, in the precision to work in."""
+
+    scanner: Scanner
+    form: QuadraticForm
+    linear: Floats
+
+    def of(self, markers: Markers) -> Floats:
+        """(4, s, markers): x'Px, x'Py / √(y'Py), x'V⁻¹x, and the largest of the terms that add up to x'Px."""
+        s, m, r = self.scanner.fixed.shape
+        x = markers.centred(self.scanner.individuals, self.linear.dtype)
+        if m < len(markers.genotypes.ids):
+            # The intercept would absorb this mean, but at the cost of digits.
+            x -= x.mean(axis=1, keepdims=True)
+        sums, terms = product(x, self.linear.T).T, self.form.terms(x)
+        whole = np.add(*terms)
+        xx = whole - np.square(sums[s:]).reshape(s, r, -1).sum(axis=1)
+        return np.array([xx, sums[:s], whole, np.maximum(*terms)])
+
+
 def scan(
     scanner: Scanner,
     markers: Markers,
@@ -102,20 +128,18 @@ def scan(
     """`test` turns a block's moments into its tests, where that is more than one test for each null model."""
     (s, m, r), factor = scanner.fixed.shape, scanner.form.factor
     dtype = precision(m * len(markers) * max(len(factor), PASS_OPERATIONS)) if factor.itemsize == 8 else factor.dtype
-    form = replace(scanner.form, factor=factor.astype(dtype, copy=False))
     length = np.sqrt(scanner.total)[:, None]
-    linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)]).astype(dtype)
+    linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)])
+    exact = _Sums(scanner, scanner.form, linear)
+    quick = _Sums(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
     # What the fixed effects leave of a marker must stand clear of the rounding error.
-    least = max(1e-9, 500 * float(np.finfo(dtype).eps))
+    least = max(1e-9, 500 * max(scanner.resolution, float(np.finfo(factor.dtype).eps)))
     tests = []
     for block in markers.blocks(max(m, s * r), dtype, light=not factor.size):
         progress(block.start / len(markers), "testing markers")
-        x = markers.subset(block).centred(scanner.individuals, dtype)
-        if m < len(markers.genotypes.ids):
-            # The intercept would absorb this mean, but at the cost of digits.
-            x -= x.mean(axis=1, keepdims=True)
-        sums, whole = product(x, linear.T).T, form(x)
-        left = whole - np.square(sums[s:]).reshape(s, r, -1).sum(axis=1)
-        moments = Moments(np.where(left > least * whole, left, np.nan), sums[:s] * length)
+        xx, xy, whole, largest = sums = quick.of(markers.subset(block))
+        if dtype == np.float32 and (doubtful := (xx - xy**2 < DOUBTFUL * largest).any(axis=0)).any():
+            sums[:, :, doubtful] = exact.of(markers.subset(block).subset(doubtful))
+        moments = Moments(np.where(xx > least * whole, xx, np.nan), xy * length)
         tests.append(test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None]))
     return stacked(tests, axis=1) if tests else Tests(*np.zeros((4, s, 0)))

@@ -263,6 +263,28 @@ def test_nor_when_the_residual_variance_goes_to_zero(bench, fields, monkeypatch)
     assert (np.abs(moved - exact) / np.maximum(exact, 1)).max() < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("noise", "model"),
+    [(0.03, {}), (0.001, {}), (1, {"covariates": ["proxy"]}), (1, {"method": "ols", "covariates": ["proxy"]})],
+    ids=str,
+)
+def test_nor_when_a_test_is_a_small_difference_of_large_sums(bench, noise, model, monkeypatch):
+    """With few markers and little noise, or beside a covariate that all but repeats a marker."""
+    rng = np.random.default_rng(3)
+    panel = Panel.of(rng, 2000, 60)
+    y = panel.genetic_values(rng) + noise * rng.normal(size=2000)
+    columns = {"y": y, "proxy": panel.filled[:, 0] + 0.003 * rng.normal(size=2000)}
+    data = {
+        "genotypes": bench.upload("genotypes", panel.table()),
+        "phenotypes": bench.upload("phenotypes", panel.table().select("id").with_columns(**columns)),
+    }
+    exact = bench.run("gwas", data, traits=["y"], model=model)["associations"]["neg_log10_p"].to_numpy()
+    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 0)
+    moved = bench.run("gwas", data, traits=["y"], model=model)["associations"]["neg_log10_p"].to_numpy()
+    assert len(moved) == len(exact) == 60
+    assert (np.abs(moved - exact) / np.maximum(exact, 1)).max() < 1e-3
+
+
 @pytest.mark.parametrize("fields", [{}, {"leave_one_chromosome_out": True}])
 def test_traits_scanned_a_few_at_a_time_give_the_same_tests(bench, fields, monkeypatch):
     _, _, _, data = routed(bench, "cholesky, weighted")
