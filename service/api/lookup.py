@@ -58,7 +58,7 @@ async def answer(state: ServiceState, resource: Resource, wait: int) -> JSONResp
         return resource
 
     if wait and resource.status in UNFINISHED:
-        await state.watcher.until_ended(resource.id, wait)
+        await state.watcher.until_ended(resource, wait)
         resource = await to_thread.run_sync(reload)
     return JSONResponse(present(resource), headers={"Preference-Applied": f"wait={wait}"} if wait else None)
 

@@ -12,6 +12,7 @@ from fastapi import Depends, Header
 from kinfold.store import resources
 from kinfold.store.backend import OUTAGES
 from kinfold.store.database import Database
+from kinfold.store.tables import Resource
 
 LONGEST_WAIT = 60
 
@@ -30,18 +31,21 @@ Wait = Annotated[int, Depends(_seconds_to_wait)]
 
 
 class Watcher:
-    """One query looks on behalf of all who wait: often while a wait is new, and less often as it lasts."""
+    """One query looks on behalf of all who wait: often while some work is new, and less often as it lasts.
+
+    Each look takes a few milliseconds from cores that may be doing that very work.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[asyncio.Event, str] = {}
-        self._last_arrival = 0.0
+        self._newest = 0.0
         self._task: asyncio.Task[None] | None = None
         self.closing = False
 
-    async def until_ended(self, resource_id: str, seconds: float) -> None:
+    async def until_ended(self, resource: Resource, seconds: float) -> None:
         ended = asyncio.Event()
-        self._waiting[ended], self._last_arrival = resource_id, time.monotonic()
+        self._waiting[ended], self._newest = resource.id, max(self._newest, resource.created_at)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._watch())
         try:
@@ -52,7 +56,7 @@ class Watcher:
 
     async def _watch(self) -> None:
         while self._waiting:
-            pause = max(0.004 * len(self._waiting), 0.008, (time.monotonic() - self._last_arrival) / 25)
+            pause = max(0.004 * len(self._waiting), 0.008, (time.time() - self._newest) / 10)
             await asyncio.sleep(min(pause, 0.05))
             watched = dict(self._waiting)
             unfinished = set() if self.closing else await to_thread.run_sync(self._unfinished, set(watched.values()))

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -14,7 +15,8 @@ _MOST_RINGS = 64
 log = logging.getLogger(__name__)
 
 
-def celery_app(settings: Settings) -> Celery:
+def celery_app(settings: Settings, own_folder: Path | None = None) -> Celery:
+    """A worker gives `own_folder`. The API, which only sends, has none."""
     app = Celery("kinfold", include=["kinfold.worker.runtime.pool"])
     app.conf.update(
         task_default_queue="kinfold",
@@ -30,7 +32,7 @@ def celery_app(settings: Settings) -> Celery:
         worker_pool_start_method="spawn",  # polars hangs after a fork.
         worker_proc_alive_timeout=300,  # The first start compiles the numba kernels.
         worker_lost_wait=1,
-        **(_redis(settings.broker_url) if settings.broker_url else _folder(settings)),
+        **(_redis(settings.broker_url) if settings.broker_url else _folder(settings, own_folder)),
     )
     return app
 
@@ -40,12 +42,18 @@ def _redis(url: str) -> dict[str, Any]:
     return {"broker_url": url, "broker_transport_options": options, "worker_disable_prefetch": True}
 
 
-def _folder(settings: Settings) -> dict[str, Any]:
-    folder = str(settings.folder("queue"))
+def _folder(settings: Settings, own_folder: Path | None) -> dict[str, Any]:
+    queue = str(settings.folder("queue"))
+    bells = {"workers": settings.folder("workers"), "own_folder": own_folder}
     return {
         "broker_url": "filesystem://localhost",
         "broker_transport": "kinfold.worker.runtime.folder_broker:Transport",
-        "broker_transport_options": {"data_folder_in": folder, "data_folder_out": folder, "polling_interval": 0.01},
+        "broker_transport_options": {
+            "data_folder_in": queue,
+            "data_folder_out": queue,
+            "polling_interval": 0.25,
+            **bells,
+        },
     }
 
 

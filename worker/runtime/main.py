@@ -37,7 +37,7 @@ def run_worker(settings: Settings) -> int:
     _succeed_dead_workers(backend)
     with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
         _quieten_celery(Roster(folder))
-        app = celery_app(settings)
+        app = celery_app(settings, folder)
         app.conf.kinfold_assignment = Assignment(settings, capacity, Roster(folder))
         _start_chores(Keeper(backend, capacity, Roster(folder), Doorbell(app)))
         worker = app.Worker(
