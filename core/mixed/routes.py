@@ -12,7 +12,7 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import eigh
@@ -56,15 +56,17 @@ def covariance(structure: Structure) -> Covariance:
 def _absorbing(structure: Structure, relationship: Relationship) -> WoodburyCovariance:
     """The genetic term goes into Φ. An individual effect has the same eigenvectors, so it adds no columns."""
     rotation, on_records = _by_environment(structure, relationship)
-    individuals, Z = structure.individuals, structure.Z
+    individuals = structure.individuals
     if relationship.in_marker_space and "individual" not in structure.classes:
         assert isinstance(relationship, GenomicRelationship)
         F, p = relationship.of(individuals), len(relationship.markers)
-        markers = Columns(p, lambda part: Z @ F.transposed(part).T, {"genetic": np.ones(p)})
-        return _assemble(structure, rotation, on_records, [markers], p)
+        markers = Columns(p, lambda part: structure.on_records(F.transposed(part).T), {"genetic": np.ones(p)})
+        gram = relationship.cross_products(individuals) if structure.plain else None
+        return replace(_assemble(structure, rotation, on_records, [markers]), marker_count=p, known_gram=gram)
     spectrum, m = relationship.spectrum(individuals), len(individuals)
     loads = {"genetic": spectrum.values, "individual": np.ones(m)}
-    return _assemble(structure, rotation, on_records, [Columns(m, lambda part: Z @ spectrum.vectors[:, part], loads)])
+    vectors = Columns(m, lambda part: structure.on_records(spectrum.vectors[:, part]), loads)
+    return _assemble(structure, rotation, on_records, [vectors])
 
 
 def _by_environment(structure: Structure, relationship: Relationship) -> tuple[Rotation, Loads]:
@@ -84,7 +86,7 @@ def _by_environment(structure: Structure, relationship: Relationship) -> tuple[R
 
 
 def _assemble(
-    structure: Structure, rotation: Rotation, on_records: Loads, genetic: list[Columns], marker_count: int = 0
+    structure: Structure, rotation: Rotation, on_records: Loads, genetic: list[Columns]
 ) -> WoodburyCovariance:
     """Φ = O [ZF, Z1, Z2, ...], for the `genetic` features F if there are any, and the levels with records."""
     N = len(structure.weights)
@@ -101,7 +103,6 @@ def _assemble(
         _by_component(structure, on_records | {"residual": np.ones(N)}, N),
         features,
         np.hstack([_by_component(structure, {}, 0), *on_features]),
-        marker_count,
     )
 
 

@@ -58,6 +58,10 @@ class Structure:
         """Whether Z = I."""
         return len(self.individual) == len(self.individuals)
 
+    def on_records(self, B: Floats) -> Floats:
+        """ZB."""
+        return B if self.one_record_each else np.asarray(self.Z @ B)
+
     @property
     def plain(self) -> bool:
         """Whether V = σg² K + σe² I."""

@@ -27,6 +27,7 @@ class WoodburyCovariance:
     """`on_records` (components, N) and `on_features` (components, q) give R and G when multiplied by θ.
 
     `features` is Φ (N, q). In marker space its first `marker_count` columns are the markers.
+    `known_gram` is Φ'Φ, if there was a quicker way to it than the product.
     """
 
     structure: Structure
@@ -35,6 +36,7 @@ class WoodburyCovariance:
     features: Floats
     on_features: Floats
     marker_count: int = 0
+    known_gram: Floats | None = None
 
     @property
     def resolution(self) -> float:
@@ -47,7 +49,7 @@ class WoodburyCovariance:
 
     @cached_property
     def _gram(self) -> Floats:
-        return self.features.T @ self.features
+        return self.features.T @ self.features if self.known_gram is None else self.known_gram
 
     def times(self, v: Floats) -> Floats:
         loads, products = self.features.T @ v, np.stack([(v.T * diagonal).T for diagonal in self.on_records])

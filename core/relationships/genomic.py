@@ -1,7 +1,7 @@
 """The genomic relationship matrix: K = FF', where F is the centred dosages W with each marker scaled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from scipy.linalg import get_blas_funcs
 
 from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.linear import mirror_lower, precision, row_squares
+from kinfold.core.linear import mirror_lower, precision, row_squares, slices
 from kinfold.core.markers import Markers
 from kinfold.core.relationships.base import Relationship
 from kinfold.core.workspace import Progress, Workspace, content_key
@@ -75,6 +75,15 @@ class Features:
         mirror_lower(K)
         return K.T.astype(precision(n**3, double), copy=False)
 
+    def cross_products(self, progress: Progress) -> Floats:
+        """F'F."""
+        total = np.zeros((len(self.markers),) * 2)
+        for part in slices(len(self.individuals), 4096):
+            progress(part.start / len(self.individuals), "computing the markers' cross-products")
+            Ft = replace(self, individuals=self.individuals[part]).transposed(slice(None))
+            total += Ft @ Ft.T
+        return total
+
     def _stream(self) -> Iterator[tuple[slice, Floats]]:
         blocks = self.markers.blocks(len(self.individuals), np.float64, light=True)
         return ((block, self.transposed(block)) for block in blocks)
@@ -87,6 +96,7 @@ class GenomicRelationship(Relationship):
     markers: Markers
     scaling: Scaling
     whole: "GenomicRelationship | None" = None
+    _kept: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def key(self) -> str:
@@ -110,6 +120,21 @@ class GenomicRelationship(Relationship):
         if self._keeps(rows):
             return np.diag(self._among_members)[self._place[rows]].astype(np.float64)
         return self.of(rows).squares()
+
+    def keep_cross_products(self) -> None:
+        """F'F over the members, for many fits that each lack a few of them."""
+        if not self._kept:
+            key, F = content_key("cross-products", self.key, self.members), self.of(self.members)
+            self._kept.update(
+                self.workspace.remembered(key, lambda: {"F'F": F.cross_products(self.workspace.progress)})
+            )
+
+    def cross_products(self, rows: Ints) -> Floats | None:
+        """F'F over some of the members, if it is quicker to take the others away from what is kept."""
+        if not self._kept or 2 * len(rows) < len(self.members):
+            return None
+        others = self.of(np.setdiff1d(self.members, rows)).cross_products(self.workspace.within(0, 0.4).progress)
+        return np.subtract(self._kept["F'F"], others, out=others)
 
     def marker_effects(self, individuals: Ints, a: Floats) -> Floats:
         """The effects b, per copy of the counted allele, for which Wb = K[:, individuals] a."""

@@ -10,6 +10,7 @@ from kinfold.core.arrays import Floats, Ints
 from kinfold.core.errors import InputError, Notice
 from kinfold.core.models.linear import LinearModel
 from kinfold.core.models.model import Model
+from kinfold.core.relationships.genomic import GenomicRelationship
 from kinfold.core.validation.costs import Dimensions
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.plan import Batch, Tick
@@ -39,10 +40,11 @@ def troubles_table(troubles: list[tuple[int, Notice]]) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Route:
-    """A model whose study has only the traits that it fits together."""
+    """A model whose study has only the traits that it fits together. `downdates` says that refits can share F'F."""
 
     model: Model
     shortcut: ExactLeastSquares | ExactGblup | None = None
+    downdates: bool = False
 
     def prepare(self) -> None:
         """Computes, or fetches from the cache, what all the splits share."""
@@ -51,6 +53,8 @@ class Route:
             _ = self.shortcut.spectrum
         if relationship and not relationship.in_marker_space:
             relationship.block(relationship.members, relationship.members)
+        elif self.downdates and isinstance(relationship, GenomicRelationship):
+            relationship.keep_cross_products()
 
     def holding_variances(self, seed: int) -> "Route":
         """With the variances of a fit to all the records, test records included."""
@@ -87,4 +91,4 @@ def route_of(model: Model, splits: int, hidden: float) -> Route:
     sizes = Dimensions(len(whole.records), len(whole.structure.individuals), markers)
     if whole.structure.components == ["genetic", "residual"] and sizes.worth_decomposing(splits, hidden):
         return Route(model, ExactGblup(whole, design.relationship, model.variances))
-    return Route(model)
+    return Route(model, downdates=whole.structure.plain and splits > 1 and hidden < 0.4)

@@ -7,11 +7,12 @@ from polars.testing import assert_frame_equal
 from scipy.optimize import brentq
 
 from kinfold.core import linear
+from kinfold.core.relationships.genomic import Features
 from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate
 from kinfold.core.simulation.trials import Trial
-from kinfold.core.validation import routes, running
+from kinfold.core.validation import costs, routes, running
 from kinfold.core.validation.holdout import Holdout
 
 MODELS = {
@@ -81,6 +82,21 @@ def test_in_single_precision_with_a_large_mean_and_large_effects(compare, lab, m
     assert compare(lambda: lab.run("validate", **job, bootstrap=0), tolerance=5e-3) == 0
 
 
+@pytest.mark.parametrize("recorded", [300, 250, 150])
+def test_folds_in_marker_space_share_the_cross_products(lab, monkeypatch, recorded):
+    simulated = simulate(Families(300, 20), Polygenic(), Trial(), ["y"], seed=2)
+    data = lab.data(simulated) | {"phenotypes": lab.upload("phenotypes", simulated.phenotypes[:recorded])}
+    job = {"data": data, "traits": ["y"], "models": {"m": {}}, "scheme": {"folds": 5}, "seed": 1, "bootstrap": 0}
+    monkeypatch.setattr(costs, "MOST_DECOMPOSED", 0)
+    summed, cross_products = [], Features.cross_products
+    monkeypatch.setattr(Features, "cross_products", lambda *given: summed.append(1) or cross_products(*given))
+    shared = lab.run("validate", **job)
+    assert len(summed) == 1 + 5
+    monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model))
+    assert_frame_equal(shared["predictions"], lab.run("validate", **job)["predictions"], abs_tol=1e-7, rel_tol=0)
+    assert len(summed) == 1 + 5
+
+
 def test_leave_one_out_on_many_records_skips_only_the_training_metrics(validate, lines, monkeypatch):
     job = {"traits": ["a", "b"], "models": {"ols": MODELS["ols"], "gblup": {}}, "scheme": {"method": "leave_one_out"}}
     whole = validate(lines, **job)
@@ -90,7 +106,7 @@ def test_leave_one_out_on_many_records_skips_only_the_training_metrics(validate,
     assert quick["splits"]["train_mse"].is_null().all() and whole["splits"]["train_mse"].is_not_null().all()
 
 
-@pytest.mark.parametrize("optimum", [0.4, 0.4986, 0.4995, 0.5, 0.5014, 0.51, 0.9])
+@pytest.mark.parametrize("optimum", [0.48, 0.4986, 0.4995, 0.5, 0.5014, 0.51, 0.9])
 def test_the_search_ends_at_the_optimum_even_beside_its_start(optimum):
     rng = np.random.default_rng(5)
     d, D, z = rng.gamma(0.5, 2, 80), np.linalg.qr(rng.normal(size=(80, 9)))[0], rng.normal(size=80)
