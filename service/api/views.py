@@ -172,7 +172,9 @@ async def _download(
             "invalid_request", "A download holds the whole table: leave out limit, cursor, sort and filter."
         )
     name, export = f"{path.stem}.{query.format}", partial(downloads.export, path, query.format)
-    if is_small and query.format != "xlsx":
+    if query.format == "parquet" and await to_thread.run_sync(tables.has_plain_types, path):
+        file = path
+    elif is_small and query.format != "xlsx":
         await to_thread.run_sync(export, file := bench.scratch() / name)
     else:
         file = await state.renderer.kept(bench, resource, name, export)

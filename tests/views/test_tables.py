@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from kinfold.core.errors import InputError
-from kinfold.worker.views.tables import page
+from kinfold.worker.views.tables import has_plain_types, page
 
 
 @pytest.fixture
@@ -109,3 +109,9 @@ def test_a_cursor_is_refused_under_another_order(table):
 def test_bad_parameters_are_explained(table, parameters, words):
     with pytest.raises(InputError, match=words):
         page(table, **parameters)
+
+
+@pytest.mark.parametrize(("dtype", "plain"), [(pl.String, True), (pl.Int32, True), (pl.Categorical, False)])
+def test_only_a_table_of_plain_types_may_be_sent_as_it_is_stored(tmp_path, dtype, plain):
+    pl.DataFrame({"value": [0.5], "code": ["1"]}).cast({"code": dtype}).write_parquet(path := tmp_path / "t.parquet")
+    assert has_plain_types(path) == plain

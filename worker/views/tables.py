@@ -62,6 +62,11 @@ def scan(path: Path) -> pl.LazyFrame:
     )
 
 
+def has_plain_types(path: Path) -> bool:
+    """Whether a stored table, whose numbers are all finite, is already what `scan` makes of it."""
+    return pl.scan_parquet(path, glob=False).collect_schema() == scan(path).collect_schema()
+
+
 def page(
     path: Path,
     *,
