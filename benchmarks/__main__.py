@@ -8,7 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import budgets, races, scale
+from benchmarks import budgets, cores, precision, races, scale
 from benchmarks.data import Setting
 from benchmarks.measuring import Row
 
@@ -19,7 +19,8 @@ BENCHMARKS = {
         *(races.scan, races.per_marker, races.gemma, races.ten_traits, races.least_squares),
         *(races.validation, races.wheat_splits, budgets.wheat_ols, budgets.multitrait, budgets.soybean),
         *(budgets.scoring, budgets.large_ols, budgets.learning_curve),
-        *(scale.many_markers, scale.many_individuals, scale.large_fit, scale.two_workers),
+        *(scale.many_markers, scale.many_individuals, scale.large_fit),
+        *(cores.sharing, cores.two_workers, precision.precision),
     )
 }
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -17,10 +17,11 @@ from kinfold.service.supervisor import embedded_service
 
 @dataclass
 class Measured:
-    """`memory` is the peak of the largest process in GB, apart from mapped files."""
+    """`memory` is the peak of the largest process in GB, apart from mapped files. `cores` is how many were busy."""
 
     seconds: float = 0
     memory: float = 0
+    cores: float = 0
 
     def __str__(self) -> str:
         return f"{seconds(self.seconds)}, {self.memory:.2f} GB"
@@ -41,6 +42,11 @@ class Row:
         return f"| {self.work} | {self.kinfold} | {self.beside} | {self.goal} | {verdict} |"
 
 
+def middle(runs: Sequence[Measured]) -> Measured:
+    """The run of median time."""
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
 def seconds(value: float) -> str:
     return f"{value:.2f} s" if value < 10 else f"{value:.1f} s" if value < 100 else f"{value:,.0f} s"
 
@@ -59,11 +65,12 @@ def measured() -> Iterator[Measured]:
             result.memory = max([result.memory, *map(_anonymous_gigabytes, processes)])
 
     (watcher := Thread(target=watch)).start()
-    start = time.perf_counter()
+    used, start = _processor_seconds(), time.perf_counter()
     try:
         yield result
     finally:
         result.seconds = time.perf_counter() - start
+        result.cores = (_processor_seconds() - used) / result.seconds
         stop.set()
         watcher.join()
 
@@ -93,6 +100,14 @@ def _descendants(pid: int) -> list[int]:
             int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
         ]
     return [*children, *(later for child in children for later in _descendants(child))]
+
+
+def _processor_seconds() -> float:
+    ticks = 0
+    for pid in _descendants(os.getpid()):
+        with suppress(OSError):
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _anonymous_gigabytes(pid: int) -> float:

@@ -10,7 +10,7 @@ import polars as pl
 
 from benchmarks import peers
 from benchmarks.data import Population, Setting
-from benchmarks.measuring import Measured, Row, measured, seconds, service
+from benchmarks.measuring import Measured, Row, measured, middle, seconds, service
 
 WHEAT_SPLITS = {"method": "random_splits", "test_size": 100, "repeats": 500}
 ALL_MARKERS = {"min_maf": 0, "max_missing": 1}
@@ -55,8 +55,7 @@ def least_squares(setting: Setting) -> Iterator[Row]:
                 table = client.table(client.run(spec), "associations")
             ours.append(run)
     peer = sorted((peers.plink2_scan(population) for _ in range(5)), key=lambda run: run[0])[2]
-    middle = sorted(ours, key=lambda run: run.seconds)[2]
-    yield _against("OLS scan, dataset stored", middle, table, "plink2 `--glm`", peer, 1)
+    yield _against("OLS scan, dataset stored", middle(ours), table, "plink2 `--glm`", peer, 1)
 
 
 def validation(setting: Setting) -> Iterator[Row]:
@@ -82,12 +81,17 @@ def validation(setting: Setting) -> Iterator[Row]:
 
 
 def wheat_splits(setting: Setting) -> Iterator[Row]:
-    with service() as client, measured() as ours:
-        spec = {"type": "validate", "data": setting.wheat(client), "traits": ["env1"], "markers": ALL_MARKERS}
-        table = client.table(client.run(spec | {"models": {"gblup": {}}, "scheme": WHEAT_SPLITS}), "predictions")
+    """Kinfold's time is the median of five, each on a new service."""
+    spec, runs = {"type": "validate", "traits": ["env1"], "markers": ALL_MARKERS, "models": {"gblup": {}}}, []
+    for _ in range(5):
+        with service() as client, measured() as run:
+            job = client.run(spec | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS})
+            table = client.table(job, "predictions")
+        runs.append(run)
+    ours = middle(runs)
     peer, both = peers.rrblup_splits(setting.shared / "data/wheat", table.select("id", "predicted", split="repeat"))
     difference = np.abs((both["predicted"] - both["peer"]).to_numpy()).max()
-    _require(difference < 5e-4, f"predictions differ by {difference}")
+    _require(difference < 2e-4, f"predictions differ by {difference}")
     beside = (
         f"rrBLUP `mixed.solve` {seconds(peer)}, **{peer / ours.seconds:.0f}×**; predictions within {difference:.0e}"
     )

@@ -1,19 +1,10 @@
-"""How cost grows: each kind of large job at two sizes, and a resampling job on one core and on two."""
+"""How cost grows: each kind of large job at two sizes."""
 
-import os
-import socket
-import subprocess
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from benchmarks.budgets import THREE_TRAITS
 from benchmarks.data import Population, Setting
-from benchmarks.measuring import Measured, Row, measured, ready, seconds, service
-from benchmarks.races import WHEAT_SPLITS, timed_scan
-from kinfold.service.client import Client
+from benchmarks.measuring import Measured, Row, measured, service
+from benchmarks.races import timed_scan
 
 JOBS = {
     "GBLUP fit": ({"type": "fit"}, "predictions"),
@@ -39,36 +30,8 @@ def large_fit(setting: Setting) -> Iterator[Row]:
     yield Row("GBLUP fit, 20,000 by 50,000", str(large), f"5,000 by 50,000: {small}", "under 12 GB", large.memory < 12)
 
 
-def two_workers(setting: Setting) -> Iterator[Row]:
-    times = []
-    for count in (1, 2):
-        with _one_core_workers(count) as client:
-            spec = THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS}
-            with measured() as run:
-                client.table(client.run(spec), "predictions")
-        times.append(run.seconds)
-    beside = f"one worker {seconds(times[0])}, **{times[0] / times[1]:.2f}×**"
-    work = "Wheat, 500 three-trait splits, on two one-core workers"
-    yield Row(work, seconds(times[1]), beside, "1.7 times faster", times[0] >= 1.7 * times[1])
-
-
 def _timed(population: Population, job: str) -> Measured:
     spec, table = JOBS[job]
     with service() as client, measured() as run:
         client.table(client.run(spec | {"data": population.upload(client), "traits": ["t1"]}), table)
     return run
-
-
-@contextmanager
-def _one_core_workers(count: int) -> Iterator[Client]:
-    """An API, and workers that are each pinned to a core of their own."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    kinfold = str(Path(sys.executable).with_name("kinfold"))
-    workers = (["taskset", "-c", str(core), kinfold, "worker"] for core in sorted(os.sched_getaffinity(0))[:count])
-    with ExitStack() as stack:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("KINFOLD_")}
-        environment |= {"KINFOLD_DATA_DIR": stack.enter_context(TemporaryDirectory()), "KINFOLD_LOG_LEVEL": "ERROR"}
-        for command in ([kinfold, "api", "--port", str(port)], *workers):
-            stack.callback(stack.enter_context(subprocess.Popen(command, env=environment)).terminate)
-        yield ready(stack.enter_context(Client(f"http://127.0.0.1:{port}")))

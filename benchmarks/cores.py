@@ -1,0 +1,77 @@
+"""How well the cores are used: by one job, by two at once, and by a second worker."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.budgets import THREE_TRAITS
+from benchmarks.data import Setting
+from benchmarks.measuring import Measured, Row, measured, middle, ready, seconds, service
+from benchmarks.races import WHEAT_SPLITS
+from kinfold.service.client import Client
+
+
+def sharing(setting: Setting) -> Iterator[Row]:
+    """The two scans scale their markers differently, so that neither can use the other's K."""
+    alone, together, cores = _scans(setting, "centered"), _scans(setting, "centered", "standardized"), len(_cores())
+    yield Row(
+        "One scan, dataset stored",
+        f"{alone.cores:.2f} of {cores} cores busy",
+        seconds(alone.seconds),
+        "over 90%",
+        alone.cores > 0.9 * cores,
+    )
+    ratio = together.seconds / alone.seconds
+    yield Row("Two scans at once", seconds(together.seconds), f"{ratio:.2f} times one", "under 2.2 times", ratio < 2.2)
+
+
+def two_workers(setting: Setting) -> Iterator[Row]:
+    """The median of three each, taken in turn."""
+    runs = [(_splits(setting, 1), _splits(setting, 2)) for _ in range(3)]
+    one, two = (middle(each).seconds for each in zip(*runs, strict=True))
+    work, beside = "Wheat, 500 three-trait splits, on two one-core workers", f"one worker {seconds(one)}"
+    yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**", "1.7 times faster", one >= 1.7 * two)
+
+
+def _scans(setting: Setting, *scalings: str) -> Measured:
+    population = setting.population()
+    with service() as client:
+        spec = {"type": "gwas", "data": population.upload(client), "traits": ["t1"]}
+        with measured() as run:
+            for job in [client.submit(spec | {"model": {"marker_scaling": scaling}}) for scaling in scalings]:
+                client.wait(job)
+    return run
+
+
+def _splits(setting: Setting, workers: int) -> Measured:
+    with _one_core_workers(workers) as client:
+        spec = THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS}
+        with measured() as run:
+            client.table(client.run(spec), "predictions")
+    return run
+
+
+def _cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+@contextmanager
+def _one_core_workers(count: int) -> Iterator[Client]:
+    """An API, and workers that are each pinned to a core of their own."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    kinfold = str(Path(sys.executable).with_name("kinfold"))
+    workers = (["taskset", "-c", str(core), kinfold, "worker"] for core in _cores()[:count])
+    with ExitStack() as stack:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("KINFOLD_")}
+        environment |= {"KINFOLD_DATA_DIR": stack.enter_context(TemporaryDirectory()), "KINFOLD_LOG_LEVEL": "ERROR"}
+        for command in ([kinfold, "api", "--port", str(port)], *workers):
+            stack.callback(
+                stack.enter_context(subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)).terminate
+            )
+        yield ready(stack.enter_context(Client(f"http://127.0.0.1:{port}")))
