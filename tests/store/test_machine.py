@@ -51,6 +51,13 @@ def test_steps_share_the_cores(tmp_path, monkeypatch):
                 share.adjust()
                 small_matrices.close()
                 assert allowed() == {2}
+        with ExitStack() as other_job:
+            other_job.enter_context(roster.working_on(Attempt("job_2", 0, 1)))
+            assert allowed() == {2}
+            with threads_for(10):
+                other_job.close()
+                assert allowed() == {1}
+        assert allowed() == {4}
 
 
 def test_array_work_takes_the_cores_of_its_step_and_no_more():

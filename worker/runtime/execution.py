@@ -53,7 +53,7 @@ class Execution:
         return Attempt.latest(self.step)
 
     def run(self) -> None:
-        self.threads.adjust(force=True)
+        self.threads.adjust()
         is_plain = False
         with suppress(Superseded):
             try:
