@@ -68,7 +68,12 @@ class Relationship(ABC):
         return False
 
     def in_double_precision(self) -> Self:
-        """Computed anew, however large. It is seldom needed, and stays out of the cache."""
+        """Computed anew, however large. It is seldom needed, and stays out of the cache.
+
+        This one lets go of its matrices to make room, and fetches them again if it is asked for them.
+        """
+        self._spectra.clear()
+        vars(self).pop("_among_members", None)
         return replace(self, double=True, workspace=Workspace(self.workspace.progress))
 
     def features(self, rows: Ints) -> Floats:

@@ -147,14 +147,16 @@ def _scan_memory(spec: GwasSpec, sizes: Sizes) -> int:
     if model.method == "ols":
         return thin
     few_markers = model.relationship == "genomic" and sizes.in_marker_space
-    each = 4 * sizes.individuals * sizes.markers if few_markers and not per_marker else sizes.square
+    each = 8 * sizes.individuals * sizes.markers if few_markers and not per_marker else sizes.square
     if spec.leave_one_chromosome_out:
         each *= 3
+    # A trait may have to be settled again in double precision.
+    again = 5 * each // 2 if not few_markers and sizes.square < 8 * sizes.individuals**2 else 0
     if not (few_markers or sizes.repeated or model.random or model.gxe or model.weights or model.individual_effect):
-        return thin + each
+        return thin + each + again
     # Without the eigenvectors of K to share, `per_marker` makes a decomposition of its own in double precision.
     decomposition = 80 * sizes.individuals**2 if per_marker else 0
-    return thin + decomposition + max(each * spec.grid_size, min(each * spec.grid_size * traits, GROUP_BYTES))
+    return thin + decomposition + again + max(each * spec.grid_size, min(each * spec.grid_size * traits, GROUP_BYTES))
 
 
 def _scan_operations(spec: GwasSpec, sizes: Sizes) -> float:
