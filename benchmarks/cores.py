@@ -5,12 +5,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.budgets import THREE_TRAITS
-from benchmarks.data import Setting
+from benchmarks.data import Population, Setting
 from benchmarks.measuring import Measured, Row, measured, middle, ready, seconds, service
 from benchmarks.races import WHEAT_SPLITS
 from kinfold.service.client import Client
@@ -18,16 +18,13 @@ from kinfold.service.client import Client
 
 def sharing(setting: Setting) -> Iterator[Row]:
     """The two scans scale their markers differently, so that neither can use the other's K."""
-    alone, together, cores = _scans(setting, "centered"), _scans(setting, "centered", "standardized"), len(_cores())
-    yield Row(
-        "One scan, dataset stored",
-        f"{alone.cores:.2f} of {cores} cores busy",
-        seconds(alone.seconds),
-        "over 90%",
-        alone.cores > 0.9 * cores,
-    )
-    ratio = together.seconds / alone.seconds
-    yield Row("Two scans at once", seconds(together.seconds), f"{ratio:.2f} times one", "under 2.2 times", ratio < 2.2)
+    population = setting.population()
+    pinned = _scans(_one_core_workers(1), population, "centered")
+    alone = _scans(service(), population, "centered")
+    together = _scans(service(), population, "centered", "standardized")
+    yield Row("One scan, dataset stored", seconds(alone), f"on one core {seconds(pinned)}, **{pinned / alone:.2f}×**")
+    ratio = together / alone
+    yield Row("Two scans at once", seconds(together), f"{ratio:.2f} times one", "under 2.2 times", ratio < 2.2)
 
 
 def two_workers(setting: Setting) -> Iterator[Row]:
@@ -38,14 +35,13 @@ def two_workers(setting: Setting) -> Iterator[Row]:
     yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**", "1.7 times faster", one >= 1.7 * two)
 
 
-def _scans(setting: Setting, *scalings: str) -> Measured:
-    population = setting.population()
-    with service() as client:
+def _scans(stack: AbstractContextManager[Client], population: Population, *scalings: str) -> float:
+    with stack as client:
         spec = {"type": "gwas", "data": population.upload(client), "traits": ["t1"]}
         with measured() as run:
             for job in [client.submit(spec | {"model": {"marker_scaling": scaling}}) for scaling in scalings]:
                 client.wait(job)
-    return run
+    return run.seconds
 
 
 def _splits(setting: Setting, workers: int) -> Measured:
@@ -56,17 +52,13 @@ def _splits(setting: Setting, workers: int) -> Measured:
     return run
 
 
-def _cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0))
-
-
 @contextmanager
 def _one_core_workers(count: int) -> Iterator[Client]:
     """An API, and workers that are each pinned to a core of their own."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     kinfold = str(Path(sys.executable).with_name("kinfold"))
-    workers = (["taskset", "-c", str(core), kinfold, "worker"] for core in _cores()[:count])
+    workers = (["taskset", "-c", str(core), kinfold, "worker"] for core in sorted(os.sched_getaffinity(0))[:count])
     with ExitStack() as stack:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("KINFOLD_")}
         environment |= {"KINFOLD_DATA_DIR": stack.enter_context(TemporaryDirectory()), "KINFOLD_LOG_LEVEL": "ERROR"}

@@ -17,11 +17,10 @@ from kinfold.service.supervisor import embedded_service
 
 @dataclass
 class Measured:
-    """`memory` is the peak of the largest process in GB, apart from mapped files. `cores` is how many were busy."""
+    """`memory` is the peak of the largest process in GB, apart from mapped files."""
 
     seconds: float = 0
     memory: float = 0
-    cores: float = 0
 
     def __str__(self) -> str:
         return f"{seconds(self.seconds)}, {self.memory:.2f} GB"
@@ -65,12 +64,11 @@ def measured() -> Iterator[Measured]:
             result.memory = max([result.memory, *map(_anonymous_gigabytes, processes)])
 
     (watcher := Thread(target=watch)).start()
-    used, start = _processor_seconds(), time.perf_counter()
+    start = time.perf_counter()
     try:
         yield result
     finally:
         result.seconds = time.perf_counter() - start
-        result.cores = (_processor_seconds() - used) / result.seconds
         stop.set()
         watcher.join()
 
@@ -100,14 +98,6 @@ def _descendants(pid: int) -> list[int]:
             int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()
         ]
     return [*children, *(later for child in children for later in _descendants(child))]
-
-
-def _processor_seconds() -> float:
-    ticks = 0
-    for pid in _descendants(os.getpid()):
-        with suppress(OSError):
-            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _anonymous_gigabytes(pid: int) -> float:
