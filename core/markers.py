@@ -58,6 +58,11 @@ class Markers:
                 raise unknown_name("marker", name, row)
         return replace(self, used=np.array([row[name] for name in names], np.int64))
 
+    def calls(self, individuals: Ints) -> Array:
+        """(markers, individuals), as stored."""
+        calls = np.asarray(self.genotypes.calls)[self.used]
+        return calls if np.array_equal(individuals, np.arange(calls.shape[1])) else calls.take(individuals, axis=1)
+
     def centred(self, individuals: Ints, dtype: DTypeLike = np.float64, scales: Floats | None = None) -> Floats:
         """W' (markers, individuals): dosage less the marker's mean, so 0 for a missing call, times `scales`."""
         out = np.empty((len(self), len(individuals)), dtype)

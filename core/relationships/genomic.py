@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 from scipy.linalg import get_blas_funcs
 
 from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.linear import mirror_lower, precision, row_squares, slices
+from kinfold.core.linear import is_heavy, mirror_lower, precision, row_squares, slices
 from kinfold.core.markers import Markers
 from kinfold.core.relationships.base import Relationship
+from kinfold.core.relationships.counting import countable, counted_products
 from kinfold.core.workspace import Progress, Workspace, content_key
 
 Scaling = Literal["centered", "standardized"]
@@ -65,8 +66,11 @@ class Features:
         return K.T
 
     def among(self, workspace: Workspace, double: bool = False) -> Floats:
-        """FF', summed by a symmetric update that computes one triangle only."""
+        """FF': counted if it is much work and the calls allow, or else summed by updates of one triangle."""
         n, p = len(self.individuals), len(self.markers)
+        if is_heavy(n * n * p) and np.ptp(self.scales) == 0 and countable(self.markers):
+            K = counted_products(self.markers, self.individuals, precision(n**3, double), workspace.progress)
+            return np.multiply(K, float(self.scales[0]) ** 2, out=K)
         dtype = precision(n * n * max(n, p), double)
         K, update = np.zeros((n, n), dtype, order="F"), get_blas_funcs("syrk", dtype=dtype)
         for block in self.markers.blocks(min(n, 5000), dtype):

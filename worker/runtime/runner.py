@@ -9,6 +9,7 @@ import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which the thread
 from celery import Celery
 
 from kinfold.core import kernels
+from kinfold.core.relationships import counting
 from kinfold.store import steps
 from kinfold.store.backend import OUTAGES, Backend, open_backend
 from kinfold.store.database import Database
@@ -29,6 +30,7 @@ class Runner:
         self._settings, self._capacity, self._roster = assignment.settings, assignment.capacity, assignment.roster
         self._doorbell = Doorbell(app)
         kernels.warm_up()
+        counting.warm_up()
         dataset.warm_up()
         self._threads = ThreadShare(self._roster)
         with suppress(*OUTAGES):
