@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+MANY = 16
+"""Shares. With fewer, each may well have a worker to itself, and equal ones finish soonest."""
+
 
 @dataclass(frozen=True)
 class Share:
@@ -11,4 +14,8 @@ class Share:
     count: int = 1
 
     def of(self, units: int) -> range:
-        return range(units * self.index // self.count, units * (self.index + 1) // self.count)
+        """The last two of many shares are smaller, so that no worker waits long for another at the end."""
+        full = 3 if self.count >= MANY and units >= 3 * self.count else 1
+        sizes = [min(full, left) for left in range(self.count, 0, -1)]
+        start, stop = (units * sum(sizes[:end]) // sum(sizes) for end in (self.index, self.index + 1))
+        return range(start, stop)
