@@ -4,14 +4,16 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.budgets import THREE_TRAITS
 from benchmarks.data import Population, Setting
-from benchmarks.measuring import Measured, Row, measured, middle, ready, seconds, service
+from benchmarks.measuring import Row, measured, ready, seconds, service
 from benchmarks.races import WHEAT_SPLITS
 from kinfold.service.client import Client
 
@@ -29,10 +31,11 @@ def sharing(setting: Setting) -> Iterator[Row]:
 
 def two_workers(setting: Setting) -> Iterator[Row]:
     """The median of three each, taken in turn."""
-    runs = [(_splits(setting, 1), _splits(setting, 2)) for _ in range(3)]
-    one, two = (middle(each).seconds for each in zip(*runs, strict=True))
-    work, beside = "Wheat, 500 three-trait splits, on two one-core workers", f"one worker {seconds(one)}"
-    yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**", "1.7 times faster", one >= 1.7 * two)
+    for repeats in (500, 2000):
+        runs = [(_splits(setting, repeats, 1), _splits(setting, repeats, 2)) for _ in range(3)]
+        one, two = map(median, zip(*runs, strict=True))
+        work, beside = f"Wheat, {repeats:,} three-trait splits, on two one-core workers", f"one worker {seconds(one)}"
+        yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**", "1.7 times faster", one >= 1.7 * two)
 
 
 def _scans(stack: AbstractContextManager[Client], population: Population, *scalings: str) -> float:
@@ -44,12 +47,13 @@ def _scans(stack: AbstractContextManager[Client], population: Population, *scali
     return run.seconds
 
 
-def _splits(setting: Setting, workers: int) -> Measured:
+def _splits(setting: Setting, repeats: int, workers: int) -> float:
+    """Memory is not watched: that would be free beside one worker, and take time from two."""
     with _one_core_workers(workers) as client:
-        spec = THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS}
-        with measured() as run:
-            client.table(client.run(spec), "predictions")
-    return run
+        spec = THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS | {"repeats": repeats}}
+        start = time.perf_counter()
+        client.table(client.run(spec), "predictions")
+        return time.perf_counter() - start
 
 
 @contextmanager
