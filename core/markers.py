@@ -59,9 +59,11 @@ class Markers:
         return replace(self, used=np.array([row[name] for name in names], np.int64))
 
     def calls(self, individuals: Ints) -> Array:
-        """(markers, individuals), as stored."""
-        calls = np.asarray(self.genotypes.calls)[self.used]
-        return calls if np.array_equal(individuals, np.arange(calls.shape[1])) else calls.take(individuals, axis=1)
+        """(markers, individuals), as stored. A row at a time, since the others genotyped may be many times as many."""
+        calls = np.asarray(self.genotypes.calls)
+        if np.array_equal(individuals, np.arange(calls.shape[1])):
+            return calls[self.used]
+        return np.array([calls[j].take(individuals) for j in self.used])
 
     def centred(self, individuals: Ints, dtype: DTypeLike = np.float64, scales: Floats | None = None) -> Floats:
         """W' (markers, individuals): dosage less the marker's mean, so 0 for a missing call, times `scales`."""

@@ -34,11 +34,15 @@ def countable(markers: Markers) -> bool:
 
 def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, progress: Progress) -> Floats:
     """WW' (individuals, individuals)."""
-    A = np.zeros((len(individuals),) * 2, dtype)
+    A, blank = np.zeros((len(individuals),) * 2, dtype), np.ones(len(individuals), bool)
     for block in slices(len(markers), MARKERS_AT_ONCE):
         progress(block.start / len(markers), "computing the relationship matrix")
         some = markers.subset(block)
-        _add_block(A, some.calls(individuals), some.means - 1)
+        calls = some.calls(individuals)
+        _add_block(A, calls, some.means - 1)
+        blank &= calls.min(axis=0) == MISSING
+    # Without a single call the two terms cancel only to rounding, and scoring knows such an individual by Kii = 0.
+    A[blank] = A[:, blank] = 0
     for tile in slices(len(A), 256):
         A[tile, tile.start :] += A[tile.start :, tile].T
         A[tile.stop :, tile] = A[tile, tile.stop :].T

@@ -1,5 +1,7 @@
 """A large K, which is counted where the calls allow, against the textbook product."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose
 from kinfold.core import linear
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.markers import filter_markers
-from kinfold.core.relationships import counting
+from kinfold.core.relationships import counting, genomic
 from kinfold.core.relationships.genomic import genomic_relationship
 from kinfold.core.workspace import Workspace
 from tests.harness.textbook import Panel
@@ -48,11 +50,19 @@ def test_rare_alleles_lose_no_digits_to_the_count():
     assert_allclose(counted, W @ W.T, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_individual_without_a_call_is_related_to_no_one_and_not_to_itself(dtype):
+    dosages = np.random.default_rng(3).binomial(2, 0.3, (100, 9000)).astype(float)
+    dosages[[7, 60]] = dosages[8, :-1] = np.nan
+    counted = counting.counted_products(markers_of(dosages), np.arange(100), dtype, Workspace().progress)
+    assert np.flatnonzero(~counted.any(axis=0)).tolist() == [7, 60]
+
+
 @pytest.mark.parametrize(
     ("change", "ploidy", "scaling", "countable"),
     [
         (lambda x: x, 2, "centered", True),
-        (lambda x: x, 2, "standardized", True),
+        (lambda x: x, 2, "standardized", False),
         (lambda x: np.where(np.indices(x.shape).sum(axis=0) % 7, x, np.nan), 2, "centered", False),
         (lambda x: 0.9 * x, 2, "centered", False),
         (lambda x: 2 * x - (x == 1) * (np.arange(x.shape[1]) % 2), 4, "centered", False),
@@ -63,10 +73,12 @@ def test_rare_alleles_lose_no_digits_to_the_count():
 @pytest.mark.parametrize("double", [False, True])
 def test_a_large_k_is_the_same_as_a_small_one(change, ploidy, scaling, countable, double, monkeypatch):
     markers, everyone = markers_of(change(Panel.of(np.random.default_rng(2)).dosages), ploidy), np.arange(60)
-    assert counting.countable(markers) == countable
+    counted = Mock(wraps=counting.counted_products)
+    monkeypatch.setattr(genomic, "counted_products", counted)
     relationship = genomic_relationship(markers, scaling, everyone, Workspace())
     small = relationship.of(everyone).among(Workspace())
     monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 0)
     large = relationship.of(everyone).among(Workspace(), double)
+    assert counted.call_count == countable
     assert large.dtype == (np.float64 if double else np.float32)
     assert_allclose(large, small, rtol=0, atol=1e-13 if double else 2e-6)
