@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.data import Setting
-from benchmarks.measuring import Measured, Row, measured, seconds, service
+from benchmarks.measuring import Measured, Row, measured, middle, seconds, service
 from benchmarks.races import WHEAT_SPLITS
 
 MULTITRAIT = {"method": "multitrait_gblup"}
@@ -81,21 +81,16 @@ def scoring(setting: Setting) -> Iterator[Row]:
 
 
 def large_ols(setting: Setting) -> Iterator[Row]:
-    population, model = (
-        setting.population(100_000, 200),
-        {"method": "ols", "fixed_markers": [f"m{j}" for j in range(40)]},
-    )
-    with service() as client:
-        data = population.upload(client)
-        with measured() as run:
-            client.table(client.run({"type": "fit", "data": data, "traits": ["t1"], "model": model}), "coefficients")
-    yield Row(
-        "OLS fit, 100,000 records on 40 markers, dataset stored",
-        str(run),
-        "",
-        "about 1 s: under 1.5",
-        run.seconds < 1.5,
-    )
+    population, runs = setting.population(100_000, 200), []
+    spec = {"type": "fit", "traits": ["t1"], "model": {"method": "ols", "fixed_markers": [f"m{j}" for j in range(40)]}}
+    for _ in range(5):
+        with service() as client:
+            data = population.upload(client)
+            with measured() as run:
+                client.table(client.run(spec | {"data": data}), "coefficients")
+        runs.append(run)
+    work, run = "OLS fit, 100,000 records on 40 markers, dataset stored", middle(runs)
+    yield Row(work, str(run), "", "about 1 s: under 1.5", run.seconds < 1.5)
 
 
 def learning_curve(setting: Setting) -> Iterator[Row]:
