@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from kinfold.core.arrays import Array, Floats, Ints
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.kernels import compiled
-from kinfold.core.linear import slices
+from kinfold.core.linear import mirror_lower, slices
 from kinfold.core.markers import Markers
 from kinfold.core.threads import side_by_side
 from kinfold.core.workspace import Progress
@@ -44,8 +44,8 @@ def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, prog
     # Without a single call the two terms cancel only to rounding, and scoring knows such an individual by Kii = 0.
     A[blank] = A[:, blank] = 0
     for tile in slices(len(A), 256):
-        A[tile, tile.start :] += A[tile.start :, tile].T
-        A[tile.stop :, tile] = A[tile, tile.stop :].T
+        A[tile.start :, tile] += A[tile, tile.start :].T
+    mirror_lower(A)
     return A
 
 
@@ -59,10 +59,11 @@ def _add_block(A: Floats, calls: Array, m: Floats) -> None:
     bits, offset = np.zeros((2, (len(m) + 63) // 64, len(A)), np.uint64), np.zeros(len(A))
     _pack(calls, m, bits, offset)
     homozygous, high = np.ascontiguousarray(bits.swapaxes(1, 2))
+    missing, means = high & ~homozygous, m.astype(A.dtype)
 
     def add(rows: slice) -> None:
         _add_counts(A, rows.start, rows.stop, homozygous, high, offset)
-        _add_missing(A[rows], high[rows] & ~homozygous[rows], calls, m.astype(A.dtype))
+        _add_missing(A[rows], missing[rows], calls, means)
 
     list(side_by_side(add, slices(len(A), ROWS_AT_ONCE)))
 
