@@ -37,6 +37,18 @@ def family(service):
     return {int(pid): line for pid, group, state, line in rows if int(group) == service.popen.pid and "Z" not in state}
 
 
+def warm_pool(service):
+    return {int(path.name.split()[1]) for path in service.data.glob("workers/*/ready *")} & set(family(service))
+
+
+def stop_cleanly(service):
+    logged = len(service.log.read_text().splitlines())
+    service.signal(signal.SIGINT)
+    assert service.popen.wait(60) == 0
+    eventually(lambda: not family(service), 10)
+    assert [line for line in service.log.read_text().splitlines()[logged:] if '"level": "info"' not in line] == []
+
+
 def test_all_of_it_killed(service, baseline):
     job = service.api.submit(baseline.spec)
     caught = catch([service], job, step="shard")
@@ -58,8 +70,7 @@ def test_the_worker_and_the_api_are_started_again(service, baseline):
 
 
 def test_idle_pool_processes_killed(service):
-    pool = [int(path.name.split()[1]) for path in service.data.glob("workers/*/ready *")]
-    alive = set(pool) & set(family(service))
+    alive = warm_pool(service)
     assert len(alive) == 2
     for pid in alive:
         os.kill(pid, signal.SIGKILL)
@@ -70,13 +81,26 @@ def test_idle_pool_processes_killed(service):
 def test_ctrl_c_stops_it_cleanly_in_the_middle_of_a_job(service, baseline):
     job = service.api.submit(baseline.spec)
     catch([service], job, step="shard").resume()
-    logged = len(service.log.read_text().splitlines())
-    service.signal(signal.SIGINT)
-    assert service.popen.wait(60) == 0
-    eventually(lambda: not family(service), 10)
-    assert [line for line in service.log.read_text().splitlines()[logged:] if '"level": "info"' not in line] == []
+    stop_cleanly(service)
     baseline.check(service.start().ready().api, job)
     assert not service.events("A step was lost with its process", job_id=job["id"])
+
+
+def test_ctrl_c_does_not_reach_a_pool_process_that_is_starting(service):
+    before = set(family(service))
+    os.kill(min(eventually(lambda: warm_pool(service))), signal.SIGKILL)
+    (successor,) = eventually(lambda: set(family(service)) - before)
+
+    def is_warm_though_interrupted():
+        os.kill(successor, signal.SIGINT)
+        return successor in warm_pool(service)
+
+    eventually(is_warm_though_interrupted)
+
+
+def test_stopping_does_not_wait_for_a_pool_process(service):
+    os.kill(min(eventually(lambda: warm_pool(service))), signal.SIGSTOP)
+    stop_cleanly(service)
 
 
 def test_its_children_do_not_outlive_it(service):

@@ -45,9 +45,8 @@ class Keeper:
         self._ring_if_idle()
         self.roster.show_life()
 
-    def stop(self) -> None:
-        """Hand the running steps back at once, without counting a crash against them."""
-        self.roster.close()
+    def hand_back(self) -> None:
+        """Once the roster is closed: give up the running steps, without counting a crash against them."""
         for pid in self.roster.busy().values():
             _kill(pid)
         with self.backend.database.write() as session:
@@ -60,6 +59,8 @@ class Keeper:
         lease = self.backend.settings.lease_seconds
         dead = [attempt for attempt, pid in busy.items() if not _is_alive(pid)]
         with self.backend.database.write() as session:
+            if self.roster.is_closed():
+                return []  # The worker was told to stop while this waited for its turn.
             gap = time.monotonic() - self._renewed_at
             # After an outage every lease has run out, so the other workers get a lease's time to renew theirs.
             self._in_touch = self._in_touch + gap if gap < lease else 0

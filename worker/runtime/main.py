@@ -19,6 +19,7 @@ from kinfold.worker.runtime import machine
 from kinfold.worker.runtime.broker import Doorbell, celery_app
 from kinfold.worker.runtime.chores import attempt, repeat
 from kinfold.worker.runtime.keeper import TICK_SECONDS, Keeper
+from kinfold.worker.runtime.prefork import Prefork
 from kinfold.worker.runtime.roster import Assignment, Roster
 from kinfold.worker.runtime.startup import start
 from kinfold.worker.runtime.webhooks import deliver_due
@@ -42,6 +43,7 @@ def run_worker(settings: Settings) -> int:
         _start_chores(Keeper(backend, capacity, Roster(folder), Doorbell(app)))
         worker = app.Worker(
             hostname=capacity.worker_id,
+            pool_cls=Prefork,
             concurrency=capacity.processes,
             quiet=True,
             redirect_stdouts=False,
@@ -70,8 +72,10 @@ def _start_chores(keeper: Keeper) -> None:
     repeat(sweep_seconds, lambda: sweep.sweep_storage(backend))
 
     def stop(**_: object) -> None:
-        # A signal handler calls this, and must not wait for the database.
-        threading.Thread(target=attempt, args=[keeper.stop]).start()
+        # A signal handler calls this, and must not wait for the database or for a lock.
+        with suppress(FileNotFoundError):  # A second signal may come after the roster is gone.
+            keeper.roster.close()
+            threading.Thread(target=attempt, args=[keeper.hand_back]).start()
 
     signals.worker_shutting_down.connect(stop, weak=False)
 

@@ -1,0 +1,35 @@
+"""Celery's pool of processes, made to stop at once and quietly."""
+
+import os
+import signal
+from contextlib import suppress
+from typing import Any
+
+import billiard
+from celery.concurrency.asynpool import AsynPool
+from celery.concurrency.prefork import TaskPool
+
+
+class _Processes(AsynPool):  # type: ignore[misc]
+    def _create_worker_process(self, index: int) -> Any:
+        """Ctrl-C reaches the whole process group. A process ignores it once started, and inherits a block till then."""
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return super()._create_worker_process(index)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class Prefork(TaskPool):  # type: ignore[misc]
+    Pool = _Processes
+
+    def on_stop(self) -> None:
+        """The keeper hands the steps back, so the processes hold nothing worth waiting for.
+
+        Left to itself, one may wait 30 seconds for a main process that has stopped reading to read its last answer.
+        """
+        for process in billiard.active_children():
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
+            process.join()
+        self.on_terminate()
