@@ -4,10 +4,7 @@ It cannot be left to a thread of the pool process: LAPACK holds the interpreter 
 """
 
 import logging
-import os
-import signal
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlalchemy.orm import Session
@@ -17,6 +14,7 @@ from kinfold.store.backend import Backend
 from kinfold.store.database import now
 from kinfold.store.steps import Attempt, Capacity
 from kinfold.store.tables import Resource
+from kinfold.worker.runtime import pids
 from kinfold.worker.runtime.broker import Doorbell
 from kinfold.worker.runtime.logs import logging_with
 from kinfold.worker.runtime.roster import Roster
@@ -48,7 +46,7 @@ class Keeper:
     def hand_back(self) -> None:
         """Once the roster is closed: give up the running steps, without counting a crash against them."""
         for pid in self.roster.busy().values():
-            _kill(pid)
+            pids.kill(pid)
         with self.backend.database.write() as session:
             for step in steps.running_on(session, self.capacity.worker_id):
                 steps.hand_back(step)
@@ -57,7 +55,7 @@ class Keeper:
     def _renew(self, busy: dict[Attempt, int]) -> list[Attempt]:
         """Returns the attempts that are still being worked on though they no longer stand."""
         lease = self.backend.settings.lease_seconds
-        dead = [attempt for attempt, pid in busy.items() if not _is_alive(pid)]
+        dead = [attempt for attempt, pid in busy.items() if not pids.is_alive(pid)]
         with self.backend.database.write() as session:
             if self.roster.is_closed():
                 return []  # The worker was told to stop while this waited for its turn.
@@ -96,7 +94,7 @@ class Keeper:
         self._superseded_at = {attempt: self._superseded_at.get(attempt, moment) for attempt in superseded}
         for attempt, since in self._superseded_at.items():
             if moment > since + _GRACE_SECONDS and attempt in self.roster.busy():
-                _kill(busy[attempt])
+                pids.kill(busy[attempt])
                 self.roster.strike(busy[attempt], attempt)
 
     def _ring_if_idle(self) -> None:
@@ -111,17 +109,3 @@ def _count_crash(session: Session, attempt: Attempt) -> None:
         with logging_with(job_id=attempt.resource_id, position=attempt.position, attempt=attempt.number):
             log.warning("A step was lost with its process")
         steps.crashed(session, attempt)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
-
-
-def _kill(pid: int) -> None:
-    if _is_alive(pid):
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)

@@ -1,13 +1,13 @@
 """Celery's pool of processes, made to stop at once and quietly."""
 
-import os
 import signal
-from contextlib import suppress
 from typing import Any
 
 import billiard
 from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
+
+from kinfold.worker.runtime import pids
 
 
 class _Processes(AsynPool):  # type: ignore[misc]
@@ -29,7 +29,6 @@ class Prefork(TaskPool):  # type: ignore[misc]
         Left to itself, one may wait 30 seconds for a main process that has stopped reading to read its last answer.
         """
         for process in billiard.active_children():
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGKILL)
+            pids.kill(process.pid)
             process.join()
         self.on_terminate()
