@@ -1,0 +1,37 @@
+"""What the making of a dataset starts from, and the result that it ends with."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kinfold.core.errors import Notice
+from kinfold.core.exclusions import gather
+from kinfold.core.readers.files import Source
+from kinfold.core.readers.options import Options, Reading
+from kinfold.core.workspace import Workspace
+from kinfold.worker.analysis import Result, Tables
+from kinfold.worker.specs.dataset import DatasetSummary
+
+PREVIEW = 5
+
+
+@dataclass(frozen=True)
+class Task:
+    """There are either `files` to read, or the folders of `sources` to combine."""
+
+    files: Sequence[Source]
+    sources: Sequence[Path]
+    options: Options
+    output: Path
+    scratch: Path
+    workspace: Workspace
+
+
+def result_of(tables: Tables, reading: Reading, ids: Sequence[str], notices: Sequence[Notice], **facts: Any) -> Result:
+    how = asdict(replace(reading, missing_codes=reading.missing_codes[:20]))
+    del how["notices"]
+    summary = DatasetSummary(
+        individuals=len(set(ids)), first_ids=[name[:300] for name in ids[:PREVIEW]], **how, **facts
+    )
+    return Result({"excluded": gather([]), **tables}, [*reading.notices, *notices], summary)
