@@ -1,6 +1,7 @@
 """What is checked before work runs: its inputs, its spec against them, and its cost against the limits."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ByteSize
@@ -75,9 +76,17 @@ def memory_on_offer(session: Session, settings: Settings) -> int:
 
 
 def demand_of(
-    resource: Resource, spec: Spec, inputs: Mapping[str, Resource], settings: Settings, memory: int
+    resource: Resource,
+    spec: Spec,
+    inputs: Mapping[str, Resource],
+    settings: Settings,
+    memory: int,
+    uploaded: Path | None = None,
 ) -> Demand:
-    """Raises `InputError` for work that must not run. Nothing is known until all the inputs have succeeded."""
+    """Raises `InputError` for work that must not run. Nothing is known until all the inputs have succeeded.
+
+    `uploaded` is the folder that holds a dataset's files.
+    """
     if any(each.status != "succeeded" for each in inputs.values()):
         return Demand()
     cost = analysis_of(resource.collection, resource.type).assess(spec, as_inputs(inputs))
