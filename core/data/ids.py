@@ -1,13 +1,38 @@
-"""Ids that should have matched. They are pointed out and never merged: only the user can know."""
+"""When two ids are the same. Those that only nearly match are pointed out and never merged: only the user can know."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.errors import InputError, Notice, quoted
 
 MOST_PER_ID = 3
+
+
+def composed(text: str) -> str:
+    """In Unicode's form NFC: é is one character, even where a Mac has written it as an e and an accent."""
+    return unicodedata.normalize("NFC", text)
+
+
+def comparable(ids: list[str]) -> list[str]:
+    """Stored ids in the form that uploads are given. Those that would thereby become one stay as they are."""
+    if all(map(str.isascii, ids)):
+        return ids
+    spellings = Counter(map(composed, set(ids)))
+    return [composed(name) if spellings[composed(name)] == 1 else name for name in ids]
+
+
+def colliding_ids(ids: Iterable[str]) -> list[Notice]:
+    """The warning about the ids of an opened dataset that `comparable` kept apart."""
+    if not (twins := sorted({name for name in ids if not name.isascii() and name != composed(name)})):
+        return []
+    message = (
+        f"The ids {quoted(twins)} each stand for two individuals of a dataset, whose ids look alike but encode their "
+        "accents differently. They were kept apart. If they are the same, upload the files again."
+    )
+    return [Notice("colliding_ids", message)]
 
 
 def near_matches(ids: Iterable[str], other_ids: Iterable[str]) -> list[tuple[str, str]]:

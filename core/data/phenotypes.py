@@ -19,12 +19,14 @@ LARGEST = 1e100
 class Phenotypes:
     """A row of `table` for each record, all text, null where missing. A record's number is its position + 1.
 
-    `places` says for each record where the user will find it, such as "row 12 of 'trial.csv'".
+    `places` says for each record where the user will find it, such as "row 12 of 'trial.csv'". `not_missing` has the
+    values, such as 0 or -9, that look like codes for a missing one and that the user has declared to be true.
     """
 
     table: pl.DataFrame
     id_column: str
     places: pl.Series
+    not_missing: Sequence[str] = ()
 
     @classmethod
     def of(cls, ids: Sequence[str], /, **columns: Iterable[object]) -> "Phenotypes":

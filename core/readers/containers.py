@@ -7,6 +7,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, time
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
@@ -22,10 +23,12 @@ _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
-def unpacked(uploads: Iterable[Path], scratch: Path, sheet: str | None = None) -> list[Source]:
+def unpacked(
+    uploads: Iterable[Path], scratch: Path, sheet: str | None = None, encoding: str | None = None
+) -> list[Source]:
     """An archive may hold workbooks and gzipped files, but no further archive."""
     files = [file for path in uploads for file in _members(Source(path.name, path), scratch)]
-    return [_as_text(file, scratch, sheet) for file in files]
+    return [_as_text(replace(file, given_encoding=encoding), scratch, sheet) for file in files]
 
 
 def _members(source: Source, scratch: Path) -> list[Source]:

@@ -1,9 +1,10 @@
 """An uploaded file as a stream of bytes or of numbered lines, within the limits."""
 
+import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,6 +45,7 @@ class Source:
     path: Path
     separator: str | None = None
     first_row: int = 1
+    given_encoding: str | None = None
 
     def error(self, code: str, problem: str, row: int | None = None) -> InputError:
         """`problem` goes on from "File 'a.csv'" or "Row 3 of 'a.csv'"."""
@@ -96,6 +98,8 @@ class Source:
 
     @cached_property
     def _encoding(self) -> str:
+        if self.given_encoding:
+            return self.given_encoding
         sample = self.start(_SAMPLE)
         if len(sample) == _SAMPLE:
             sample = sample.rstrip(bytes(range(128, 256)))  # The cut may have fallen inside a character.
@@ -136,6 +140,12 @@ class _Metered(io.RawIOBase):
             check_unpacked(self.source, self.packed.tell(), self.unpacked, self.limit)
             self.progress(self.packed.tell() / self.size, "reading")
         return count
+
+
+def encodings_of(sources: Iterable[Source]) -> str | None:
+    """Of the user's own text files, among those that have been read."""
+    decoded = [source for source in sources if source.separator is None and "_encoding" in vars(source)]
+    return ", ".join(dict.fromkeys(codecs.lookup(source._encoding).name for source in decoded)) or None
 
 
 def check_unpacked(source: Source, packed: int, unpacked: int, limit: int) -> None:

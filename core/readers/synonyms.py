@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from kinfold.core.data.ids import composed
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
@@ -20,11 +21,11 @@ def take_synonyms(sources: Sequence[Source], options: Options) -> tuple[list[Sou
     others = [source for source in sources if source not in tables]
     if tables and not others:
         raise InputError("missing_file", "The upload holds only synonym tables. Add the file whose ids they rename.")
-    return others, replace(options, synonyms=_checked(pairs))
+    return others, replace(options, synonyms=_checked([(composed(synonym), composed(name)) for synonym, name in pairs]))
 
 
 def renamed(ids: Iterable[str], synonyms: Mapping[str, str]) -> list[str]:
-    return [synonyms.get(name, name) for name in ids]
+    return [synonyms.get(name, name) for name in map(composed, ids)]
 
 
 def _is_synonym_table(source: Source) -> bool:
