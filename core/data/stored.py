@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.data.ids import comparable
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.phenotypes import Phenotypes
@@ -22,7 +23,7 @@ def open_genotypes(folder: Path) -> Genotypes:
     facts = _facts(folder)
     markers = _frame(folder / "markers.parquet")
     calls = np.memmap(folder / CALLS, facts["dtype"], "r", shape=(len(markers), len(facts["ids"])))
-    return Genotypes(facts["ids"], markers, np.asarray(calls), facts["ploidy"], facts["fingerprint"])
+    return Genotypes(comparable(facts["ids"]), markers, np.asarray(calls), facts["ploidy"], facts["fingerprint"])
 
 
 def save_genotypes(
@@ -34,18 +35,20 @@ def save_genotypes(
 
 
 def open_phenotypes(folder: Path) -> Phenotypes:
-    id_column = _facts(folder)["id_column"]
-    return Phenotypes(_frame(folder / "records.parquet"), id_column, _frame(folder / "places.parquet").to_series())
+    facts, table = _facts(folder), _frame(folder / "records.parquet")
+    ids = pl.Series(facts["id_column"], comparable(table[facts["id_column"]].to_list()), pl.String)
+    places = _frame(folder / "places.parquet").to_series()
+    return Phenotypes(table.with_columns(ids), ids.name, places, facts.get("not_missing", ()))
 
 
 def save_phenotypes(folder: Path, phenotypes: Phenotypes) -> None:
     phenotypes.table.write_parquet(folder / "records.parquet")
     phenotypes.places.to_frame("place").write_parquet(folder / "places.parquet")
-    _save_facts(folder, id_column=phenotypes.id_column)
+    _save_facts(folder, id_column=phenotypes.id_column, not_missing=list(phenotypes.not_missing))
 
 
 def open_pedigree(folder: Path) -> Pedigree:
-    return Pedigree(_facts(folder)["ids"], np.load(folder / "parents.npy"))
+    return Pedigree(comparable(_facts(folder)["ids"]), np.load(folder / "parents.npy"))
 
 
 def save_pedigree(folder: Path, pedigree: Pedigree) -> None:
@@ -56,7 +59,7 @@ def save_pedigree(folder: Path, pedigree: Pedigree) -> None:
 def open_kinship(folder: Path) -> Kinship:
     facts = _facts(folder)
     matrix = np.asarray(np.load(folder / "matrix.npy", mmap_mode="r"))
-    return Kinship(facts["ids"], matrix, facts["repair"] and Notice(**facts["repair"]))
+    return Kinship(comparable(facts["ids"]), matrix, facts["repair"] and Notice(**facts["repair"]))
 
 
 def save_kinship(folder: Path, kinship: Kinship) -> None:

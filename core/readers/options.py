@@ -23,6 +23,7 @@ GenotypeFormat = Literal[
 ]
 PhenotypeFormat = Literal["wide", "long"]
 Orientation = Literal["individuals_in_rows", "markers_in_rows"]
+OnConflict = Literal["error", "first", "last", "keep"]
 Strand = Literal["top", "forward", "plus", "ab"]
 
 
@@ -44,9 +45,13 @@ class Options:
     orientation: Orientation | None = None
     id_column: str | None = None
     missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
     synonyms: Mapping[str, str] = field(default_factory=dict)
     derive: Mapping[str, Derivation] = field(default_factory=dict)
     duplicates: Literal["error", "first", "last"] = "error"
+    key: Sequence[str] | None = None
+    on_conflict: OnConflict | None = None
+    encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
     header_row: int | None = None

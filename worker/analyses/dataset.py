@@ -1,6 +1,7 @@
 """Reading a dataset: once, into its stored form, with tables by which to check it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +10,7 @@ import numpy as np
 from kinfold.core.data.tally import Tally
 from kinfold.core.errors import InputError
 from kinfold.core.readers.containers import unpacked
+from kinfold.core.readers.files import encodings_of
 from kinfold.core.readers.grids import WHOLE_CELL, factorize
 from kinfold.core.readers.synonyms import take_synonyms
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
@@ -31,9 +33,13 @@ def run(spec: DatasetSpec, context: Context) -> Result:
         raise InputError("missing_file", "A dataset is made either from files or records, or from `sources`.")
     with TemporaryDirectory(dir=context.output) as scratch:
         options = spec.options.for_readers()
-        files, options = take_synonyms(unpacked(context.uploads, Path(scratch), options.sheet), options)
+        files, options = take_synonyms(
+            unpacked(context.uploads, Path(scratch), options.sheet, options.encoding), options
+        )
         sources = [context.folder(source) for source in spec.sources]
-        return _READERS[spec.kind](Task(files, sources, options, context.output, Path(scratch), context.workspace))
+        result = _READERS[spec.kind](Task(files, sources, options, context.output, Path(scratch), context.workspace))
+    assert result.description
+    return replace(result, description=result.description.model_copy(update={"encoding": encodings_of(files)}))
 
 
 def warm_up() -> None:

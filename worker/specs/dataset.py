@@ -2,28 +2,44 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
-from kinfold.core.readers.options import Derivation, GenotypeFormat, Options, Orientation, PhenotypeFormat, Strand
+from kinfold.core.readers.options import (
+    Derivation,
+    GenotypeFormat,
+    OnConflict,
+    Options,
+    Orientation,
+    PhenotypeFormat,
+    Strand,
+)
 from kinfold.worker.specs.base import DatasetKind, Name, Reference, ResourceId, Schema, Spec
 
 Code = Annotated[str, StringConstraints(max_length=100, pattern=r"^[^\x00]*$")]
 
-_OF_TEXT = {"separator", "header_row", "sheet", "synonyms"}
+_OF_TEXT = {"encoding", "separator", "header_row", "sheet", "synonyms"}
 _OF_TABLES = _OF_TEXT | {"id_column", "missing"}
 _APPLICABLE: dict[DatasetKind, set[str]] = {
     "genotypes": _OF_TABLES | {"format", "ploidy", "orientation", "duplicates", "decimal", "vcf_field", "strand"},
-    "phenotypes": _OF_TABLES | {"format", "columns", "decimal", "derive"},
-    "pedigree": _OF_TABLES | {"columns"},
+    "phenotypes": _OF_TABLES | {"format", "columns", "decimal", "derive", "not_missing", "key", "on_conflict"},
+    "pedigree": _OF_TABLES | {"columns", "not_missing", "on_conflict"},
     "kinship": _OF_TEXT,
 }
-_WHEN_COMBINING = {"synonyms", "derive", "duplicates"}
+_WHEN_COMBINING = {"synonyms", "derive", "duplicates", "not_missing", "key", "on_conflict"}
 
 
 def _as_codes(given: object) -> object:
     """People write -999 as a number, and one code without a list."""
     codes = given if isinstance(given, list) else [given]
     return [str(code) if type(code) in (int, float) else code for code in codes]
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("Name an encoding of text, such as utf-8, cp1250 or gbk.") from None
+    return name
 
 
 class DerivedColumn(Schema):
@@ -49,15 +65,28 @@ class DatasetOptions(Schema):
     """What the rows of a genotype matrix are. By default the header or the map tells, and else they are individuals."""
     id_column: Name | None = None
     """The column that identifies individuals. By default one with a usual name such as `id`, `taxa` or
-    `germplasmName`, else the first, unless that only numbers the rows."""
+    `germplasmName`, else the first, unless that only numbers the rows or is named like a design factor, a date or
+    a rank."""
     missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = Field([])
     """More cell values that mean "no value", such as `-999`. Empty cells, `NA`, `N/A`, `#N/A`, `NaN` and `.` do."""
+    not_missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = Field([])
+    """Values that look like codes for "no value" but are true: a yield of `0`, a temperature of `-9`, or a parent
+    that is really called `UNK`."""
     synonyms: dict[Name, Name] = Field({}, max_length=100_000)
     """Ids to rename, each with the id that it stands for. A file with the columns `synonym` and `id` does the same."""
     derive: dict[Name, DerivedColumn] = Field({}, max_length=50)
     """Columns to add to phenotypes, by name."""
     duplicates: Literal["error", "first", "last"] = "error"
     """What to do when an id is genotyped more than once: stop, or keep its first or its last sample."""
+    key: list[Name] | None = Field(None, min_length=1, max_length=50)
+    """The columns that tell one record of phenotypes from another, such as `["id", "trial", "plot"]`. A record that
+    comes again with the same key and values is kept once."""
+    on_conflict: OnConflict | None = None
+    """What to do when records with the same `key` have different values, or an individual of a pedigree has different
+    parents: stop (`error`), or take the `first` or the `last`. `keep` stacks all phenotypes as they are, and says that
+    those which look as if they had been sent twice are separate records."""
+    encoding: Annotated[str, StringConstraints(pattern=r"^[\w -]{1,40}$"), AfterValidator(_text_encoding)] | None = None
+    """The encoding of text files, such as `cp1250` or `gbk`, if it should not be told from the content."""
     separator: Literal[",", ";", "\t", " ", "|"] | None = None
     """The character between cells, if it should not be told from the content. A space stands for any run of them."""
     decimal: Literal[".", ","] | None = None
@@ -103,6 +132,10 @@ class DatasetSpec(Spec):
         if idle := sorted(self.options.model_dump(exclude_defaults=True).keys() - applicable):
             what = f"combined {self.kind}" if self.sources else self.kind
             raise ValueError(f"Leave out the options {', '.join(idle)}: they do not apply to {what}.")
+        if self.options.on_conflict == "keep" and (self.options.key or self.kind == "pedigree"):
+            raise ValueError("With a `key`, and for a pedigree, `on_conflict` is error, first or last.")
+        if self.kind == "phenotypes" and self.options.on_conflict in ("first", "last") and not self.options.key:
+            raise ValueError("Give a `key` too: the columns that tell one record from another.")
         formats = get_args(PhenotypeFormat if self.kind == "phenotypes" else GenotypeFormat)
         if self.options.format not in (None, *formats):
             raise ValueError(f"The format of {self.kind} is one of {', '.join(formats)}.")
@@ -148,6 +181,8 @@ class DatasetSummary(Schema):
     """The column from which the ids were taken."""
     header_row: int | None = None
     """The row that named the columns. Any rows above it were taken as titles."""
+    encoding: str | None = None
+    """The encoding in which the text files were read. Check it if ids or names look garbled."""
     missing_codes: list[str]
     """The spellings of a missing value that were found."""
     first_ids: list[str]
