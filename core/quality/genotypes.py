@@ -38,8 +38,8 @@ def individual_quality(genotypes: Genotypes, tally: Tally) -> pl.DataFrame:
 def poorly_called(individuals: pl.DataFrame) -> list[Notice]:
     poor = individuals.filter(pl.col("call_rate") < LOW_CALL_RATE).sort("call_rate", "id")["id"]
     message = (
-        f"Over half of the calls are missing for {len(poor):,} of the individuals: {quoted(poor)}. A missing call "
-        "counts as the marker's mean, which pulls them towards the average and makes their intervals too narrow."
+        f"Over half of the calls are missing for {len(poor):,} of the individuals: {quoted(poor)}. A call that a job "
+        "does not impute counts as the marker's mean, which pulls its individual towards the average."
     )
     return [Notice("low_call_rate", message)] if len(poor) else []
 

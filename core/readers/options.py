@@ -59,6 +59,8 @@ class Options:
     sheet: str | None = None
     vcf_field: Literal["GT", "DS"] = "GT"
     strand: Strand | None = None
+    flip: bool | Sequence[str] = False
+    trust_markers: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,4 @@ class Reading:
     header_row: int | None = None
     missing_codes: Sequence[str] = ()
     notices: Sequence[Notice] = ()
+    invented_names: bool | None = None

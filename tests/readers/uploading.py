@@ -45,6 +45,10 @@ class Dataset:
         return self.data.markers[name].to_list()
 
 
+def _inputs(datasets):
+    return {d.folder.name: Input(d.folder.name, d.kind, {}, d.summary.model_dump()) for d in datasets}
+
+
 @dataclass(frozen=True)
 class Uploader:
     root: Path
@@ -55,7 +59,7 @@ class Uploader:
 
     def combine(self, *datasets, **options):
         sources = [dataset.folder.name for dataset in datasets]
-        return self._run(DatasetSpec(kind=datasets[0].kind, options=options, sources=sources), [])
+        return self._run(DatasetSpec(kind=datasets[0].kind, options=options, sources=sources), [], datasets)
 
     def refusal(self, kind, *files, **options):
         with pytest.raises(InputError) as raised:
@@ -64,7 +68,7 @@ class Uploader:
 
     def job(self, analysis, spec, **datasets):
         data = {name: dataset.folder.name for name, dataset in datasets.items()}
-        inputs = {d.folder.name: Input(d.folder.name, d.kind, {}, d.summary.model_dump()) for d in datasets.values()}
+        inputs = _inputs(datasets.values())
         output, parsed = Path(mkdtemp(dir=self.root)), analysis.spec.model_validate(spec | {"data": data})
         analysis.assess(parsed, inputs)
         return analysis.run(parsed, Context(inputs, self.root.joinpath, Workspace(), output, output))
@@ -77,9 +81,9 @@ class Uploader:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
-    def _run(self, spec, uploads):
+    def _run(self, spec, uploads, sources=()):
         output = Path(mkdtemp(dir=self.root))
-        result = DATASET.run(spec, Context({}, self.root.joinpath, Workspace(), output, output, uploads))
+        result = DATASET.run(spec, Context(_inputs(sources), self.root.joinpath, Workspace(), output, output, uploads))
         (output / "tables").mkdir()
         for name, table in result.tables.items():
             table.write_parquet(output / f"tables/{name}.parquet")

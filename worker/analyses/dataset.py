@@ -37,7 +37,9 @@ def run(spec: DatasetSpec, context: Context) -> Result:
             unpacked(context.uploads, Path(scratch), options.sheet, options.encoding), options
         )
         sources = [context.folder(source) for source in spec.sources]
-        result = _READERS[spec.kind](Task(files, sources, options, context.output, Path(scratch), context.workspace))
+        summaries = [context.inputs[source].summary for source in spec.sources]
+        task = Task(files, sources, options, context.output, Path(scratch), context.workspace, summaries)
+        result = _READERS[spec.kind](task)
     assert result.description
     return replace(result, description=result.description.model_copy(update={"encoding": encodings_of(files)}))
 

@@ -2,27 +2,26 @@
 
 import polars as pl
 
-from kinfold.core.data import stored
 from kinfold.core.data.genotypes import as_floats
 from kinfold.core.exclusions import gather
 from kinfold.core.quality.genotypes import individual_quality, marker_quality, poorly_called
-from kinfold.core.readers.genotypes.combined import combine_calls
 from kinfold.core.readers.genotypes.formats import read_calls
 from kinfold.core.readers.genotypes.writer import write_genotypes
 from kinfold.worker.analysis import Result
+from kinfold.worker.datasets.batches import batch_numbers, combined_calls
 from kinfold.worker.datasets.task import PREVIEW, Task, result_of
 
 
 def make_genotypes(task: Task) -> Result:
     if task.sources:
-        calls, extra = combine_calls([stored.open_genotypes(folder) for folder in task.sources])
-        inherited = [pl.read_parquet(folder / "tables/excluded.parquet", glob=False) for folder in task.sources[:1]]
-        left_out = [*inherited, extra]
+        calls, left_out = combined_calls(task)
     else:
         calls, left_out = read_calls(task.files, task.options, task.scratch, task.workspace.within(0, 0.7).progress), []
     written = write_genotypes(task.output, calls, task.options, task.workspace.within(0.7, 1).progress)
     genotypes, markers = written.genotypes, written.genotypes.markers
     individuals = individual_quality(genotypes, written.tally)
+    if task.sources:
+        individuals = individuals.with_columns(batch=batch_numbers(task)[written.kept])
     corner = pl.DataFrame(as_floats(genotypes.calls[:PREVIEW, :PREVIEW]).T, orient="row")
     return result_of(
         {

@@ -1,6 +1,6 @@
 """What the making of a dataset starts from, and the result that it ends with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ class Task:
     output: Path
     scratch: Path
     workspace: Workspace
+    source_summaries: Sequence[Mapping[str, Any]] = ()
 
 
 def result_of(tables: Tables, reading: Reading, ids: Sequence[str], notices: Sequence[Notice], **facts: Any) -> Result:

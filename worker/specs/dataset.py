@@ -101,6 +101,12 @@ class DatasetOptions(Schema):
     """What to take from a VCF: the calls (`GT`), or the expected dosages that imputation gives (`DS`)."""
     strand: Strand | None = None
     """Which allele columns of an Illumina Final Report to read. By default the first of these that it has."""
+    flip: bool | Annotated[list[Name], Field(max_length=100_000)] = False
+    """When genotypes are combined: `true` if the later sources count the other allele than the first does, or a list
+    of the markers at which they do. It does not touch a marker whose alleles both sides name."""
+    trust_markers: bool = False
+    """When genotypes are combined: vouches that markers of one name are the same marker and, after `flip`, count the
+    same allele in every source. That is then not checked against the calls."""
 
     def for_readers(self) -> Options:
         derive = {name: Derivation(**rule.model_dump()) for name, rule in self.derive.items()}
@@ -129,6 +135,8 @@ class DatasetSpec(Spec):
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
         applicable = _APPLICABLE[self.kind] & _WHEN_COMBINING if self.sources else _APPLICABLE[self.kind]
+        if self.sources and self.kind == "genotypes":
+            applicable = applicable | {"flip", "trust_markers"}
         if idle := sorted(self.options.model_dump(exclude_defaults=True).keys() - applicable):
             what = f"combined {self.kind}" if self.sources else self.kind
             raise ValueError(f"Leave out the options {', '.join(idle)}: they do not apply to {what}.")
@@ -177,6 +185,8 @@ class DatasetSummary(Schema):
     """What the rows of the genotype file were."""
     counted_allele: str | None = None
     """Which allele of each marker the dosages count. The table `markers` names it as `effect_allele`."""
+    invented_names: bool | None = None
+    """True if the file names no markers, so that Kinfold numbered them. Other files then match them by position."""
     id_column: str | None = None
     """The column from which the ids were taken."""
     header_row: int | None = None

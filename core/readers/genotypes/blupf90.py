@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -30,6 +31,7 @@ def read_blupf90(sheet: Sheet, setting: Setting) -> Calls:
         )
     dosages = read_dosages(_batches(source, p, setting), setting, by_individual=True, ploidy=2, missing=["5"])
     reading = Reading("blupf90", "individuals_in_rows", "the dosage as given", missing_codes=dosages.missing_codes)
+    reading = replace(reading, invented_names=setting.marker_map is None)
     return Calls(dosages.leading["0"].to_list(), markers, dosages.blocks, 2, reading)
 
 

@@ -24,10 +24,13 @@ from kinfold.core.workspace import Progress
 
 @dataclass(frozen=True)
 class Written:
+    """`kept` are the positions of the stored individuals among those of the calls."""
+
     genotypes: Genotypes
     tally: Tally
     excluded: pl.DataFrame
     reading: Reading
+    kept: list[int]
 
 
 def write_genotypes(folder: Path, calls: Calls, options: Options, progress: Progress) -> Written:
@@ -57,7 +60,7 @@ def write_genotypes(folder: Path, calls: Calls, options: Options, progress: Prog
         excluded("individual", twice, f"genotyped more than once: all but the {options.duplicates} are left out"),
     ]
     reading = replace(calls.reading, notices=[*calls.reading.notices, *_notices(faulty, twice, options)])
-    return Written(stored.open_genotypes(folder), tally, gather(left_out), reading)
+    return Written(stored.open_genotypes(folder), tally, gather(left_out), reading, kept)
 
 
 def _kept_individuals(ids: Sequence[str], options: Options) -> list[int]:
