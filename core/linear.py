@@ -1,11 +1,12 @@
 """Linear algebra that the models and the scan share."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs, solve_triangular
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from kinfold.core.arrays import Bools, Floats
 
@@ -56,21 +57,35 @@ def inverse_cholesky(A: Floats) -> Floats:
     return np.asarray(invert(L, lower=True, overwrite_c=True)[0])
 
 
-def independent_columns(gram: Floats, tolerance: float) -> Bools:
+def independent_columns(gram: Floats, tolerance: float, rounding: float = 1e-12) -> Bools:
     """Which columns add something to those before them, given the cross-products of columns of unit length.
 
-    A column is redundant if less than `tolerance` of its sum of squares is left after regression on the earlier ones.
+    A column is redundant if less than `tolerance` of its sum of squares is left after regression on the earlier ones,
+    or less than `rounding` (1 + b'b) for that regression's coefficients b. Errors grow with b'b, so that without the
+    second rule a long run of linked markers, each of which seems to add a little, ends in a singular matrix.
     """
-    if len(gram) <= 1:
-        return np.asarray(np.diag(gram) > tolerance)
-    L, failure = get_lapack_funcs("potrf", (gram,))(gram, lower=True)
-    if not failure and np.diag(L).min() ** 2 > tolerance:
-        return np.ones(len(gram), bool)
-    half = len(gram) // 2
-    first = independent_columns(gram[:half, :half], tolerance)
-    kept = np.flatnonzero(first)
-    explained = solve_triangular(np.linalg.cholesky(gram[np.ix_(kept, kept)]), gram[kept, half:], lower=True)
-    return np.concatenate([first, independent_columns(gram[half:, half:] - explained.T @ explained, tolerance)])
+
+    def independent(left: Floats, magnification: Floats) -> Bools:
+        """For what earlier columns leave of some others: its cross-products, and I + B'B."""
+        if len(left) <= 1:
+            return np.asarray(np.diag(left) > np.maximum(tolerance, rounding * np.diag(magnification)))
+        with suppress(np.linalg.LinAlgError):
+            H = inverse_cholesky(left.copy())
+            if np.diag(H).max() ** -2 > tolerance and rounding * np.sum(H @ magnification * H, axis=1).max() < 1:
+                return np.ones(len(left), bool)
+        half = len(left) // 2
+        first = independent(left[:half, :half], magnification[:half, :half])
+        kept = np.flatnonzero(first)
+        H = inverse_cholesky(left[np.ix_(kept, kept)])
+        explained = H @ left[kept, half:]
+        B = H.T @ explained
+        crossed = B.T @ (magnification[np.ix_(kept, kept)] @ B / 2 - magnification[kept, half:])
+        rest = independent(
+            left[half:, half:] - explained.T @ explained, magnification[half:, half:] + crossed + crossed.T
+        )
+        return np.concatenate([first, rest])
+
+    return independent(gram, np.eye(len(gram)))
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ def basis_of(X: Floats, columns: Sequence[Column]) -> tuple[Basis, Floats]:
     transform[0] -= means @ transform
     aliases = np.eye(len(columns))[:, ~kept] - transform @ (Q.T @ X[:, ~kept])
     typical = np.where(varies, lengths / np.sqrt(len(X)), np.where(means == 0, 1, np.abs(means)))
-    return Basis(transform, kept, wanted & ~kept, aliases / typical[~kept]), Q
+    sizes = np.linalg.norm(aliases[1:] * typical[1:, None], axis=0)
+    return Basis(transform, kept, wanted & ~kept, aliases / sizes), Q
 
 
 def _references(means: Floats, columns: Sequence[Column]) -> Bools:
