@@ -98,7 +98,7 @@ class Work(Schema):
     labels: dict[str, str]
     """Your own tags, as given."""
     warnings: list[Message]
-    """What to know before trusting the result. Show these to your users."""
+    """What to know before trusting the result, with the warnings of its datasets. Show these to your users."""
     error: Message | None
     """Why it failed."""
     tables: list[Link]

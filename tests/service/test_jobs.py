@@ -25,6 +25,18 @@ def test_a_wait_that_runs_out_answers_with_the_unfinished_job(api, busy):
     problem(api.http.get(f"{path_of(busy)}/tables/summary"), 409, "not_finished")
 
 
+def test_a_job_repeats_the_warnings_of_its_datasets_and_of_their_sources(api, tmp_path):
+    sources = []
+    for name, calls in {"centred": "A,-1,1\nB,1,0\n", "plain": "C,0,2\nD,2,1\n"}.items():
+        (tmp_path / name).write_text(f"id,m1,m2\n{calls}")
+        sources.append(api.dataset("genotypes", tmp_path / name))
+    combined = {"kind": "genotypes", "sources": [source["id"] for source in sources]}
+    genotypes = api.succeeded(accepted(api.http.post("/v1/datasets", json=combined)))
+    job = api.run({"type": "qc", "data": {"genotypes": genotypes["id"]}})
+    (guess,) = sources[0]["warnings"]
+    assert guess["code"] == "centered_dosages" and job["warnings"].count(guess) == 1
+
+
 def test_the_stored_spec_repeats_the_job(api):
     first = api.run({key: value for key, value in work.TINY.items() if key != "seed"})
     work.assert_same_tables(work.tables(api, api.run(first["spec"])), work.tables(api, first))

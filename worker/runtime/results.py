@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
+from kinfold.core.errors import Notice
 from kinfold.store.tables import Resource
 from kinfold.worker.analysis import Result, Tables
 from kinfold.worker.views import plots
@@ -38,15 +39,25 @@ def write_result(result: Result, resource: Resource, inputs: Mapping[str, Resour
     tables = {name: _without_nan(table) for name, table in result.tables.items()}
     write_tables(tables, folder)
     summary = result.description.model_dump_json() if result.description else tables["summary"].write_json()
+    notices = dict.fromkeys([*result.notices, *_inherited(result, resource, inputs)])
     return {
         "summary": json.loads(summary),
-        "warnings": [asdict(notice) for notice in dict.fromkeys(result.notices)],
+        "warnings": [asdict(notice) for notice in notices],
         "passed": None if result.passed is None else bool(result.passed),
         "tables": {name: table.height * table.width for name, table in tables.items()},
         "plots": plots.available(resource.type, folder),
         "checksum": _checksum(resource, inputs),
         "provenance": {"inputs": [_origin(each) for each in inputs.values()], "versions": VERSIONS},
     }
+
+
+def _inherited(result: Result, resource: Resource, inputs: Mapping[str, Resource]) -> list[Notice]:
+    """The warnings of its datasets, since a script may never look at those."""
+    datasets = [each for each in inputs.values() if each.collection == "datasets"]
+    notices = [Notice(**warning) for dataset in datasets for warning in dataset.result["warnings"]]
+    # What a combined dataset finds in the whole replaces what its sources found in the parts.
+    found_again = {notice.code for notice in result.notices} if resource.collection == "datasets" else set()
+    return [notice for notice in notices if notice.code not in found_again]
 
 
 def _without_nan(table: pl.DataFrame) -> pl.DataFrame:
