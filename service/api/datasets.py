@@ -30,12 +30,15 @@ _EXAMPLE: Any = {"kind": "phenotypes", "records": [{"id": "A12", "yield": 7.1}, 
 
 
 class DatasetRequest(DatasetSpec):
-    """A dataset sent as JSON: either its `records`, or the `sources` to combine."""
+    """A dataset sent as JSON: its `records`, a server's `replies`, or the `sources` to combine."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     records: list[dict[str, str | int | float | bool | None]] = Field(default=[], max_length=1_000_000, fail_fast=True)
     """The rows of a table, each an object keyed by column name. Null is a missing value."""
+
+    replies: list[dict[str, Any]] = Field(default=[], max_length=100_000, fail_fast=True)
+    """Replies of a BrAPI v2 server, each whole: its `metadata` and its `result`."""
 
 
 @router.post("", status_code=202, responses=lookup.documented_post(Dataset))
@@ -66,12 +69,16 @@ def _from_form(submission: Submission, form: Form) -> Resource:
 
 def _from_json(submission: Submission, body: bytes, folder: Path) -> Resource:
     request = validated(DatasetRequest, parse_json(body))
-    if bool(request.records) == bool(request.sources):
-        raise invalid([field_error([], "Give either `records` or `sources`, and not empty. Files go as multipart")])
-    spec = DatasetSpec(**{name: getattr(request, name) for name in request.model_fields_set - {"records"}})
+    if sum(map(bool, (request.records, request.replies, request.sources))) != 1:
+        message = "Give one of `records`, `replies` and `sources`, and not empty. Files go as multipart"
+        raise invalid([field_error([], message)])
+    spec = DatasetSpec(**{name: getattr(request, name) for name in request.model_fields_set - {"records", "replies"}})
     if request.sources:
         return submission.accept(spec)
-    (file := folder / "records.json").write_bytes(to_json(request.records))
+    if request.records:
+        (file := folder / "records.json").write_bytes(to_json(request.records))
+    else:
+        (file := folder / "replies.json").write_bytes(b"\n".join(map(to_json, request.replies)))
     return submission.accept(spec, Upload(folder, [disk.describe(file)]))
 
 

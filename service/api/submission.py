@@ -48,7 +48,7 @@ class Submission:
         with backend.database.read() as session:
             if earlier := self._earlier(session, resource):
                 return earlier
-            demand = self._admit(session, resource, spec)
+            demand = self._admit(session, resource, spec, upload)
         if upload:
             backend.blobs.put(resources.upload_folder(resource.id), upload.folder)
         try:
@@ -61,7 +61,7 @@ class Submission:
         self.state.doorbell.ring()
         return accepted
 
-    def _admit(self, session: Session, resource: Resource, spec: Spec) -> Demand:
+    def _admit(self, session: Session, resource: Resource, spec: Spec, upload: Upload | None) -> Demand:
         settings = self.state.backend.settings
         if spec.webhook and not webhooks.is_allowed(spec.webhook, settings):
             raise InputError(
@@ -70,7 +70,8 @@ class Submission:
                 "and to no URL with a user name in it.",
             )
         inputs = admission.inputs_of(session, self.project, spec)
-        return admission.demand_of(resource, spec, inputs, settings, admission.memory_on_offer(session, settings))
+        memory = admission.memory_on_offer(session, settings)
+        return admission.demand_of(resource, spec, inputs, settings, memory, upload.folder if upload else None)
 
     def _commit(self, resource: Resource, spec: Spec, demand: Demand) -> Resource:
         """What another request can have changed since it was checked is checked again, now that none can."""

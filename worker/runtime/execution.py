@@ -95,7 +95,8 @@ class Execution:
         if self.step.memory is not None and self.step.memory <= self.capacity.memory:
             return True
         memory = self._patiently(self._memory_on_offer)
-        demand = admission.demand_of(self.resource, spec, inputs, self.backend.settings, memory)
+        uploaded = self._local(upload_folder(self.resource.id)) if self.resource.files else None
+        demand = admission.demand_of(self.resource, spec, inputs, self.backend.settings, memory, uploaded)
 
         def requeue(session: Session, step: Step) -> None:
             step.long, step.memory = step.long or demand.long, demand.memory
