@@ -21,11 +21,15 @@ BLOCK_BYTES = 2**25
 
 @dataclass(frozen=True)
 class Sample:
-    """Among some individuals: each marker's count of calls, its allele frequency in those, and whether it varies."""
+    """Among some individuals: each marker's count of calls, its allele frequency in those, and whether it varies.
+
+    `variance` is that of the dosages as a model reads them, with the marker's mean for a missing call.
+    """
 
     called: Ints
     frequency: Floats
     varies: Bools
+    variance: Floats
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,15 @@ class Markers:
     def among(self, individuals: Ints) -> Sample:
         table, genotypes = self.table, self.genotypes
         if len(individuals) == len(genotypes.ids):
-            return Sample(table["called"].to_numpy(), self.means / genotypes.ploidy, table["variance"].to_numpy() > 0)
+            variance = table["variance"].to_numpy()
+            return Sample(table["called"].to_numpy(), self.means / genotypes.ploidy, variance > 0, variance)
         count, total, squares = kernels.tally(*self._kernel_arguments(individuals))
         mean = total / np.maximum(count, 1)
-        return Sample(count.astype(np.int64), mean / genotypes.ploidy, squares - mean * total > 1e-12 * squares)
+        varies = squares - mean * total > 1e-12 * squares
+        missing = len(individuals) - count
+        filled_mean = (total + missing * self.means) / len(individuals)
+        variance = (squares + missing * self.means**2) / len(individuals) - filled_mean**2
+        return Sample(count.astype(np.int64), mean / genotypes.ploidy, varies, np.maximum(variance, 0))
 
     def testable(self, sample: Sample, trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
         """The markers that a scan of this sample can test, and the others with their reasons."""

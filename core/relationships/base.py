@@ -115,11 +115,12 @@ class Relationship(ABC):
         return self._spectra[key]
 
     def has_spectrum(self, rows: Ints) -> bool:
-        key = self._spectrum_key(rows)
-        return key in self._spectra or self.workspace.cache.get(key) is not None
+        """Whether this job has asked for it. What other jobs left in the cache must not choose this one's route."""
+        return self._spectrum_key(rows) in self._spectra
 
     def _spectrum_key(self, rows: Ints) -> str:
-        return content_key("spectrum", self.key, rows.astype(np.int64))
+        # The members decide the precision in which K is held.
+        return content_key("spectrum", self.key, self.members.astype(np.int64), rows.astype(np.int64))
 
     def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
         parts = [product(self._compute(rows[part], columns), a) for part in slices(len(rows), 2**24 // len(columns))]
