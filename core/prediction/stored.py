@@ -5,12 +5,13 @@ format, and needs a new `FORMAT_VERSION` and a migration from the old one in `op
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.data.ids import comparable
 from kinfold.core.errors import InputError
 from kinfold.core.models.classes import Classes
 from kinfold.core.models.design import Design
@@ -83,4 +84,10 @@ def open_model(folder: Path) -> tuple[StoredModel, list[Predictor]]:
         message = f"This fit was stored in format {version}, by a later release. Upgrade the workers."
         raise InputError("unknown_format_version", message)
     traits = sorted((folder / "model").glob("trait-*"))
-    return open_tree(StoredModel, folder / "model" / "shared"), [open_tree(Predictor, each) for each in traits]
+    model = _with_comparable_ids(open_tree(StoredModel, folder / "model" / "shared"))
+    return model, [open_tree(Predictor, each) for each in traits]
+
+
+def _with_comparable_ids(model: StoredModel) -> StoredModel:
+    unlinked = tuple(comparable(list(model.record_terms.unlinked)))
+    return replace(model, ids=comparable(model.ids), record_terms=replace(model.record_terms, unlinked=unlinked))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.data.ids import colliding_ids, no_shared_ids
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree
@@ -131,6 +131,7 @@ def run(spec: PredictSpec, context: Context) -> Result:
     scoring = Scoring(candidates, planned, spec.level, {trait for trait in direction if direction[trait] == "lower"})
     tables = scoring.tables()
     notices = scoring.notices(tables["summary"])
+    notices += colliding_ids([*candidates.ids, *(planned.ids if planned else ())])
     if isinstance(related, Kinship) and related.repair:
         notices.append(related.repair)
     if spec.data.genotypes:

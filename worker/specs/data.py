@@ -82,6 +82,12 @@ class StudySpec(Spec):
     """Keeps the records that meet all of these conditions."""
     markers: MarkerFilter = MarkerFilter()
     """Which markers to use."""
+    outliers: Literal["keep", "exclude"] = "keep"
+    """What to do with a record that lies too far from what the model expects to be chance, as a slipped decimal point
+    does. Either way the table `outliers` names it."""
+    copied_records: Literal["error", "keep", "exclude"] = "error"
+    """What to do when the replicates of a trait are copies of one measurement: stop, take them as real measurements, or
+    use each value once."""
 
     def references(self) -> list[Reference]:
         return self.data.references()

@@ -59,6 +59,8 @@ def sizes_of(spec: StudySpec, terms: Terms, inputs: Inputs) -> Sizes:
     individuals = min(records, phenotypes["individuals"], records if terms.relationship == "pedigree" else population)
     chosen = (terms.marker_rule.top or 100) if terms.marker_rule else len(terms.fixed_markers)
     fixed = 1 + len(terms.covariates) + terms.principal_components + chosen
+    if terms.gxe and not any(terms.gxe in product for product in terms.factors):
+        fixed += _levels((terms.gxe,), levels, records)
     return Sizes(
         records=records,
         individuals=individuals,

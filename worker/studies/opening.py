@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree, open_phenotypes
 from kinfold.core.errors import Notice
 from kinfold.core.exclusions import gather
@@ -43,9 +44,8 @@ def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = 
         left_out = gather([study.excluded, unread_markers(data.genotypes, context), filtered])
         notices = (*study.notices, *call_rate_notices(data.genotypes, context))
         study = replace(study, markers=markers, excluded=left_out, notices=notices)
-    return replace(
-        study,
-        pedigree=open_pedigree(context.folder(data.pedigree)) if data.pedigree else None,
-        kinship=open_kinship(context.folder(data.kinship)) if data.kinship else None,
-        workspace=workspace or context.workspace,
-    )
+    pedigree = open_pedigree(context.folder(data.pedigree)) if data.pedigree else None
+    kinship = open_kinship(context.folder(data.kinship)) if data.kinship else None
+    opened = study.records, study.markers.genotypes if study.markers else None, pedigree, kinship
+    notices = (*study.notices, *colliding_ids(name for each in opened if each for name in each.ids))
+    return replace(study, pedigree=pedigree, kinship=kinship, notices=notices, workspace=workspace or context.workspace)
