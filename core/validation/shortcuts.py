@@ -120,7 +120,8 @@ class ExactGblup(Shortcut):
         structure = self.whole.structure
         if structure.plain:
             return self.relationship.spectrum(structure.individuals)
-        key = content_key("spectrum of records", self.relationship.key, structure.individual, self.root)
+        members = self.relationship.members  # They decide the precision in which K is held.
+        key = content_key("spectrum of records", self.relationship.key, members, structure.individual, self.root)
         return spectrum_of(self._between_records, key, self.relationship.workspace)
 
     def _between_records(self) -> Floats:

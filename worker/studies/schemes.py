@@ -21,7 +21,7 @@ def column_of(spec: specs.Scheme, models: Iterable[ModelSpec]) -> str | None:
     if not isinstance(spec, specs.UnitScheme) or spec.unit != "cell":
         return None
     terms = [model.bagged for model in models]
-    factors = (as_product(factor)[0] for model in terms for factor in model.factors)
+    factors = (as_product(factor)[0] for model in terms for factor in model.factors or ())
     return next(filter(None, [spec.environment, *(model.gxe for model in terms), *factors]), None)
 
 
