@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from secrets import randbelow
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, StringConstraints, model_validator
+from pydantic_core import CoreSchema
+
+from kinfold.worker.specs.few_errors import stop_at_first_bad_entry, without_surplus
 
 DatasetKind = Literal["genotypes", "phenotypes", "pedigree", "kinship"]
 
@@ -22,6 +25,17 @@ class Schema(BaseModel):
     """Refuses unknown fields. The docstring under a field is its description in OpenAPI."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_unknown_fields(cls, given: Any) -> Any:
+        return without_surplus(given, [field.alias or name for name, field in cls.model_fields.items()])
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
+        schema = handler(source)
+        stop_at_first_bad_entry(schema)
+        return schema
 
 
 @dataclass(frozen=True)
