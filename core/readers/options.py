@@ -11,15 +11,20 @@ GenotypeFormat = Literal[
     "letters",
     "hapmap",
     "plink_bed",
+    "plink_pgen",
     "plink_ped",
+    "plink_tped",
     "plink_raw",
+    "plink_traw",
     "vcf",
     "dart_one_row",
     "dart_two_row",
     "dart_silico",
+    "dartag",
     "illumina",
     "long",
     "blupf90",
+    "bimbam",
 ]
 PhenotypeFormat = Literal["wide", "long"]
 Orientation = Literal["individuals_in_rows", "markers_in_rows"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pgenlib
 import xlsxwriter
 from bed_reader import to_bed
 from cyvcf2 import VCF, Writer
@@ -140,6 +141,42 @@ def plink_raw(s):
     return [("calls.raw", text([header, *s.by_individual(family_columns, numbers())], " ")), plink_map(s)]
 
 
+def plink_compound(s):
+    return [("calls.ped", text(s.by_individual(family_columns, pairs("", "00")), " ")), plink_map(s)]
+
+
+def plink_tped(s):
+    rows = s.by_marker(s.chromosomes, s.markers, [0] * len(s.markers), s.positions, spell=pairs(" ", "0 0"))
+    return [("calls.tped", text(rows, " ")), ("calls.tfam", text(map(family_columns, s.ids), " "))]
+
+
+def plink_traw(s):
+    header = ["CHR", "SNP", "(C)M", "POS", "COUNTED", "ALT", *(f"0_{name}" for name in s.ids)]
+    leading = s.chromosomes, s.markers, [0] * len(s.markers), s.positions, s.ref, s.alt
+    return [("calls.traw", text([header, *s.by_marker(*leading, spell=numbers("2", "1", "0", "NA"))], "\t"))]
+
+
+def plink_pgen(s):
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "calls.pgen")
+        with pgenlib.PgenWriter(bytes(path), len(s.ids), len(s.markers), False, dosage_present=True) as writer:
+            writer.append_dosages_batch(np.ascontiguousarray(np.where(s.dosages < 0, -9, s.dosages).T, np.float32))
+        variants = zip(s.chromosomes, s.positions, s.markers, s.ref, s.alt, strict=True)
+        return [
+            ("calls.pgen", path.read_bytes()),
+            ("calls.pvar", text([["##source=a test"], ["#CHROM", "POS", "ID", "REF", "ALT"], *variants], "\t")),
+            ("calls.psam", text([["#IID", "SEX"], *([name, "NA"] for name in s.ids)], "\t")),
+        ]
+
+
+def bimbam(s):
+    return [
+        ("calls.geno", text(s.by_marker(s.markers, s.alt, s.ref, spell=numbers()), ", ")),
+        ("ids.txt", text([name] for name in s.ids)),
+        ("calls.anno", text(zip(s.markers, s.positions, s.chromosomes, strict=True), ", ")),
+    ]
+
+
 def vcf(s):
     fixed = [[value] * len(s.markers) for value in (".", "PASS", ".", "GT:DP")]
     calls = numbers("0/0:7", "1|0:12", "1/1:.", "./.")
@@ -230,4 +267,5 @@ def blupf90(s):
 WRITERS = [
     *(dosage, dosage_by_marker, centered_from_r, dosage_workbook, plink_bed, plink_zip, plink_ped, plink_raw),
     *(vcf, bcf, bgzipped_vcf, hapmap, hapmap_iupac, flapjack, kasp_grid, illumina, dart_one_row, dart_two_row, blupf90),
+    *(plink_compound, plink_tped, plink_traw, plink_pgen, bimbam),
 ]

@@ -194,6 +194,56 @@ def test_vcf_dosages_are_checked_against_the_calls(upload, ds, flipped):
     assert (dataset.dosages, "dosages_flipped" in dataset.warnings) == ([[0.25], [1], [1.5]], flipped)
 
 
+def test_a_call_stands_in_for_a_missing_dosage(upload):
+    content = vcf("m1 T A 0/1 ./.:1.5 1/1:.", "m2 T A ./. 0/0:0.25 1/1:2", keys="GT:DS")
+    content += vcf("m3 T A 0/0 0/1 1/1").splitlines(True)[-1]
+    assert upload("genotypes", content, vcf_field="DS").dosages == [[1, None, 0], [1.5, 0.25, 1], [2, 2, 2]]
+
+
+def test_a_call_that_stands_in_is_not_flipped_with_the_dosages(upload):
+    content = vcf("m T A 0/0:1.75 1/1 1:0.25", keys="GT:DS")
+    assert upload("genotypes", content, vcf_field="DS").dosages == [[0.25], [2], [1.5]]
+
+
+@pytest.mark.parametrize(
+    ("calls", "dosages"),
+    [
+        ("1:1 0:0.125 0/1:1", [2, 0.25, 1]),
+        ("1 .:0.5 0/1:0.75", [2, 1, 0.75]),
+        ("1:2 0:0.25 0/1:1", [2, 0.25, 1]),
+        ("1/1:2 .:0.5 0/1:1", [2, 0.5, 1]),
+        ("1:1 0:0.25 .:0.5", [1, 0.25, 0.5]),
+    ],
+)
+def test_a_haploid_dosage_is_on_the_scale_of_the_others(upload, calls, dosages):
+    dataset = upload("genotypes", vcf(f"x T A {calls}", keys="GT:DS"), vcf_field="DS")
+    assert [row[0] for row in dataset.dosages] == dosages
+
+
+def test_dosages_that_contradict_the_calls_are_refused(upload):
+    content = vcf("m T A 0/0:1 0/1:2 1/1:1", keys="GT:DS")
+    assert "agree with GT neither" in upload.refusal("genotypes", content, vcf_field="DS")
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (vcf("m1 T A 0/1 0/0/0/1 1/1", "m2 T A 0/0 0/1/1/1 0/1", "m3 T A 0/1 ./. 1"), {}),
+        (vcf(*["m T A 0/1:1 0/0/0/1:1 1/1:2"] * 2, keys="GT:DS"), {"vcf_field": "DS"}),
+        ("id,m1,m2\nA,AT,CC\nB,AATT,CCCG\nC,TT,CG\n", {"ploidy": 4}),
+    ],
+)
+def test_samples_of_different_ploidy_are_named(upload, content, options):
+    refusal = upload.refusal("genotypes", content, **options)
+    assert "differ in ploidy: 2 of ploidy 2 ('A', 'C'), 1 of ploidy 4 ('B')" in refusal
+
+
+def test_a_letter_for_missing_does_not_cost_the_markers(upload):
+    content = text([["marker", *"xyz"], *([f"m{j}", "A", "G", "AX"[j % 2]] for j in range(30))])
+    assert "unknown allele 'X'. To read such calls as missing" in upload.refusal("genotypes", content)
+    assert upload("genotypes", content, missing=["X"]).summary.markers == 30
+
+
 def test_vcf_with_dosages_alone(upload):
     content = vcf("m T A 0.5 . 2", keys="DS")
     assert "`vcf_field`" in upload.refusal("genotypes", content)
@@ -244,6 +294,43 @@ def test_illumina_records_its_strand_and_takes_a_file_for_each_sample(upload):
 def test_illuminas_matrix_has_its_markers_in_rows(upload):
     dataset = upload("genotypes", "[Header]\nNum SNPs\t2\n[Data]\n\tx\ty\tz\nm1\tAA\tAB\t--\nm2\tBB\tAB\tAA\n")
     assert (dataset.data.ids, dataset.dosages) == (["x", "y", "z"], [[0, 2], [1, 1], [None, 0]])
+
+
+def test_illuminas_matrix_may_have_a_score_behind_each_call(upload):
+    dataset = upload("genotypes", "[Data]\n\tx\ty\tz\nm1\tAA|0.7\tAB|1\t--|NaN\nm2\tBB|0,93\tAB|0.8\tAA|0.81\n")
+    assert (dataset.dosages, dataset.summary.missing_codes) == ([[0, 2], [1, 1], [None, 0]], ["--"])
+
+
+@pytest.mark.parametrize("stars", ["", "*,*,*,*,*,order,order,order\n"])
+def test_dartag_doses(upload, stars):
+    content = stars + "MarkerID,AvgCountRef,AvgCountSnp,Chrom,ChromPos,x,y,z\nm1,90.5,30.1,chr2,77,4,-,1\n"
+    assert "`ploidy`" in upload.refusal("genotypes", content)
+    dataset = upload("genotypes", content, ploidy=4)
+    assert (dataset.dosages, dataset.data.markers[0, :3].rows()) == ([[4], [None], [1]], [("m1", "chr2", 77)])
+    assert dataset.summary.counted_allele == "the reference allele"
+
+
+def test_blupf90_fractions(upload):
+    assert upload("genotypes", "  7 0.252.005.00\n 12 1.500.001.00\n").dosages == [[0.25, 2, None], [1.5, 0, 1]]
+    assert upload.refusal("genotypes", "7 0.252.00\n8 1.500.00\n9 1.500.0\n").startswith("ragged_row: Row 3")
+
+
+BIMBAM = "rs1, A, T, 0.25, 2, NA\nrs2 G C 1 0.5 0\n"
+
+
+@pytest.mark.parametrize("ids", ["x\ny\nz\n", "ID\r\nx\r\ny\r\nz", "f x 0 0 1 2.5\nf y 0 0 1 NA\nf z 0 0 1 1\n"])
+def test_bimbam_takes_its_ids_from_a_further_file(upload, ids):
+    dataset = upload("genotypes", ids, BIMBAM)
+    assert (dataset.data.ids, dataset.dosages) == (["x", "y", "z"], [[0.25, 1], [2, 0.5], [None, 0]])
+    assert alleles(dataset) == [("A", "T"), ("G", "C")]
+
+
+@pytest.mark.parametrize(
+    ("ids", "wording"),
+    [([], "one file of its 3 ids"), (["x\ny\n"], "lists 2 ids"), (["1.5\n0.2\n3\n"], "one id a line")],
+)
+def test_bimbam_without_fitting_ids(upload, ids, wording):
+    assert wording in upload.refusal("genotypes", BIMBAM, *ids)
 
 
 def test_nothing_but_missing_calls_is_refused(upload):

@@ -1,12 +1,15 @@
 """What the reader of each format is given, and what it hands to the one writer of the stored form."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Array
+from kinfold.core.errors import InputError, Notice
+from kinfold.core.readers.grids import Cells
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.workspace import Progress
 
@@ -48,6 +51,9 @@ class Calls:
     ploidy: int
     reading: Reading
 
+    def with_markers(self, markers: pl.DataFrame, notices: Sequence[Notice]) -> "Calls":
+        return replace(self, markers=markers, reading=replace(self.reading, notices=[*self.reading.notices, *notices]))
+
 
 def described(marker: Iterable[str], **columns: pl.Series | pl.Expr) -> pl.DataFrame:
     """A frame of `DESCRIPTION`, null where a column is not given."""
@@ -63,6 +69,15 @@ def beside(markers: pl.DataFrame, arrays: Iterable[Array]) -> Iterator[Block]:
     for array in arrays:
         yield markers.slice(start, len(array)), array
         start += len(array)
+
+
+def cells_of(
+    leading: pl.DataFrame, codes: Array, tokens: pl.Series, error: Callable[[int, int, str], InputError]
+) -> Cells:
+    """From positions in a list of tokens, of which only those that occur are kept."""
+    counts = np.bincount(codes.ravel(), minlength=len(tokens))
+    seen = counts > 0
+    return Cells(leading, (seen.cumsum() - 1)[codes], tokens.filter(seen), counts[seen], error)
 
 
 def block_size(individuals: int) -> int:

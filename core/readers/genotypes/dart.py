@@ -1,4 +1,4 @@
-"""Reports of Diversity Arrays Technology. The SNP allele is counted, or the presence of a Silico fragment."""
+"""Reports of Diversity Arrays Technology. DArTseq counts the SNP allele or a fragment, and DArTag the reference."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,13 +32,10 @@ def is_dart_header(row: Row) -> bool:
 def read_dart(sheet: Sheet, setting: Setting) -> Calls:
     top = next(filter(is_dart_header, sheet.head), None) or sheet.top_row(setting.options)
     header = sheet.header(top)
-    leading = _count_leading(sheet, header)
-    columns, ids = header.names[:leading], header.names[leading:]
-    if not ids:
-        raise sheet.source.error("no_genotypes", "is a DArT report with no samples.")
+    columns, ids = _columns_and_ids(sheet, header)
     layout = setting.options.format or _layout(sheet, header, columns)
     ploidy = 2 if layout == "dart_one_row" else 1
-    batches = Grid(sheet, leading, ids).below(header, setting.progress)
+    batches = Grid(sheet, len(columns), ids).below(header, setting.progress)
     checked = (_checked(cells, ploidy, setting.options.missing) for cells in batches)
     scores = read_dosages(checked, setting, by_individual=False, ploidy=ploidy)
     markers = _markers(sheet, columns, scores.leading, setting)
@@ -52,6 +49,30 @@ def read_dart(sheet: Sheet, setting: Setting) -> Calls:
         return beside(snps, _from_pairs(presence for _, presence in scores.blocks(markers)))
 
     return Calls(ids, markers[1::2], blocks, 2, reading)
+
+
+def is_dartag_header(row: Row) -> bool:
+    return [names.folded(cell) for cell in row.cells[:2]] == ["markerid", "avgcountref"]
+
+
+def read_dartag(sheet: Sheet, setting: Setting) -> Calls:
+    """The allele dose report. It names no alleles, and does not state its ploidy."""
+    header = sheet.header(next(filter(is_dartag_header, sheet.head), None) or sheet.top_row(setting.options))
+    columns, ids = _columns_and_ids(sheet, header)
+    if names.find(columns, ["freqhets"]) is not None and not setting.options.format:
+        problem = "may hold doses or DArT's scores. Give `format`: dartag, or dart_one_row if 2 is the heterozygote."
+        raise sheet.source.error("ambiguous_format", problem)
+    batches = Grid(sheet, len(columns), ids).below(header, setting.progress)
+    doses = read_dosages(batches, setting, by_individual=False, ploidy=setting.options.ploidy or 2)
+    reading = Reading("dartag", "markers_in_rows", "the reference allele", None, header.row, doses.missing_codes)
+    return Calls(ids, _markers(sheet, columns, doses.leading, setting), doses.blocks, doses.ploidy, reading)
+
+
+def _columns_and_ids(sheet: Sheet, header: Header) -> tuple[list[str], list[str]]:
+    leading = _count_leading(sheet, header)
+    if leading >= len(header.names):
+        raise sheet.source.error("no_genotypes", "is a DArT report with no samples.")
+    return header.names[:leading], header.names[leading:]
 
 
 def _count_leading(sheet: Sheet, header: Header) -> int:
@@ -93,7 +114,7 @@ def _markers(sheet: Sheet, columns: Sequence[str], leading: pl.DataFrame, settin
     """A report may map its markers to several genomes. The first is taken."""
     folded = [name.casefold() for name in columns]
     found: dict[str, pl.Series] = {}
-    for k in [k for k, name in enumerate(folded) if name.startswith("chrom_")][:1]:
+    for k in [k for k, name in enumerate(folded) if name.partition("_")[0] == "chrom"][:1]:
         found["chromosome"] = or_null(leading[:, k])
     for k in [k for start in ("chrompossnp_", "chrompos") for k, name in enumerate(folded) if name.startswith(start)][
         :1

@@ -33,6 +33,11 @@ class Dosages:
     def blocks(self, markers: pl.DataFrame) -> Iterator[Block]:
         return beside(markers, map(self._stored, self.spool.blocks()))
 
+    def floats(self) -> Iterator[Array]:
+        """Blocks of (markers, individuals), with NaN for a missing call."""
+        for values in self.spool.blocks():
+            yield np.where(values == _ABSENT, np.float32(np.nan), values + self.shift)
+
     def _stored(self, values: Array) -> Array:
         calls = (values + self.shift).astype(np.uint8 if self.whole else np.float32)
         np.putmask(calls, values == _ABSENT, MISSING if self.whole else np.nan)

@@ -7,9 +7,9 @@ from pathlib import Path
 from kinfold.core.errors import InputError
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
-from kinfold.core.readers.genotypes import blupf90, dart, matrices, plink, reports, vcf
+from kinfold.core.readers.genotypes import bimbam, blupf90, dart, matrices, plink, plink_binary, reports, vcf
 from kinfold.core.readers.genotypes.calls import Calls, Setting
-from kinfold.core.readers.genotypes.maps import names_a_map, read_map, with_map, with_unique_names
+from kinfold.core.readers.genotypes.maps import mapped, names_a_map, read_map, with_unique_names
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import SPACES, Row, Sheet
 from kinfold.core.workspace import Progress
@@ -22,10 +22,12 @@ _READERS: dict[str, Reader] = {
     "hapmap": matrices.read_hapmap,
     "plink_ped": plink.read_ped,
     "plink_raw": plink.read_raw,
+    "plink_traw": plink.read_traw,
     "vcf": vcf.read_vcf,
     "dart_one_row": dart.read_dart,
     "dart_two_row": dart.read_dart,
     "dart_silico": dart.read_dart,
+    "dartag": dart.read_dartag,
     "illumina": reports.read_report,
     "long": reports.read_report,
     "blupf90": blupf90.read_blupf90,
@@ -33,33 +35,45 @@ _READERS: dict[str, Reader] = {
 _BY_HEADER: dict[Callable[[Row], bool], Reader] = {
     matrices.is_hapmap_header: matrices.read_hapmap,
     plink.is_raw_header: plink.read_raw,
+    plink.is_traw_header: plink.read_traw,
     dart.is_dart_header: dart.read_dart,
+    dart.is_dartag_header: dart.read_dartag,
     reports.is_report_header: reports.read_report,
 }
 _REFUSED = {
     ("probesetid",): "an Axiom report. Export VCF or PLINK files from the Axiom Analysis Suite",
     ("kbiosciencesgenotypingreport",): "an LGC genotyping report. Export its grid of samples by markers",
     ("platename", "well", "sampleid"): "an AgriPlex table. Keep only the column of ids and those of the markers",
-    ("markerid", "avgcountref"): "a DArTag report. Keep the columns of the markers' names and of the samples' dosages",
 }
 """By the names that start a row: layouts that would pass for a matrix or a report, and be misread."""
 
 
 def read_calls(sources: Sequence[Source], options: Options, scratch: Path, progress: Progress) -> Calls:
-    setting = Setting(options, scratch, progress)
-    beds = [source for source in sources if source.start(2) == plink.BED_MAGIC or source.has_suffix(".bed")]
-    if beds or options.format == "plink_bed":
-        bed = (beds or sources)[0]
-        calls = plink.read_bed(bed, [source for source in sources if source is not bed], setting)
-    elif any(source.has_suffix(".fam") for source in sources):
-        raise InputError("missing_file", "A .fam file needs its .bed and its .bim in the same upload.")
-    else:
-        calls = _read_text(sources, setting)
+    calls = _read(sources, Setting(options, scratch, progress))
     if options.ploidy not in (None, calls.ploidy):
         problem = f"The format {calls.reading.format} has ploidy {calls.ploidy}, not {options.ploidy}."
         raise InputError("wrong_ploidy", f"{problem} Leave the `ploidy` option out.")
-    markers, notices = with_unique_names(calls.markers)
-    return replace(calls, markers=markers, reading=replace(calls.reading, notices=[*calls.reading.notices, *notices]))
+    return calls.with_markers(*with_unique_names(calls.markers))
+
+
+def _read(sources: Sequence[Source], setting: Setting) -> Calls:
+    """First come the formats whose ids are in a file of their own."""
+    layout = setting.options.format
+    binary = next(filter(plink_binary.is_binary, sources), None)
+    if binary or layout in ("plink_bed", "plink_pgen"):
+        binary = binary or sources[0]
+        return plink_binary.read_binary(binary, [source for source in sources if source is not binary], setting)
+    if layout == "plink_tped" or any(source.has_suffix(".tped") or source.has_suffix(".tfam") for source in sources):
+        return plink.read_tped(sources, setting)
+    if any(source.has_suffix(".psam") or source.has_suffix(".pvar") for source in sources):
+        raise InputError("missing_file", "A .psam and a .pvar file need their .pgen in the same upload.")
+    if any(map(vcf.is_vcf, sources)):
+        return _read_text(sources, setting)
+    if layout == "bimbam" or (layout is None and any(map(bimbam.is_bimbam, sources))):
+        return bimbam.read_bimbam(sources, setting)
+    if any(source.has_suffix(".fam") for source in sources):
+        raise InputError("missing_file", "A .fam file needs its .bed and its .bim in the same upload.")
+    return _read_text(sources, setting)
 
 
 def _read_text(sources: Sequence[Source], setting: Setting) -> Calls:
@@ -77,8 +91,7 @@ def _read_text(sources: Sequence[Source], setting: Setting) -> Calls:
     calls = reports.read_reports([sheet, *parts], setting) if parts else reader(sheet, setting)
     if marker_map is None or calls.markers is marker_map:
         return calls
-    markers, notices = with_map(calls.markers, marker_map, maps[0].source)
-    return replace(calls, markers=markers, reading=replace(calls.reading, notices=[*calls.reading.notices, *notices]))
+    return mapped(calls, marker_map, maps[0].source)
 
 
 def _identified(source: Source, options: Options) -> tuple[Sheet, Reader]:

@@ -11,7 +11,7 @@ import polars as pl
 
 from kinfold.core.arrays import Array
 from kinfold.core.data.genotypes import MISSING
-from kinfold.core.errors import quoted
+from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers.genotypes.calls import Block, Setting, beside
 from kinfold.core.readers.genotypes.dosages import MISSING_CALLS
 from kinfold.core.readers.genotypes.spool import Spool
@@ -26,6 +26,7 @@ MAX_DISTINCT_CALLS = 2**16
 MAX_PLOIDY = 12
 STRAY = "?"
 """Starts an allele that is spelled like one, but cannot be one. Its marker is left out."""
+UNKNOWN_ALLELE = "has the unknown allele"
 
 _NO_CALL = {word.upper() for word in MISSING_CALLS} | {"0", "00", "??", "NC", "NOCALL", "NO CALL", "---"}
 _NO_CALL |= {"UNCALLABLE", "NTC", "UNUSED", "MISSING", "BAD", "FAIL", "FAILED", "EMPTY"}
@@ -83,6 +84,24 @@ class Letters:
             problems = pl.coalesce("problem", problem)
             yield described.with_columns(effect_allele=effect, other_allele=other, problem=problems), dosages
 
+    def check_one_ploidy(self, ids: Sequence[str]) -> None:
+        """An individual's ploidy is that of over two thirds of its calls. One that differs would cost most markers."""
+        lengths = np.array([len(call) for call in self.calls], np.uint8)
+        if len(ploidies := np.unique(lengths[lengths > 1])) < 2:
+            return
+        counts = np.zeros((len(ploidies), len(ids)), np.int64)
+        for codes in self.spool.blocks():
+            copies = lengths[codes]
+            counts += [(copies == ploidy).sum(axis=0) for ploidy in ploidies]
+        commonest = counts.max(axis=0)
+        is_clear = (commonest > 1) & (3 * commonest > 2 * counts.sum(axis=0))
+        own = np.where(is_clear, ploidies[counts.argmax(axis=0)], 0)
+        groups = {ploidy: np.flatnonzero(own == ploidy) for ploidy in ploidies if ploidy in own}
+        if len(groups) > 1:
+            listed = (f"{len(at)} of ploidy {k} ({quoted((ids[i] for i in at), 10)})" for k, at in groups.items())
+            advice = "A dataset has one ploidy: upload each group alone, or call all samples at the same ploidy."
+            raise InputError("mixed_ploidy", f"The samples differ in ploidy: {', '.join(listed)}. {advice}")
+
     def _decode(
         self, seen: tuple[int, ...], declared: tuple[str | None, str | None]
     ) -> tuple[Array, str | None, str | None, str | None]:
@@ -98,7 +117,7 @@ class Letters:
 
     def _problem(self, alleles: Sequence[str], calls: Iterable[Call]) -> str | None:
         if strays := [allele[1:] for allele in alleles if allele.startswith(STRAY)]:
-            return f"has the unknown allele {quoted(strays)}"
+            return f"{UNKNOWN_ALLELE} {quoted(strays)}"
         if len(alleles) > 2:
             return f"has more than two alleles: {quoted(alleles)}"
         if uneven := {len(call) for call in calls} - {1, self.ploidy}:
@@ -132,15 +151,17 @@ def read_letters(
         leading.append(cells.leading)
         for token, call, count in zip(cells.tokens, calls, cells.counts.tolist(), strict=True):
             lengths[len(call)] += count
-            missing_codes |= set() if call else {token}
+            if not call:
+                missing_codes.add(token)
     commonest = max((k for k in sorted(lengths) if k > 1), key=lengths.__getitem__, default=lone_ploidy)
     ploidy = setting.options.ploidy or commonest
     return Letters(pl.concat(leading), spool, list(code_of), ploidy, sorted(missing_codes), spelling is gapped_call)
 
 
 def _calls(cells: Cells, spelling: Spelling, missing: Sequence[str]) -> list[Call]:
-    calls = [() if token in missing else spelling(token) for token in cells.tokens]
-    if None in calls:
+    calls = {token: () if token in missing else spelling(token) for token in cells.tokens.unique()}
+    if bad := [token for token, call in calls.items() if call is None]:
         problem = "which is not a genotype call. If it means a missing call, list it in the `missing` option."
-        raise cells.error_about(np.array([call is None for call in calls]), problem)
-    return [tuple(sorted(call or ())) for call in calls]
+        raise cells.error_about(cells.tokens.is_in(bad).to_numpy(), problem)
+    ordered = {token: tuple(sorted(call or ())) for token, call in calls.items()}
+    return [ordered[token] for token in cells.tokens]

@@ -9,12 +9,12 @@ from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.decimals import with_decimal_points
 from kinfold.core.readers.files import Source
-from kinfold.core.readers.genotypes.calls import described
+from kinfold.core.readers.genotypes.calls import Calls, described
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import MISSING_WORDS, Header, Sheet, is_value
 from kinfold.core.readers.tables import Table, read_table
 
-_PLINK_COLUMNS = ["chromosome", "marker", "cM", "position", "effect_allele", "other_allele"]
+PLINK_COLUMNS = ["chromosome", "marker", "cM", "position", "effect_allele", "other_allele"]
 
 
 def names_a_map(columns: Sequence[str]) -> bool:
@@ -25,27 +25,29 @@ def read_map(sheet: Sheet, options: Options) -> pl.DataFrame:
     """With a header, or without: marker, chromosome and position as in Flapjack, or PLINK's .map or .bim."""
     top = sheet.top_row(Options())
     if names_a_map(top.cells):
-        table = read_table(sheet, sheet.header(top))
-    elif top.width in (3, 4, 6) and all(map(is_value, top.cells[2:4])) and not top.names_its_ids:
-        table = _without_header(sheet, top.number, top.width)
-    else:
+        return describe(read_table(sheet, sheet.header(top)), options, sheet.separator)
+    if top.width not in (3, 4, 6) or not all(map(is_value, top.cells[2:4])) or top.names_its_ids:
         problem = (
             "came with the genotypes but is not a marker map, which has the columns marker, chromosome and position. "
             "To join several files of genotypes, upload each alone and combine them with `sources`."
         )
         raise sheet.source.error("not_a_map", problem)
-    return describe(table, options, sheet.separator)
+    columns = PLINK_COLUMNS[: top.width] if top.width > 3 else ["chromosome", "marker", "position"]
+    table = read_table(sheet, Header(columns, top.number - 1))
+    if top.width == 3 and table.cells["chromosome"].n_unique() >= table.cells["marker"].n_unique():
+        flapjack = table.cells.rename({"marker": "chromosome", "chromosome": "marker"})
+        return describe(replace(table, cells=flapjack), options, sheet.separator)
+    return describe_plink(table, options, sheet.separator)
 
 
-def _without_header(sheet: Sheet, first_row: int, width: int) -> Table:
-    columns = _PLINK_COLUMNS[:width] if width > 3 else ["marker", "chromosome", "position"]
-    table = read_table(sheet, Header(columns, first_row - 1))
+def describe_plink(table: Table, options: Options, separator: str) -> pl.DataFrame:
+    """From `PLINK_COLUMNS`. Where no marker has a position in base pairs, the centimorgans serve."""
     cells = table.cells
-    if width == 3 and cells["chromosome"].n_unique() > cells["marker"].n_unique():
-        cells = cells.rename({"marker": "chromosome", "chromosome": "marker"})
-    if width > 3 and (cells["position"] == "0").all():
+    dropped = cells["position"].str.contains(r"^-\d")
+    if "cM" in cells and (dropped | (cells["position"] == "0")).all():
         cells = cells.drop("position")
-    return replace(table, cells=cells)
+    problem = pl.when(dropped).then(pl.lit("has a negative position, by which PLINK leaves a marker out"))
+    return describe(replace(table, cells=cells), options, separator, "marker").with_columns(problem=problem)
 
 
 def describe(table: Table, options: Options, separator: str, marker: str | None = None) -> pl.DataFrame:
@@ -85,8 +87,9 @@ def or_null(column: pl.Series, *more: str) -> pl.Series:
     return column.set(column.is_in([*MISSING_WORDS, *more]), None)
 
 
-def with_map(markers: pl.DataFrame, marker_map: pl.DataFrame, source: Source) -> tuple[pl.DataFrame, list[Notice]]:
+def mapped(calls: Calls, marker_map: pl.DataFrame, source: Source) -> Calls:
     """The map decides where a marker lies. Its alleles only serve where the file of calls gives none."""
+    markers = calls.markers
     listed = marker_map.join(markers, on="marker", how="semi").unique(maintain_order=True)
     if listed.is_empty():
         shown = f"It has {quoted(marker_map['marker'])}, and the genotypes have {quoted(markers['marker'])}."
@@ -95,13 +98,14 @@ def with_map(markers: pl.DataFrame, marker_map: pl.DataFrame, source: Source) ->
         raise source.error("duplicate_markers", f"gives more than one place to {quoted(twice.unique().sort())}.")
     joined = markers.join(listed, on="marker", how="left", suffix="_map", maintain_order="left")
     own_alleles = pl.col("effect_allele").is_not_null() | pl.col("other_allele").is_not_null()
-    mapped = joined.with_columns(
+    placed = joined.with_columns(
         *(pl.coalesce(f"{name}_map", name).alias(name) for name in ("chromosome", "position")),
         *(pl.when(own_alleles).then(name).otherwise(f"{name}_map") for name in ("effect_allele", "other_allele")),
     )
     absent = markers.join(listed, on="marker", how="anti", maintain_order="left")["marker"]
     message = f"{len(absent)} markers are not in the map, such as {quoted(absent)}. They are kept."
-    return mapped.select(markers.columns), [Notice("unmapped_markers", message)] if len(absent) else []
+    notices = [Notice("unmapped_markers", message)] if len(absent) else []
+    return calls.with_markers(placed.select(markers.columns), notices)
 
 
 def with_unique_names(markers: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:

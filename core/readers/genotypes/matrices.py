@@ -1,5 +1,6 @@
 """Calls in a table with individuals along one side and markers along the other: dosages, letter grids, HapMap."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,8 @@ _OF_A_MARKER |= {"maf", "af", "freq", "frequency", "callrate", "pic", "qual", "f
 _OF_AN_INDIVIDUAL = {*names.INDIVIDUAL, "fid", "family", "population", "pop", "group", "sex", "breed", "plate", "well"}
 _ALLELE_COLUMNS = {name for pair in names.ALLELE_PAIRS for name in pair}
 _HAPMAP_COLUMNS = 11
+_SCORED = r"^([A-Z-]{2})\|(?:\d[\d.,Ee-]*|NaN)$"
+"""Illumina's matrix can have the GenCall score behind each call: AB|0.91."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,10 @@ def _values(sheet: Sheet, setting: Setting, layout: Layout, hapmap: bool) -> Dos
     batches = Grid(sheet, layout.leading, layout.columns).below(layout.header, setting.progress)
     by_individual = layout.orientation == "individuals_in_rows"
     if _holds_letters(sheet, layout, setting.options):
-        return read_letters(batches, setting, gapped_call if hapmap else letter_call, by_individual=by_individual)
+        batches = (replace(cells, tokens=cells.tokens.str.replace(_SCORED, "$1")) for cells in batches)
+        letters = read_letters(batches, setting, gapped_call if hapmap else letter_call, by_individual=by_individual)
+        letters.check_one_ploidy(letters.leading[:, layout.key].to_list() if by_individual else layout.columns)
+        return letters
     return read_dosages(batches, setting, by_individual=by_individual)
 
 
@@ -85,7 +91,7 @@ def _holds_letters(sheet: Sheet, layout: Layout, options: Options) -> bool:
         return options.format == "letters"
     cells = [cell for row in sheet.below(layout.header) for cell in row.cells[layout.leading :][:200]]
     called = [cell for cell in cells if cell not in (*MISSING_CALLS, *options.missing)]
-    letters = [cell for cell in called if not is_number(cell) and letter_call(cell)]
+    letters = [cell for cell in called if not is_number(cell) and letter_call(re.sub(_SCORED, r"\1", cell))]
     return sum(is_number(cell) for cell in called if cell != "0") < len(letters)
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from kinfold.core.arrays import Array, Ints
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers import names
-from kinfold.core.readers.genotypes.calls import Calls, Setting, block_size, described
+from kinfold.core.readers.genotypes.calls import Calls, Setting, block_size, cells_of, described
 from kinfold.core.readers.genotypes.letters import MAX_DISTINCT_CALLS, read_letters
 from kinfold.core.readers.genotypes.matrices import LATER_LETTER
 from kinfold.core.readers.grids import Cells, Grid
@@ -54,6 +54,7 @@ def read_reports(sheets: Sequence[Sheet], setting: Setting) -> Calls:
         for cells in Grid(sheet, 0, header.names).below(header, setting.progress):
             gathered.add(cells, columns)
     letters = read_letters(gathered.batches(), setting, by_individual=False)
+    letters.check_one_ploidy(list(gathered.samples))
     counted = f"{LATER_LETTER}, among the {strand.upper()} alleles" if strand else LATER_LETTER
     reading = Reading("illumina" if strand else "long", None, counted, None, header.row, letters.missing_codes)
     return Calls(list(gathered.samples), described(list(gathered.markers)), letters.blocks, letters.ploidy, reading)
@@ -102,14 +103,12 @@ class _Gathered:
         tokens, step = pl.Series(list(self.calls)).str.strip_chars(), block_size(len(samples))
         for start in range(0, len(markers), step):
             block = self.codes[start : min(start + step, len(markers)), : len(samples)]
-            counts = np.bincount(block.ravel(), minlength=len(tokens))
-            seen = counts > 0
 
             def error(j: int, i: int, problem: str, start: int = start) -> InputError:
                 where = f"Sample {quoted([samples[i]])} has at marker {quoted([markers[start + j]])}"
                 return InputError("bad_genotype", f"{where} {problem}")
 
-            yield Cells(pl.DataFrame(), (seen.cumsum() - 1)[block], tokens.filter(seen), counts[seen], error)
+            yield cells_of(pl.DataFrame(), block, tokens, error)
 
     def _make_room(self) -> None:
         p, n = len(self.markers), len(self.samples)

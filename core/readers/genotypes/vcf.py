@@ -1,25 +1,25 @@
 """VCF and BCF. ALT is counted."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from uuid import uuid4
 
-import numpy as np
 import polars as pl
 
-from kinfold.core.data.genotypes import flipped
 from kinfold.core.errors import Notice
 from kinfold.core.readers.files import Line, Source
 from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
 from kinfold.core.readers.genotypes.letters import MAX_PLOIDY, STRAY, Call, Letters, read_letters
 from kinfold.core.readers.genotypes.maps import or_null, positions
-from kinfold.core.readers.grids import Cells, Grid, in_batches
+from kinfold.core.readers.genotypes.vcf_dosages import LONE_GAP, DosageField
+from kinfold.core.readers.grids import Cells, Grid
 from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import Sheet
 from kinfold.core.readers.tables import Table
+from kinfold.core.workspace import Progress
 
 BCF_MAGIC = b"BCF\x02"
 _FIXED = ["CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
@@ -32,14 +32,14 @@ def is_vcf(source: Source) -> bool:
 
 def read_vcf(sheet: Sheet, setting: Setting) -> Calls:
     source = sheet.source
-    lines = _bcf_lines(source, setting) if source.start(4) == BCF_MAGIC else source.filled_lines(setting.progress)
-    ids = _samples(source, next((line for line in lines if not line.text.startswith("##")), None))
     if setting.options.vcf_field == "DS":
-        return _read_ds(source, ids, lines, setting)
-    letters = _read_gt(source, ids, lines, setting)
+        return _read_ds(source, setting)
+    ids, batches = _batches(source, setting, "GT")
+    letters = read_letters(batches, setting, gt_call, by_individual=False, lone_ploidy=1)
+    letters.check_one_ploidy(ids)
     markers, notices = _markers(source, letters.leading, setting, "GT")
     reading = Reading("vcf", "markers_in_rows", "ALT, from GT", missing_codes=letters.missing_codes, notices=notices)
-    return Calls(ids, markers, lambda markers: _numbered_blocks(letters, markers), letters.ploidy, reading)
+    return Calls(ids, markers, lambda markers: numbered_blocks(letters, markers), letters.ploidy, reading)
 
 
 def _bcf_lines(source: Source, setting: Setting) -> Iterator[Line]:
@@ -70,20 +70,21 @@ def _samples(source: Source, header: Line | None) -> list[str]:
     return columns[len(_FIXED) :]
 
 
-def _batches(source: Source, ids: Sequence[str], lines: Iterable[Line], field: str) -> Iterator[Cells]:
+def _batches(source: Source, setting: Setting, field: str) -> tuple[list[str], Iterator[Cells]]:
+    """The samples, and their values of one field."""
+
     def part(leading: Sequence[str]) -> int:
         keys = leading[-1].split(":")
         return keys.index(field) if field in keys else _NO_PART
 
-    for cells in Grid(Sheet(source, "\t"), len(_FIXED), ids, part=part).batches(lines):
-        yield replace(cells, leading=cells.leading.drop("5", "7"))  # INFO can be larger than the calls.
+    lines = _bcf_lines(source, setting) if source.start(4) == BCF_MAGIC else source.filled_lines(setting.progress)
+    ids = _samples(source, next((line for line in lines if not line.text.startswith("##")), None))
+    batches = Grid(Sheet(source, "\t"), len(_FIXED), ids, part=part).batches(lines)
+    # INFO can be larger than the calls.
+    return ids, (replace(cells, leading=cells.leading.drop("5", "7")) for cells in batches)
 
 
-def _read_gt(source: Source, ids: Sequence[str], lines: Iterable[Line], setting: Setting) -> Letters:
-    return read_letters(_batches(source, ids, lines, "GT"), setting, _gt_call, by_individual=False, lone_ploidy=1)
-
-
-def _gt_call(cell: str) -> Call | None:
+def gt_call(cell: str) -> Call | None:
     """A call with any allele missing is missing."""
     if not re.fullmatch(r"([/|]?(\d+|\.)([/|](\d+|\.))*)?", cell):
         return None
@@ -93,7 +94,7 @@ def _gt_call(cell: str) -> Call | None:
     return () if "." in alleles else tuple(allele if allele in ("0", "1") else STRAY + allele for allele in alleles)
 
 
-def _numbered_blocks(letters: Letters, markers: pl.DataFrame) -> Iterator[Block]:
+def numbered_blocks(letters: Letters, markers: pl.DataFrame) -> Iterator[Block]:
     """In the calls, ALT is spelled 1 and REF 0."""
     spelled = markers.with_columns(
         alt="effect_allele", ref="other_allele", effect_allele=pl.lit("1"), other_allele=pl.lit("0")
@@ -104,6 +105,7 @@ def _numbered_blocks(letters: Letters, markers: pl.DataFrame) -> Iterator[Block]
 
 def _markers(source: Source, leading: pl.DataFrame, setting: Setting, field: str) -> tuple[pl.DataFrame, list[Notice]]:
     has_field = leading["8"].str.contains(f"(^|:){field}(:|$)")
+    readable = has_field | leading["8"].str.contains("(^|:)GT(:|$)")
     if not has_field.any():
         advice = 'If it has dosages, set `vcf_field` to "DS".' if field == "GT" else "Leave `vcf_field` out to read GT."
         raise source.error("no_genotypes", f"has no {field} field in any record. {advice}")
@@ -115,45 +117,38 @@ def _markers(source: Source, leading: pl.DataFrame, setting: Setting, field: str
         position=positions(table, "POS", setting.options, "\t"),
         effect_allele=or_null(leading["4"]),
         other_allele=leading["3"],
-        problem=problem.when(~has_field).then(pl.lit(f"has no {field} field")),
+        problem=problem.when(~readable).then(pl.lit(f"has no {field} field")),
     )
     failed = (~leading["6"].is_in([".", "PASS"])).sum()
     message = f"{failed} records have a FILTER other than PASS. They are kept: remove them first if they should not be."
     return markers, [Notice("failed_filters", message)] if failed else []
 
 
-def _read_ds(source: Source, ids: Sequence[str], lines: Iterator[Line], setting: Setting) -> Calls:
-    first = [line for batch in islice(in_batches(lines), 1) for line in batch]
-    ploidy, counts_ref = _compare_with_gt(source, ids, first, setting)
-    batches = _batches(source, ids, chain(first, lines), "DS")
+def _read_ds(source: Source, setting: Setting) -> Calls:
+    """The calls are read first: they give the ploidy that bounds the dosages."""
+    ids, batches = _batches(source, replace(setting, progress=_half(setting.progress, 0)), "GT")
+    letters = read_letters(batches, setting, _gt_or_lone_gap, by_individual=False, lone_ploidy=1)
+    letters.check_one_ploidy(ids)
+    markers, notices = _markers(source, letters.leading, setting, "DS")
+    ploidy = letters.ploidy if set(letters.calls) - {(), LONE_GAP} else setting.options.ploidy or 2
+    _, batches = _batches(source, replace(setting, progress=_half(setting.progress, 1)), "DS")
     dosages = read_dosages(map(_single_alt, batches), setting, by_individual=False, ploidy=ploidy)
-    markers, notices = _markers(source, dosages.leading, setting, "DS")
-    if counts_ref:
+    field = DosageField.of(source, letters, dosages)
+    if field.counts_ref:
         notices.append(Notice("dosages_flipped", "By its GT, this file's DS counts REF. It was turned to count ALT."))
-    reading = Reading("vcf", "markers_in_rows", "ALT, from DS", missing_codes=dosages.missing_codes, notices=notices)
+    counted = "ALT, from DS, and from GT where a call has no DS"
+    reading = Reading("vcf", "markers_in_rows", counted, missing_codes=dosages.missing_codes, notices=notices)
+    return Calls(ids, markers, field.blocks, ploidy, reading)
 
-    def blocks(markers: pl.DataFrame) -> Iterator[Block]:
-        return ((block, flipped(calls, ploidy) if counts_ref else calls) for block, calls in dosages.blocks(markers))
 
-    return Calls(ids, markers, blocks, ploidy, reading)
+def _half(progress: Progress, which: int) -> Progress:
+    return lambda fraction, stage: progress((which + fraction) / 2, stage)
+
+
+def _gt_or_lone_gap(cell: str) -> Call | None:
+    return LONE_GAP if cell == "." else gt_call(cell)
 
 
 def _single_alt(cells: Cells) -> Cells:
     """A record with several ALTs has a list of dosages, and is left out whatever they are."""
-    return replace(cells, tokens=cells.tokens.str.replace(r".*,.*", "."))
-
-
-def _compare_with_gt(source: Source, ids: Sequence[str], lines: Sequence[Line], setting: Setting) -> tuple[int, bool]:
-    """The ploidy, and whether DS counts REF, as the first records show."""
-    (gt,), (ds,) = _batches(source, ids, lines, "GT"), _batches(source, ids, lines, "DS")
-    calls = [_gt_call(token) or () for token in gt.tokens]
-    ploidy = setting.options.ploidy or max(map(len, calls)) or 2
-    counted = np.array([call.count("1") if len(call) == ploidy else np.nan for call in calls])[gt.codes]
-    dosages = _single_alt(ds).numbers([])[0][ds.codes]
-    if not (both := np.isfinite(counted + dosages)).any():
-        return ploidy, False
-    as_alt, as_ref = (np.abs(counted - each)[both].mean() for each in (dosages, ploidy - dosages))
-    if min(as_alt, as_ref) > ploidy / 4:
-        problem = "has DS values that agree with GT neither as counts of ALT nor of REF. Leave `vcf_field` out."
-        raise source.error("bad_genotype", problem)
-    return ploidy, bool(as_ref < as_alt)
+    return replace(cells, leading=cells.leading.select("row"), tokens=cells.tokens.str.replace(r".*,.*", "."))

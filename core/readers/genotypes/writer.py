@@ -16,6 +16,7 @@ from kinfold.core.data.tally import Tally
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import SCHEMA, excluded, gather
 from kinfold.core.readers.genotypes.calls import Calls
+from kinfold.core.readers.genotypes.letters import UNKNOWN_ALLELE
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.synonyms import renamed
 from kinfold.core.readers.tables import repeated
@@ -79,6 +80,11 @@ def _kept_individuals(ids: Sequence[str], options: Options) -> list[int]:
 
 
 def _check_usable(markers: pl.DataFrame, faulty: pl.DataFrame) -> None:
+    # A letter that stands for a missing call would cost every marker that has a gap.
+    strays = faulty.filter(pl.col("problem").str.starts_with(UNKNOWN_ALLELE))
+    if len(strays) > max(10, len(markers) / 10):
+        problem = f"{len(strays):,} markers have calls that name no allele. {_reasons(strays)}"
+        raise InputError("bad_genotype", f"{problem} To read such calls as missing, list them in `missing`.")
     if markers.is_empty():
         raise InputError("no_genotypes", f"No marker can be used. {_reasons(faulty)} Check `ploidy` and `missing`.")
     if not markers["called"].sum():
