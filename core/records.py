@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import polars as pl
 
 from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.data.ids import near_matches, no_shared_ids
 from kinfold.core.data.phenotypes import Phenotypes
 from kinfold.core.errors import InputError, quoted, unknown_name
 
@@ -40,6 +41,12 @@ class Records:
     def columns(self) -> list[str]:
         return self.phenotypes.columns + (self.covariates.columns if self.covariates else [])
 
+    @property
+    def unambiguous_columns(self) -> list[str]:
+        """Without the ids, and without names that both tables have."""
+        ids = {table.id_column for table in (self.phenotypes, self.covariates) if table}
+        return [column for column, count in Counter(self.columns).items() if count == 1 and column not in ids]
+
     def subset(self, which: Bools | Ints) -> "Records":
         return replace(self, rows=self.rows[which])
 
@@ -48,10 +55,13 @@ class Records:
         table, rows = self._source(column)
         return np.append(table.numbers(column), np.nan)[rows]
 
-    def labels(self, column: str) -> list[str | None]:
+    def text(self, column: str) -> pl.Series:
+        """Null where missing."""
         table, rows = self._source(column)
-        labels = [*table.labels(column), None]
-        return [labels[row] for row in rows.tolist()]
+        return table.table[column].extend_constant(None, 1).gather(rows)
+
+    def labels(self, column: str) -> list[str | None]:
+        return self.text(column).to_list()
 
     def _source(self, column: str) -> tuple[Phenotypes, Ints]:
         """The table with this column, and each record's row in it, or -1."""
@@ -118,6 +128,20 @@ class Condition:
             return []
         seen = {reading for label in set(records.labels(self.column)) for reading in _readings(label)}
         return [_shown(value) for value in self.values if value not in seen]
+
+    def check_spelling(self, records: Records) -> None:
+        """A misspelt site would be missing from the analysis or, under `not_in`, stay in it."""
+        if not (unseen := self.unseen(records)):
+            return
+        listed = set(self.values)
+        others = {label for label in records.labels(self.column) if label and not listed & _readings(label)}
+        if near := near_matches(unseen, sorted(others)):
+            typed, meant = near[0]
+            raise InputError(
+                "where_value_misspelt",
+                f"`where` lists {quoted([typed])}, which no record has in {quoted([self.column])}, but some have "
+                f"{quoted([meant])}. Write the value as the records do, or leave it out of the list.",
+            )
 
 
 def _shown(value: str | float | date) -> str:

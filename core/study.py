@@ -1,7 +1,7 @@
 """A study: the data of one job, before any model is chosen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -36,12 +36,26 @@ class Study:
     excluded: pl.DataFrame = field(default_factory=lambda: gather([]))
     notices: tuple[Notice, ...] = ()
 
+    def without(self, cells: pl.DataFrame, reason: str) -> "Study":
+        """Leaves out the values that `cells` names, by their `trait` and the number of their `record`."""
+        if cells.is_empty():
+            return self
+        y, left_out = self.y.copy(), [self.excluded]
+        for j, trait in enumerate(self.traits):
+            numbers = cells.filter(trait=trait)["record"].sort()
+            y[np.isin(self.records.numbering, numbers), j] = np.nan
+            left_out.append(excluded("record", numbers, reason, trait))
+        measured = np.flatnonzero(~np.isnan(y).all(axis=1))
+        return replace(self, records=self.records.subset(measured), y=y[measured], excluded=gather(left_out))
+
 
 def study_of(records: Records, traits: Sequence[str], where: Sequence[Condition] = ()) -> Study:
     """The records that meet every condition and have a value. Add the other data with `dataclasses.replace`."""
     for trait in traits:
         if trait not in records.phenotypes.columns:
             raise unknown_name("trait", trait, records.phenotypes.columns)
+    for condition in where:
+        condition.check_spelling(records)
     notices = tuple(
         Notice("where_value_unseen", f"`where` lists {quoted(unseen)}, which no record has in {quoted([each.column])}.")
         for each in where

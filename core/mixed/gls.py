@@ -65,6 +65,17 @@ class Solution:
     def inverse_diagonal(self) -> Floats:
         return self.inverse.diagonal()
 
+    @cached_property
+    def P_diagonal(self) -> Floats:
+        """On the records."""
+        return np.asarray(self.inverse_diagonal - np.square(self.on_records(self.A)).sum(axis=1))
+
+    def P_column(self, record: int) -> Floats:
+        """On the records."""
+        unit = np.zeros((len(self.Py), 1))
+        unit[record] = 1
+        return self.on_records(self.P(self.equations.covariance.rotation.forward(unit)))[:, 0]
+
     def P(self, B: Floats) -> Floats:
         return self.inverse.solve(B) - self.A @ (self.A.T @ B)
 
@@ -89,5 +100,5 @@ class Solution:
 
     def leverage(self) -> Floats:
         """How much each record's fitted value moves with the record itself: 1 - σe² Pii / weight."""
-        P = self.inverse_diagonal - np.square(self.on_records(self.A)).sum(axis=1)
-        return np.asarray(np.clip(1 - self.theta[-1] * P / self.equations.covariance.structure.weights, 0, 1))
+        weights = self.equations.covariance.structure.weights
+        return np.asarray(np.clip(1 - self.theta[-1] * self.P_diagonal / weights, 0, 1))

@@ -52,7 +52,7 @@ class Design:
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return self.study.notices + self.population.notices + _environment_notices(self.terms)
+        return self.study.notices + self.population.notices
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -95,6 +95,7 @@ def design_of(study: Study, terms: Terms) -> Design:
     records, population = study.records, population_of(study, terms)
     weights = records.numbers(terms.weights) if terms.weights else np.ones(len(records))
     usable, left_out = _usable(records, terms, population, weights)
+    terms = _with_environment_means(terms, records, usable)
     unlinked = sorted({records.ids[i] for i in np.flatnonzero(usable & (population.individual < 0))})
     factors = tuple(classes_of(records, columns, usable) for columns in terms.factors)
     record_terms = RecordTerms(factors, terms.covariates, tuple(unlinked))
@@ -146,14 +147,20 @@ def _usable(records: Records, terms: Terms, population: Population, weights: Flo
     return usable, left_out
 
 
-def _environment_notices(terms: Terms) -> tuple[Notice, ...]:
-    if terms.gxe is None or any(terms.gxe in columns for columns in (*terms.factors, *terms.random)):
-        return ()
-    message = (
-        f"{quoted([terms.gxe])} is in `gxe` but not in `factors` or `random`. Unless other terms give each environment "
-        "its own mean, their differences pass for noise or for genetics, and distort the ranking. List it in `factors`."
-    )
-    return (Notice("environments_without_means", message),)
+def _with_environment_means(terms: Terms, records: Records, usable: Bools) -> Terms:
+    """Without a mean for each environment, their differences would pass for genotype by environment.
+
+    A factor nested in the environments gives those means already, and so does a random class of the same levels.
+    """
+    if terms.gxe is None:
+        return terms
+
+    def levels(*columns: str) -> int:
+        return len(classes_of(records, columns, usable).levels)
+
+    nested = any(levels(*product, terms.gxe) == levels(*product) for product in terms.factors)
+    alike = any(levels(*product, terms.gxe) == levels(*product) == levels(terms.gxe) for product in terms.random)
+    return terms if nested or alike else replace(terms, factors=(*terms.factors, (terms.gxe,)))
 
 
 def _principal_components(study: Study, terms: Terms, population: Population) -> tuple[GenotypeTerms, Floats]:

@@ -32,7 +32,7 @@ class StudentT(Model):
             training, theta = fit.training, np.array([*fit.variances.by_name.values()])
             effects, weights, converged = self._mode(training, training.y, np.ones(len(training.y)), theta, fit.effects)
             if not converged:
-                message = f"The weights of {quoted([training.trait])} did not settle. Do not rely on it: raise `df`."
+                message = f"The weights of {quoted([training.trait])} did not settle, so nobody is ranked. Raise `df`."
                 variances = replace(fit.variances, converged=False)
                 fit = replace(fit, variances=variances, notices=(*fit.notices, Notice("not_converged", message)))
             yield replace(fit, effects=effects, robust_weights=weights)

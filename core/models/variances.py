@@ -133,6 +133,6 @@ def variance_notices(variances: Variances, trait: str) -> list[Notice]:
         if each.boundary and each.other_trait is None
     ]
     if not variances.converged:
-        message = f"The variances of {quoted([trait])} did not converge. Do not rely on it: try a simpler model."
+        message = f"The variances of {quoted([trait])} did not converge, so nobody is ranked. Try a simpler model."
         notices.append(Notice("not_converged", message))
     return notices

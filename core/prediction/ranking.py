@@ -16,6 +16,13 @@ def rank(column: str, lower_is_better: bool = False) -> pl.Expr:
     return rounded.rank("min", descending=not lower_is_better).cast(pl.Int64)
 
 
+def _rank_by(predictor: Predictor, lower_is_better: bool) -> pl.Expr:
+    """A fit that did not converge ranks nobody."""
+    if any(notice.code == "not_converged" for notice in predictor.notices):
+        return pl.lit(None, pl.Int64)
+    return rank("genetic_value", lower_is_better)
+
+
 def reliability(pev: Floats, prior: Floats) -> Floats:
     """1 - PEV / Var(g). Without genetic variance nothing is known, so it is 0."""
     share = np.clip(1 - pev / np.where(prior == 0, 1, prior), 0, 1)
@@ -30,7 +37,7 @@ def candidate_table(
     columns = {"genetic_value": value, "pev": pev, "reliability": reliability(pev, prior)}
     interval = {"lower": value - margin, "upper": value + margin}
     table = pl.DataFrame({"trait": predictor.trait, "id": ids} | columns | interval)
-    return table.with_columns(rank=rank("genetic_value", lower_is_better))
+    return table.with_columns(rank=_rank_by(predictor, lower_is_better))
 
 
 def environment_table(
@@ -42,12 +49,13 @@ def environment_table(
         pl.DataFrame({"trait": predictor.trait, "environment": name, "id": ids, "genetic_value": column})
         for name, column in zip(environments, values.T, strict=True)
     )
-    return pl.concat(table.with_columns(rank=rank("genetic_value", lower_is_better)) for table in tables)
+    return pl.concat(table.with_columns(rank=_rank_by(predictor, lower_is_better)) for table in tables)
 
 
 def index_table(predictions: pl.DataFrame, weights: Mapping[str, float]) -> pl.DataFrame:
-    """Σ weight · genetic value over the weighted traits, best first."""
+    """Σ weight · genetic value over the weighted traits, best first. A value without a rank gives no index."""
     values = predictions.filter(pl.col("trait").is_in(list(weights))).unique(["trait", "id"], maintain_order=True)
-    terms = pl.col("genetic_value").fill_null(np.nan) * pl.col("trait").replace_strict(weights, return_dtype=pl.Float64)
+    ranked = pl.when(pl.col("rank").is_not_null()).then("genetic_value").otherwise(np.nan)
+    terms = ranked * pl.col("trait").replace_strict(weights, return_dtype=pl.Float64)
     table = values.with_columns(index=terms).group_by("id", maintain_order=True).agg(pl.col("index").sum())
     return table.with_columns(rank=rank("index")).sort("rank", "id", nulls_last=True)

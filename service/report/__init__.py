@@ -1,10 +1,11 @@
 """A job's report: one self-contained HTML page that opens with the answer in plain words."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kinfold.service.report import association, ranking, studies, validation
+from kinfold.service.report import association, outliers, ranking, studies, validation
 from kinfold.service.report.story import Finding, Outcome
 
 REPORTS: dict[str, tuple[str, Callable[[Outcome], Iterable[Finding]]]] = {
@@ -26,4 +27,4 @@ def render(job: Mapping[str, Any], folder: Path, target: Path) -> None:
 
     title, findings = REPORTS[job["type"]]
     outcome = Outcome(job, folder)
-    write(title, findings(outcome), outcome, target)
+    write(title, chain(findings(outcome), outliers.findings(outcome)), outcome, target)

@@ -16,8 +16,9 @@ def allowances(model: ModelSpec | None) -> Iterator[str]:
         return
     terms = [
         term.column if isinstance(term, Polynomial) else " by ".join(as_product(term))
-        for term in (*model.factors, *model.random, *model.covariates)
+        for term in (*(model.factors or ()), *model.random, *model.covariates)
     ]
+    terms = list(dict.fromkeys([*terms, model.gxe])) if model.gxe else terms
     if not terms:
         yield (
             "The model allows for no site, year, block or other such effect. If the records differ in any, name its "

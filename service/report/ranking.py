@@ -17,12 +17,19 @@ def findings(outcome: Outcome) -> Iterator[Finding]:
         yield by_index(outcome)
     for summary in outcome.table("summary").iter_rows(named=True):
         rows = outcome.table("predictions", trait=summary["trait"]) if outcome.has("predictions") else None
-        if rows is not None and rows["rank"].count():
+        if rows is not None and rows["genetic_value"].count() and not rows["rank"].count():
+            yield unconverged(summary["trait"])
+        elif rows is not None and rows["rank"].count():
             candidates = in_order(rows)
             yield by_trait(summary, candidates, outcome)
             yield from against_checks(summary["trait"], candidates, outcome)
         else:
             yield without_genetics(summary, outcome)
+
+
+def unconverged(subject: str) -> Finding:
+    reason = "The estimates had not settled, so any order could be wrong. Try a simpler model, or add records."
+    return Finding(f"{subject}: nobody is ranked, because a fit did not converge", [reason], "caution")
 
 
 def in_order(table: pl.DataFrame) -> pl.DataFrame:
@@ -45,6 +52,8 @@ def leaders(candidates: pl.DataFrame) -> str:
 
 def by_index(outcome: Outcome) -> Finding:
     candidates = in_order(outcome.table("index"))
+    if candidates.is_empty() and outcome.warns("not_converged"):
+        return unconverged("Selection index")
     if all_alike(candidates):
         return Finding("The selection index does not tell the candidates apart", tone="caution")
     shown = candidates.select("rank", "id", "index")

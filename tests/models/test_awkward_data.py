@@ -83,9 +83,9 @@ def test_where_gives_the_fit_of_the_records_that_it_keeps(run, condition, kept):
     assert len(done["excluded"].filter(kind="record")) == done["summary"]["excluded_records"].item() > 0
 
 
-def test_a_mistyped_value_in_where_is_pointed_out(run):
-    done = run({}, where=[{"column": "site", "op": "in", "value": ["S1", "S2", "s0"]}])
-    assert "'s0'" in done.warnings["where_value_unseen"]
+def test_a_value_in_where_that_no_record_has_is_pointed_out(run):
+    done = run({}, where=[{"column": "site", "op": "in", "value": ["S1", "S2", "S7"]}])
+    assert "'S7'" in done.warnings["where_value_unseen"]
 
 
 def test_covariates_from_a_second_table_are_joined_by_id(bench):
@@ -108,10 +108,13 @@ def test_a_variance_at_zero_is_a_converged_answer_that_is_said(run):
     assert done["predictions"].select("genetic_value", "reliability", "rank").unique().rows() == [(0, 0, 1)]
 
 
-def test_a_fit_that_did_not_converge_says_so(run, monkeypatch):
+def test_a_fit_that_did_not_converge_ranks_nobody_then_or_later(bench, monkeypatch):
     monkeypatch.setattr(reml, "MOST_ITERATIONS", 1)
-    done = run({"random": ["block"]})
+    _, _, model, data = routed(bench, "everything")
+    done = bench.run("fit", data, traits=["y"], model=model, index={"weights": {"y": 1}})
     assert not done["summary"]["converged"].item() and "not_converged" in done.warnings
+    for job in (done, bench.run("predict", {"genotypes": data["genotypes"]}, fit=done.id)):
+        assert [job[table]["rank"].count() for table in ("predictions", "environment_predictions", "index")] == [0] * 3
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
@@ -135,10 +138,6 @@ def test_a_column_may_have_the_name_of_another_kind_of_term(run):
     assert done["term_tests"].select("term", "df").rows() == [("unlinked", 1), ("PC1", 1), ("PC1", 1)]
 
 
-def test_gxe_without_a_mean_for_each_environment_is_pointed_out(run):
-    assert "'site'" in run({"gxe": "site"}, route="repeated").warnings["environments_without_means"]
-
-
 def test_least_squares_takes_traits_that_stand_on_separate_rows(run):
     done = run({"method": "ols"}, lambda one: pl.concat([one, one.select("id", z="age")], how="diagonal"))
     assert done["summary"]["n"].item() == 50
@@ -146,7 +145,10 @@ def test_least_squares_takes_traits_that_stand_on_separate_rows(run):
 
 @pytest.mark.parametrize("model", [{"method": "multitrait_gblup"}, {"heritability": 0.5}])
 def test_a_model_that_repeated_records_rule_out_is_refused_before_it_runs(bench, model):
-    spec = FIT.spec(type="fit", data=routed(bench, "repeated")[3], traits=["y", "age"], model=model)
+    """On a pedigree, that is. With genotypes, the records that repeat may be those of checks, which are left out."""
+    pedigree = bench.upload("pedigree", pl.DataFrame({"id": ["L0002"], "sire": ["L0000"], "dam": ["L0001"]}))
+    data = {"phenotypes": routed(bench, "repeated")[3]["phenotypes"], "pedigree": pedigree}
+    spec = FIT.spec(type="fit", data=data, traits=["y", "age"], model=model | {"relationship": "pedigree"})
     with pytest.raises(InputError, match="'y'"):
         FIT.assess(spec, bench.inputs)
 
@@ -190,7 +192,7 @@ def test_bagging_reports_its_stages(run):
     ],
 )
 def test_refusals_name_their_cause(run, model, change, route, words):
-    assert words in run(model, change, route, refused=True)
+    assert words in run({"factors": []} | model, change, route, refused=True)
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,12 @@ from pydantic import ConfigDict, Field
 
 from kinfold.core.errors import InputError
 from kinfold.core.exclusions import gather
+from kinfold.core.models.inference import GaussianInference
 from kinfold.core.prediction.fit_tables import fit_tables
 from kinfold.core.prediction.predictor import predictor_of
 from kinfold.core.prediction.ranking import index_table
 from kinfold.core.prediction.stored import save_model, save_predictor, stored_model
+from kinfold.core.screening.outliers import outliers_of, outliers_under
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
 from kinfold.worker.specs.base import Schema, Seed, random_seed
 from kinfold.worker.specs.data import RankedStudySpec
@@ -23,6 +25,7 @@ from kinfold.worker.studies.checks import check_study
 from kinfold.worker.studies.costs import fit_cost, sizes_of
 from kinfold.worker.studies.models import model_of, terms_of
 from kinfold.worker.studies.opening import open_study
+from kinfold.worker.studies.screening import judge_of, screened, with_outliers
 
 
 class FitSpec(RankedStudySpec):
@@ -77,7 +80,7 @@ class FitSummary(Schema):
     effective_parameters: float | None
     """How flexible the fit is: the sum of the records' leverages. For `ols` it is the number of coefficients."""
     converged: bool
-    """False if the estimation did not settle, in which case do not rely on the fit."""
+    """False if the estimation did not settle, in which case nobody is ranked."""
     mse: float
     """The mean squared residual of the records that were fitted. New records do worse: `validate` says by how much."""
     mean_reliability: float | None
@@ -118,13 +121,17 @@ def check_index(index: Index | None, fit: FitSpec) -> None:
 def run(spec: FitSpec, context: Context) -> Result:
     # The first trait pays for K and its decomposition, and a joint model does all its work there.
     first = 0.9 if len(spec.traits) == 1 or spec.model.method == "multitrait_gblup" else 0.5
-    model = model_of(spec.model, open_study(spec, context, context.workspace.within(0, first)))
+    study = open_study(spec, context, context.workspace.within(0, first))
+    study = screened(study, spec, {"model": spec.model}, context)
+    model = model_of(spec.model, study)
     design, parts, sds, notices = model.design, defaultdict(list), dict[str, float](), list(model.design.notices)
     for fit in model.fit_traits(design.study.y, np.random.default_rng(spec.seed)):
         predictor = predictor_of(fit)
         save_predictor(predictor, len(sds), context.output)
         for name, table in fit_tables(fit, predictor, spec.lower_is_better(predictor.trait)).items():
             parts[name].append(table)
+        if isinstance(fit.inference, GaussianInference):
+            parts["outliers"].append(outliers_of(fit.training, fit.inference.solution))
         sds[predictor.trait] = predictor.genetic_sd
         notices += predictor.notices
         context.workspace.within(first, 0.95).progress(len(sds) / len(spec.traits), "fitting the traits")
@@ -137,7 +144,9 @@ def run(spec: FitSpec, context: Context) -> Result:
     tables["excluded"] = gather([design.excluded, design.without_values()])
     if spec.index:
         tables["index"] = index_table(tables["predictions"], spec.index.raw_weights(sds, spec.direction))
-    return Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])
+    outliers = tables["outliers"] if "outliers" in tables else outliers_under(judge_of(study, [spec.model]))
+    result = Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])
+    return with_outliers(result, outliers, context)
 
 
 FIT = Analysis(FitSpec, FitSummary, assess, run)

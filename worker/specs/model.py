@@ -9,6 +9,7 @@ from kinfold.worker.specs.base import Name, Schema
 Names = Annotated[list[Name], Field(min_length=1, max_length=6)]
 Heritability = Annotated[float, Field(ge=0, le=0.9999)]
 Variance = Annotated[float, Field(ge=0, le=1e200)]
+PerTrait = Annotated[list[Variance], Field(min_length=1, max_length=100)]
 Method = Literal["ols", "gblup", "multitrait_gblup", "t_gblup", "iterated_bagging"]
 
 
@@ -46,9 +47,10 @@ class ModelSpec(Schema):
     """`gblup` predicts each individual from its relatives. `ols` is least squares on the listed terms alone.
     `multitrait_gblup` lets traits inform each other. `t_gblup` is GBLUP that discounts outlying records.
     `iterated_bagging` resamples a `base` model to lessen its bias."""
-    factors: list[Name | Names] = Field(default=[], max_length=50)
+    factors: Annotated[list[Name | Names], Field(max_length=50)] | None = None
     """Columns of classes, such as site or sex, whose levels each get a fixed effect. A list inside the list stands for
-    the combinations of its columns."""
+    the combinations of its columns. If it is left out, a job stops when a column such as site plainly explains a
+    trait. `[]` says that there are none to allow for."""
     covariates: list[Name | Polynomial | Names] = Field(default=[], max_length=200)
     """Numeric columns, such as age, that each get a fixed slope. A list inside the list is the product of its
     columns."""
@@ -69,8 +71,8 @@ class ModelSpec(Schema):
     """What to do with the records of individuals that are not in the genotypes or kinship: leave them out and list
     them, or keep them with a fixed effect each, as suits check varieties."""
     gxe: Name | None = None
-    """A column of environments, in each of which the genetic values may deviate. List it in `factors` too, so that
-    each environment has its own mean."""
+    """A column of environments, in each of which the genetic values may deviate. Each environment gets its own mean
+    too."""
     weights: Name | None = None
     """A numeric column by which each record's residual variance is divided, such as the number of plots in a mean."""
     relationship: Literal["genomic", "pedigree", "kinship"] = "genomic"
@@ -83,9 +85,10 @@ class ModelSpec(Schema):
     heritability: Heritability | None = None
     """The genetic share of the variance, if it is to be given rather than estimated. Only for a model whose only other
     variance is the residual."""
-    variances: Annotated[dict[Name, Variance], Field(max_length=14)] | None = None
+    variances: Annotated[dict[Name, Variance | PerTrait], Field(max_length=14)] | None = None
     """Every variance of the model, if they are to be given rather than estimated: `genetic`, `residual`, and where the
-    model has them `individual`, `gxe` and each random term, named like `cage` or `site:block`."""
+    model has them `individual`, `gxe` and each random term, named like `cage` or `site:block`. For several
+    traits, each is a list with a variance for each trait, in the order of `traits`."""
     residual_covariance: Literal["unstructured", "diagonal"] = "unstructured"
     """For `multitrait_gblup`: whether the errors of one individual's traits may be correlated. Use `diagonal` for
     traits measured on different plots, such as yield at different sites."""
@@ -104,13 +107,24 @@ class ModelSpec(Schema):
         return {name for name, field in ModelSpec.model_fields.items() if getattr(self, name) != field.default}
 
     @property
+    def variances_by_trait(self) -> list[dict[str, float]]:
+        """The given variances of each trait in turn. A plain number is a list of one."""
+        lists = {name: given if isinstance(given, list) else [given] for name, given in (self.variances or {}).items()}
+        if len({len(given) for given in lists.values()}) > 1:
+            raise ValueError("The entries of `variances` must all be numbers, or all be lists of one for each trait.")
+        return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
+
+    @property
     def bagged(self) -> "ModelSpec":
         """The model with the terms: under `iterated_bagging` the base and what was given beside it, otherwise this."""
         if self.method != "iterated_bagging":
             return self
         base = ModelSpec(method=self.base) if isinstance(self.base, str) else self.base
         beside = self.changed - {"method", "base", "bags", "max_stages"}
-        if clash := [name for name in sorted(beside & base.changed) if getattr(self, name) != getattr(base, name)]:
+        if base.factors and not self.factors:
+            beside.discard("factors")
+        inside = base.changed - (set() if base.factors else {"factors"})
+        if clash := [name for name in sorted(beside & inside) if getattr(self, name) != getattr(base, name)]:
             raise ValueError(f"`{clash[0]}` is given both inside `base` and beside it. Give it once.")
         if base.method in ("iterated_bagging", "multitrait_gblup"):
             raise ValueError("`base` must be `ols`, `gblup` or `t_gblup`: bagging works on one trait at a time.")
@@ -153,7 +167,7 @@ def _unsuited(name: str, model: ModelSpec) -> str | None:
 
 
 def _check_classes(model: ModelSpec) -> None:
-    classes = [as_product(term) for term in (*model.factors, *model.random)]
+    classes = [as_product(term) for term in (*(model.factors or ()), *model.random)]
     combinations = [frozenset(product) for product in classes]
     for product, combination in zip(classes, combinations, strict=True):
         if combinations.count(combination) > 1:
@@ -175,5 +189,6 @@ def _check_given(model: ModelSpec) -> None:
         needed = {"genetic", "residual", *further}
         if set(model.variances) - ({"individual"} if model.individual_effect is None else set()) != needed:
             raise ValueError(f"`variances` must give exactly these components: {', '.join(sorted(needed))}.")
-        if not model.variances["residual"] > max(1e-200, 1e-9 * max(model.variances.values())):
+    for variances in model.variances_by_trait:
+        if not variances["residual"] > max(1e-200, 1e-9 * max(variances.values())):
             raise ValueError("The `residual` of `variances` must be above zero, and above 1e-9 of the largest.")

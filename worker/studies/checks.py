@@ -72,6 +72,12 @@ def _check_model(spec: StudySpec, model: ModelSpec, terms: Terms, inputs: Inputs
         raise InputError(
             "trait_as_term", f"{quoted(both[:1])} is both a trait and a term of the model. It cannot explain itself."
         )
+    if (count := len(model.bagged.variances_by_trait)) not in (0, len(spec.traits)):
+        raise InputError(
+            "wrong_variances",
+            f"The job has {len(spec.traits)} `traits`, and `variances` has values for {count}. Variances are in a "
+            "trait's own units, so give each as a list with one for each trait, in the order of `traits`.",
+        )
     if model.method == "multitrait_gblup" and not 2 <= len(spec.traits) <= 12:
         raise InputError("wrong_trait_count", "`multitrait_gblup` needs from 2 to 12 `traits`. For one, use `gblup`.")
     if model.method == "multitrait_gblup":
@@ -104,7 +110,11 @@ def check_no_repeats(spec: StudySpec, inputs: Inputs, problem: str, code: str = 
 
 
 def _repeated_trait(spec: StudySpec, inputs: Inputs) -> str | None:
-    """A trait with more values than there are individuals. Other repeats show only when the job reads the records."""
+    """A trait with more values than there are individuals, if all are sure to be analysed.
+
+    Other repeats show only when the job reads the records: they may be those of checks without genotypes.
+    """
     summary = inputs[spec.data.given["phenotypes"]].summary
     repeated = (trait for trait in spec.traits if summary["filled"][trait] > summary["individuals"])
-    return None if spec.where else next(repeated, None)
+    some_may_go = spec.where or spec.data.genotypes or spec.data.kinship or spec.copied_records == "exclude"
+    return None if some_may_go else next(repeated, None)

@@ -25,7 +25,7 @@ def model_of(spec: ModelSpec, study: Study) -> Model:
 
 
 def linear_model_of(spec: ModelSpec, study: Study, terms: Terms) -> LinearModel:
-    given = dict.fromkeys(study.traits, spec.variances) if spec.variances else {}
+    given = dict(zip(study.traits, spec.variances_by_trait, strict=True)) if spec.variances else {}
     return LinearModel(design_of(study, terms), VarianceRule(spec.likelihood, spec.heritability, given))
 
 
@@ -35,7 +35,7 @@ def terms_of(spec: ModelSpec) -> Terms:
     return Terms(
         relationship=None if spec.method == "ols" else spec.relationship,
         marker_scaling=spec.marker_scaling,
-        factors=tuple(map(as_product, spec.factors)),
+        factors=tuple(map(as_product, spec.factors or ())),
         covariates=tuple(slope for covariate in spec.covariates for slope in _slopes(covariate)),
         fixed_markers=tuple(map(as_product, markers)) if isinstance(markers, list) else (),
         marker_rule=None if isinstance(markers, list) else MarkerRule(**markers.model_dump()),
