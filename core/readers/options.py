@@ -25,10 +25,13 @@ GenotypeFormat = Literal[
     "long",
     "blupf90",
     "bimbam",
+    "brapi",
 ]
-PhenotypeFormat = Literal["wide", "long"]
+PhenotypeFormat = Literal["wide", "long", "brapi"]
 Orientation = Literal["individuals_in_rows", "markers_in_rows"]
 OnConflict = Literal["error", "first", "last", "keep"]
+BareCalls = Literal["allele", "dosage"]
+Repeats = Literal["error", "mean", "first", "last", "keep"]
 Strand = Literal["top", "forward", "plus", "ab"]
 
 
@@ -64,6 +67,9 @@ class Options:
     sheet: str | None = None
     vcf_field: Literal["GT", "DS"] = "GT"
     strand: Strand | None = None
+    bare_calls: BareCalls | None = None
+    repeats: Repeats = "error"
+    unclear_pedigrees: Literal["error", "unknown"] = "error"
     flip: bool | Sequence[str] = False
     trust_markers: bool = False
 

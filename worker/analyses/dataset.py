@@ -9,11 +9,13 @@ import numpy as np
 
 from kinfold.core.data.tally import Tally
 from kinfold.core.errors import InputError
+from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.containers import unpacked
 from kinfold.core.readers.files import encodings_of
 from kinfold.core.readers.grids import WHOLE_CELL, factorize
 from kinfold.core.readers.synonyms import take_synonyms
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
+from kinfold.worker.datasets.brapi import make_from_replies
 from kinfold.worker.datasets.genotypes import make_genotypes
 from kinfold.worker.datasets.tables import make_kinship, make_pedigree, make_phenotypes
 from kinfold.worker.datasets.task import Task
@@ -39,9 +41,15 @@ def run(spec: DatasetSpec, context: Context) -> Result:
         sources = [context.folder(source) for source in spec.sources]
         summaries = [context.inputs[source].summary for source in spec.sources]
         task = Task(files, sources, options, context.output, Path(scratch), context.workspace, summaries)
-        result = _READERS[spec.kind](task)
+        result = _make(spec.kind, task)
     assert result.description
     return replace(result, description=result.description.model_copy(update={"encoding": encodings_of(files)}))
+
+
+def _make(kind: DatasetKind, task: Task) -> Result:
+    if kind != "genotypes" and (task.options.format == "brapi" or any(map(is_reply, task.files))):
+        return make_from_replies(kind, task, _READERS[kind])
+    return _READERS[kind](task)
 
 
 def warm_up() -> None:

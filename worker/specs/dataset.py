@@ -5,12 +5,14 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from kinfold.core.readers.options import (
+    BareCalls,
     Derivation,
     GenotypeFormat,
     OnConflict,
     Options,
     Orientation,
     PhenotypeFormat,
+    Repeats,
     Strand,
 )
 from kinfold.worker.specs.base import DatasetKind, Name, Reference, ResourceId, Schema, Spec
@@ -19,10 +21,12 @@ Code = Annotated[str, StringConstraints(max_length=100, pattern=r"^[^\x00]*$")]
 
 _OF_TEXT = {"encoding", "separator", "header_row", "sheet", "synonyms"}
 _OF_TABLES = _OF_TEXT | {"id_column", "missing"}
+_OF_CALLS = {"ploidy", "orientation", "duplicates", "vcf_field", "strand", "bare_calls"}
+_OF_RECORDS = {"columns", "not_missing", "on_conflict"}
 _APPLICABLE: dict[DatasetKind, set[str]] = {
-    "genotypes": _OF_TABLES | {"format", "ploidy", "orientation", "duplicates", "decimal", "vcf_field", "strand"},
-    "phenotypes": _OF_TABLES | {"format", "columns", "decimal", "derive", "not_missing", "key", "on_conflict"},
-    "pedigree": _OF_TABLES | {"columns", "not_missing", "on_conflict"},
+    "genotypes": _OF_TABLES | _OF_CALLS | {"format", "decimal"},
+    "phenotypes": _OF_TABLES | _OF_RECORDS | {"format", "decimal", "derive", "key", "repeats"},
+    "pedigree": _OF_TABLES | _OF_RECORDS | {"unclear_pedigrees"},
     "kinship": _OF_TEXT,
 }
 _WHEN_COMBINING = {"synonyms", "derive", "duplicates", "not_missing", "key", "on_conflict"}
@@ -66,7 +70,7 @@ class DatasetOptions(Schema):
     id_column: Name | None = None
     """The column that identifies individuals. By default one with a usual name such as `id`, `taxa` or
     `germplasmName`, else the first, unless that only numbers the rows or is named like a design factor, a date or
-    a rank."""
+    a rank. For PLINK's files it is `IID` or `FID_IID`, and for BrAPI replies a field such as `germplasmDbId`."""
     missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = Field([])
     """More cell values that mean "no value", such as `-999`. Empty cells, `NA`, `N/A`, `#N/A`, `NaN` and `.` do."""
     not_missing: Annotated[list[Code], Field(max_length=50), BeforeValidator(_as_codes)] = Field([])
@@ -101,6 +105,14 @@ class DatasetOptions(Schema):
     """What to take from a VCF: the calls (`GT`), or the expected dosages that imputation gives (`DS`)."""
     strand: Strand | None = None
     """Which allele columns of an Illumina Final Report to read. By default the first of these that it has."""
+    bare_calls: BareCalls | None = None
+    """What a call such as `1` means in BrAPI replies that do not show it: the number of an `allele` that every copy
+    has, as in Gigwa, or a `dosage`, as in Breedbase."""
+    repeats: Repeats = "error"
+    """What to do when BrAPI replies give a unit different values of one variable: stop, take their `mean`, the
+    `first` or the `last` by their time stamps, or `keep` a record for each."""
+    unclear_pedigrees: Literal["error", "unknown"] = "error"
+    """What to do with a BrAPI pedigree string that does not show two parents: stop, or leave the parents `unknown`."""
     flip: bool | Annotated[list[Name], Field(max_length=100_000)] = False
     """When genotypes are combined: `true` if the later sources count the other allele than the first does, or a list
     of the markers at which they do. It does not touch a marker whose alleles both sides name."""

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Array
-from kinfold.core.errors import InputError, Notice
+from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers.grids import Cells
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.workspace import Progress
@@ -78,6 +78,17 @@ def cells_of(
     counts = np.bincount(codes.ravel(), minlength=len(tokens))
     seen = counts > 0
     return Cells(leading, (seen.cumsum() - 1)[codes], tokens.filter(seen), counts[seen], error)
+
+
+def in_blocks(codes: Array, tokens: pl.Series, markers: Sequence[str], samples: Sequence[str]) -> Iterator[Cells]:
+    """Calls that were gathered in memory, as (markers, samples) of positions in `tokens`."""
+    for start in range(0, len(markers), step := block_size(len(samples))):
+
+        def error(j: int, i: int, problem: str, start: int = start) -> InputError:
+            where = f"Sample {quoted([samples[i]])} has at marker {quoted([markers[start + j]])}"
+            return InputError("bad_genotype", f"{where} {problem}")
+
+        yield cells_of(pl.DataFrame(), codes[start : start + step], tokens, error)
 
 
 def block_size(individuals: int) -> int:

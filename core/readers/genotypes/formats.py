@@ -6,6 +6,8 @@ from pathlib import Path
 
 from kinfold.core.errors import InputError
 from kinfold.core.readers import names
+from kinfold.core.readers.brapi.genotypes import read_brapi
+from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.genotypes import bimbam, blupf90, dart, matrices, plink, plink_binary, reports, vcf
 from kinfold.core.readers.genotypes.calls import Calls, Setting
@@ -59,6 +61,8 @@ def read_calls(sources: Sequence[Source], options: Options, scratch: Path, progr
 def _read(sources: Sequence[Source], setting: Setting) -> Calls:
     """First come the formats whose ids are in a file of their own."""
     layout = setting.options.format
+    if layout == "brapi" or any(map(is_reply, sources)):
+        return read_brapi(sources, setting)
     binary = next(filter(plink_binary.is_binary, sources), None)
     if binary or layout in ("plink_bed", "plink_pgen"):
         binary = binary or sources[0]

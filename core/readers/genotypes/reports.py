@@ -10,7 +10,7 @@ import polars as pl
 from kinfold.core.arrays import Array, Ints
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers import names
-from kinfold.core.readers.genotypes.calls import Calls, Setting, block_size, cells_of, described
+from kinfold.core.readers.genotypes.calls import Calls, Setting, described, in_blocks
 from kinfold.core.readers.genotypes.letters import MAX_DISTINCT_CALLS, read_letters
 from kinfold.core.readers.genotypes.matrices import LATER_LETTER
 from kinfold.core.readers.grids import Cells, Grid
@@ -99,16 +99,8 @@ class _Gathered:
         self.codes[j[kept], i[kept]] = codes[kept]
 
     def batches(self) -> Iterator[Cells]:
-        markers, samples = list(self.markers), list(self.samples)
-        tokens, step = pl.Series(list(self.calls)).str.strip_chars(), block_size(len(samples))
-        for start in range(0, len(markers), step):
-            block = self.codes[start : min(start + step, len(markers)), : len(samples)]
-
-            def error(j: int, i: int, problem: str, start: int = start) -> InputError:
-                where = f"Sample {quoted([samples[i]])} has at marker {quoted([markers[start + j]])}"
-                return InputError("bad_genotype", f"{where} {problem}")
-
-            yield cells_of(pl.DataFrame(), block, tokens, error)
+        codes = self.codes[: len(self.markers), : len(self.samples)]
+        return in_blocks(codes, pl.Series(list(self.calls)).str.strip_chars(), list(self.markers), list(self.samples))
 
     def _make_room(self) -> None:
         p, n = len(self.markers), len(self.samples)
