@@ -1,34 +1,55 @@
 """Fixed markers chosen by a scan. It sees the training records alone, so validation pays for the choice."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.mixed.gls import Solution
 from kinfold.core.models.basis import basis_of
 from kinfold.core.models.population import markers_of
-from kinfold.core.models.terms import MarkerRule
+from kinfold.core.models.terms import MarkerRule, Product
 from kinfold.core.models.training import Training
-from kinfold.core.scan.scanner import scan, scanner_of
-from kinfold.core.scan.significance import neg_log10_p
+from kinfold.core.scan.residuals import MarkerTests, Shape, marker_tests, shape_of
+from kinfold.core.scan.scanner import Scanner, scan, scanner_of
 from kinfold.core.workspace import Progress
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The `tests` that chose the markers, and how many `cofactors` they added to the end of the fixed effects."""
+
+    tests: MarkerTests
+    cofactors: int
+
+
 def with_chosen_markers(training: Training, null: Solution, rule: MarkerRule, progress: Progress) -> Training:
-    """A chosen marker that repeats earlier ones in the training records is no part of the model."""
-    design, markers = training.design, markers_of(training.design.study)
-    individuals = design.population.genotype_rows[training.structure.individuals]
-    scanner = scanner_of(null, individuals)
-    markers = markers.subset(markers.testable(markers.among(individuals))[0])
-    tests = scan(scanner, markers, progress)
-    strength = np.abs(tests.effect[0] / tests.se[0])
-    names, strength = markers.table["marker"].to_numpy()[~np.isnan(strength)], strength[~np.isnan(strength)]
+    scanner = scanner_of(null, training.design.population.genotype_rows[training.structure.individuals])
+    return choose_markers(training, scanner, rule, shape_of(scanner, training.y), progress)[0]
+
+
+def choose_markers(
+    training: Training, scanner: Scanner, rule: MarkerRule, shape: Shape, progress: Progress
+) -> tuple[Training, Choice]:
+    markers = markers_of(training.design.study)
+    markers = markers.subset(markers.testable(markers.among(scanner.individuals))[0])
+    tests = marker_tests(scanner, shape, markers, scan(scanner, markers, progress))
+    tested = ~np.isnan(tests.se)
+    names = markers.table["marker"].to_numpy()[tested]
+    strength = tests.neg_log10_p[tested]
     # Rounding makes identical markers tie, and then their names decide, whatever their order in the file.
-    order = np.lexsort((names.astype(str), -strength.round(8)))
+    order = np.lexsort((names.astype(str), -strength.round(6)))
     if rule.significant is not None and len(names):
-        order = order[neg_log10_p(strength[order], scanner.df[0]) >= np.log10(len(names) / rule.significant)]
-    chosen = tuple((str(name),) for name in names[order[: rule.top]])
+        order = order[strength[order] >= np.log10(len(names) / rule.significant)]
+    wider = _with_markers(training, tuple((str(name),) for name in names[order[: rule.top]]))
+    return wider, Choice(tests, len(wider.design.columns) - len(training.design.columns))
+
+
+def _with_markers(training: Training, chosen: tuple[Product, ...]) -> Training:
+    """A chosen marker that repeats earlier ones in the training records is no part of the model."""
     if not chosen:
         return training
+    design = training.design
     wider = design.with_markers(chosen)
     basis = basis_of(wider.X(training.records), wider.columns)[0]
     if basis.rank >= len(training.y):

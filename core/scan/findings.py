@@ -8,10 +8,12 @@ import polars as pl
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import excluded, gather
 from kinfold.core.markers import Markers
+from kinfold.core.models.selection import Choice
 from kinfold.core.models.variances import variance_table
-from kinfold.core.scan.joint import Joint, joint_fit
+from kinfold.core.scan.joint import NO_FIT, Joint, joint_fit
 from kinfold.core.scan.nulls import Null
-from kinfold.core.scan.significance import familywise_error, inflation, neg_log10_p, q_values
+from kinfold.core.scan.residuals import near_normal
+from kinfold.core.scan.significance import familywise_error, inflation, q_values
 
 INFLATED_ABOVE = 1.2
 
@@ -24,6 +26,8 @@ class Findings:
 
 def findings_of(null: Null, markers: Markers, tests: pl.DataFrame, alpha: float) -> Findings:
     """`tests` has a row for each of the `markers` under this null model, in their order."""
+    converged = null.variances.converged and tests["converged"].all()
+    tests = _with_cofactors(tests, null.choice)
     sample = markers.among(null.analysed)
     testable, left_out = markers.testable(sample, null.trait)
     explained = testable & tests["se"].is_nan().to_numpy()
@@ -44,9 +48,12 @@ def findings_of(null: Null, markers: Markers, tests: pl.DataFrame, alpha: float)
         n=pl.lit(null.records, pl.Int64),
         called=sample.called,
     )
-    associations = described.filter(tested).hstack(_significance(tests.filter(tested), null.scanner.df[0], alpha))
-    joint = joint_fit(null, markers.subset(tested).subset(associations["significant"].to_numpy()))
-    summary = _summary(null, associations, joint, alpha)
+    shares = null.genetic_share(tests["effect"].to_numpy() ** 2 * sample.variance)
+    tests = tests.with_columns(genetic_variance_share=shares)
+    associations = described.filter(tested).hstack(_significance(tests.filter(tested), alpha, converged))
+    further = markers.subset(tested).subset((associations["significant"] & ~associations["cofactor"]).to_numpy())
+    joint = joint_fit(null, further) if associations["significant"].any() else NO_FIT
+    summary = _summary(null, associations, joint, alpha, converged)
     tables = {
         "summary": summary,
         "associations": _labelled(associations, null),
@@ -54,27 +61,39 @@ def findings_of(null: Null, markers: Markers, tests: pl.DataFrame, alpha: float)
         "variance_components": _labelled(variance_table(null.variances, null.trait).drop("trait"), null),
         "excluded": left_out,
     }
-    return Findings(tables, [*null.notices, *joint.notices, *_inflation_notices(null, summary)])
+    notices = [*_null_notices(null, converged), *_test_notices(null), *joint.notices]
+    return Findings(tables, [*notices, *_inflation_notices(null, summary)])
 
 
-def _significance(tests: pl.DataFrame, df: float, alpha: float) -> pl.DataFrame:
-    statistic = (tests["effect"] / tests["se"]).to_numpy()
-    strength = neg_log10_p(statistic, df)
-    p = 10.0**-strength
+def _with_cofactors(tests: pl.DataFrame, choice: Choice | None) -> pl.DataFrame:
+    """A scan cannot test its cofactors, or markers that repeat them, so these keep the tests that chose them."""
+    tests = tests.with_columns(cofactor=False)
+    if choice is None:
+        return tests
+    untested = tests.filter(pl.col("se").is_nan()).select("row")
+    earlier = pl.DataFrame(vars(choice.tests)).join(untested, on="row").with_columns(cofactor=True)
+    return tests.update(earlier, on="row")
+
+
+def _significance(tests: pl.DataFrame, alpha: float, converged: bool) -> pl.DataFrame:
+    p = 10.0 ** -tests["neg_log10_p"].to_numpy()
     return tests.select(
         "effect",
         "se",
-        statistic=statistic,
+        statistic=pl.col("effect") / pl.col("se"),
         p_value=p,
-        neg_log10_p=strength,
+        neg_log10_p="neg_log10_p",
         q_value=q_values(p),
         r_squared="r_squared",
         residual_variance="residual_variance",
-        significant=p <= alpha / len(p),
+        significant=(p <= alpha / len(p)) & converged,
+        genetic_variance_share="genetic_variance_share",
+        test=pl.when("saddlepoint").then(pl.lit("saddlepoint")).otherwise(pl.lit("t")),
+        cofactor="cofactor",
     )
 
 
-def _summary(null: Null, associations: pl.DataFrame, joint: Joint, alpha: float) -> pl.DataFrame:
+def _summary(null: Null, associations: pl.DataFrame, joint: Joint, alpha: float, converged: bool) -> pl.DataFrame:
     row = {
         "trait": null.trait,
         "n": null.records,
@@ -85,12 +104,17 @@ def _summary(null: Null, associations: pl.DataFrame, joint: Joint, alpha: float)
         "familywise_error_unadjusted": familywise_error(alpha, len(associations)),
         "inflation": inflation(associations["p_value"].to_numpy()),
         "heritability": null.variances.heritability if null.grid_value is None else null.grid_value,
-        "converged": null.variances.converged,
+        "converged": converged,
         "sum_r_squared": float(np.sum(associations["r_squared"].to_numpy())),
         "joint_r_squared": joint.r_squared,
         "joint_adjusted_r_squared": joint.adjusted_r_squared,
         "joint_f": joint.f,
         "joint_residual_se": joint.residual_se,
+        "joint_genetic_variance_share": joint.genetic_variance_share,
+        "cofactors": null.cofactors,
+        "test": "saddlepoint" if (associations["test"] == "saddlepoint").any() else null.shape.test,
+        "residual_skewness": null.shape.skewness,
+        "residual_excess_kurtosis": null.shape.excess_kurtosis,
     }
     return pl.DataFrame([row])
 
@@ -100,6 +124,27 @@ def _labelled(table: pl.DataFrame, null: Null) -> pl.DataFrame:
     if null.grid_value is not None:
         labels["heritability"] = pl.lit(null.grid_value, pl.Float64)
     return table.with_columns(**labels).select(*labels, *table.columns)
+
+
+def _null_notices(null: Null, converged: bool) -> list[Notice]:
+    if converged:
+        return list(null.notices)
+    message = (
+        f"The variances of {quoted([null.trait])} did not converge, so its p-values cannot be relied on and no marker "
+        "is called significant. Try a simpler model, or give `variances`."
+    )
+    return [*(each for each in null.notices if each.code != "not_converged"), Notice("not_converged", message)]
+
+
+def _test_notices(null: Null) -> list[Notice]:
+    shape = null.shape
+    if shape.test != "t" or near_normal(shape.skewness, shape.excess_kurtosis):
+        return []
+    message = (
+        f"The residuals of {quoted([null.trait])} are far from normal (skewness {shape.skewness:.1f}, excess kurtosis "
+        f"{shape.excess_kurtosis:.1f}), so the t test finds false hits among rare alleles. Leave `test` out."
+    )
+    return [Notice("non_normal_residuals", message)]
 
 
 def _inflation_notices(null: Null, summary: pl.DataFrame) -> list[Notice]:

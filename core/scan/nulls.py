@@ -12,11 +12,13 @@ from kinfold.core.linear import slices
 from kinfold.core.mixed.gls import Likelihood
 from kinfold.core.mixed.reml import Estimate
 from kinfold.core.models.linear import TRAITS_WORTH_A_SPECTRUM, LinearModel, decompose
+from kinfold.core.models.selection import Choice, choose_markers
 from kinfold.core.models.terms import Product
 from kinfold.core.models.training import Training
 from kinfold.core.models.variances import VarianceRule, Variances, variance_notices, variances_of
 from kinfold.core.scan.padding import common_structure, nearly_complete, padded_equations
 from kinfold.core.scan.per_marker import RatioGrid, ratio_grid
+from kinfold.core.scan.residuals import Shape, TestChoice, shape_of
 from kinfold.core.scan.scanner import Scanner, scanner_of
 
 GROUP_BYTES = 2**28
@@ -29,6 +31,7 @@ class Null:
 
     `analysed` are the genotypes' columns with records. `terms` are the fixed effects kept, with estimates `beta` and
     Var(β̂) = σe² root root'. `fixed_markers` are all that the model fits, whether named or chosen by a rule.
+    `genetic_variance` is among the analysed individuals, and `choice` is the scan by which a rule chose.
     """
 
     trait: str
@@ -44,6 +47,18 @@ class Null:
     ratios: RatioGrid | None
     notices: tuple[Notice, ...]
     unresolved: bool
+    shape: Shape
+    genetic_variance: float
+    choice: Choice | None
+
+    @property
+    def cofactors(self) -> int:
+        """How many markers a rule chose. They are the last of the `terms`."""
+        return self.choice.cofactors if self.choice else 0
+
+    def genetic_share(self, variance: Floats) -> Floats:
+        """A ratio of two estimates, so it is held between 0 and 1. NaN where there is no genetic variance."""
+        return np.asarray(np.clip(variance / (self.genetic_variance or np.nan), 0, 1))
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class Nulls:
     model: LinearModel
     heritabilities: Sequence[float] = ()
     per_marker: bool = False
+    test: TestChoice = "auto"
 
     def groups(self, trainings: Sequence[Training]) -> Iterator[list[Null]]:
         """A major gene can take the residual variance to zero, which single precision cannot follow closely enough
@@ -113,7 +129,7 @@ class Nulls:
         for training in trainings:
             equations = padded_equations(training, common)
             estimate = self.model.variances.settle(equations, training.trait, self.model.progress)
-            nulls.append(null_of(training, estimate, "reml"))
+            nulls.append(null_of(training, estimate, "reml", self.test))
         return nulls
 
     @property
@@ -124,16 +140,29 @@ class Nulls:
         return [(h, replace(self.model, variances=VarianceRule(likelihood, h))) for h in self.heritabilities]
 
     def _null(self, model: LinearModel, training: Training, grid_value: float | None) -> Null:
-        training, estimate = model.settle(training)
-        null = null_of(training, estimate, model.variances.likelihood)
+        likelihood = model.variances.likelihood
+        estimate = model.variances.settle(training.equations(), training.trait, model.progress)
+        null = null_of(training, estimate, likelihood, self.test)
+        if rule := model.design.terms.marker_rule:
+            training, choice = choose_markers(training, null.scanner, rule, null.shape, model.progress)
+            if choice.cofactors:
+                # Shares are of all the genetic variance, which the model with cofactors no longer holds.
+                genetic_variance = null.genetic_variance
+                converged = estimate.converged
+                del null, estimate
+                estimate = model.variances.settle(training.equations(), training.trait, model.progress)
+                estimate = replace(estimate, converged=converged and estimate.converged)
+                null = null_of(training, estimate, likelihood, self.test)
+                null = replace(null, genetic_variance=genetic_variance, choice=choice)
         ratios = ratio_grid(training, estimate.solution, null.analysed) if self.per_marker else None
         return replace(null, grid_value=grid_value, ratios=ratios)
 
 
-def null_of(training: Training, estimate: Estimate, likelihood: Likelihood) -> Null:
+def null_of(training: Training, estimate: Estimate, likelihood: Likelihood, test: TestChoice) -> Null:
     design, solution, kept = training.design, estimate.solution, training.basis.kept
     rows, rank = design.population.genotype_rows, training.basis.rank
     variances, transform = variances_of(estimate, training.structure, likelihood), training.basis.transform[kept]
+    scanner = scanner_of(solution, rows[solution.equations.covariance.structure.individuals])
     return Null(
         trait=training.trait,
         grid_value=None,
@@ -144,8 +173,18 @@ def null_of(training: Training, estimate: Estimate, likelihood: Likelihood) -> N
         beta=transform @ solution.beta[:rank],
         root=transform @ solution.root[:rank] / np.sqrt(solution.theta[-1]),
         fixed_markers=design.genotype_terms.products,
-        scanner=scanner_of(solution, rows[solution.equations.covariance.structure.individuals]),
+        scanner=scanner,
         ratios=None,
         notices=(*training.notices, *variance_notices(variances, training.trait)),
         unresolved=estimate.unresolved,
+        shape=shape_of(scanner, training.y, test),
+        genetic_variance=_genetic_variance(training, training.basis.transform @ solution.beta[:rank], variances),
+        choice=None,
     )
+
+
+def _genetic_variance(training: Training, beta: Floats, variances: Variances) -> float:
+    """d σg², and the variance of what fixed markers and principal components add. NaN for least squares."""
+    scores = training.design.scores[training.structure.individuals]
+    fixed = scores @ beta[len(beta) - scores.shape[1] :]
+    return float(variances.genetic_sd**2 + fixed.var())

@@ -14,6 +14,7 @@ from kinfold.core.markers import Markers
 from kinfold.core.models.training import training_of
 from kinfold.core.relationships.genomic import GenomicRelationship
 from kinfold.core.scan.nulls import Null, Nulls
+from kinfold.core.scan.residuals import marker_tests
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, scan, stacked, tests_of, together
 from kinfold.core.workspace import Workspace
 
@@ -28,7 +29,8 @@ def scan_markers(nulls: Sequence[Null], markers: Markers, workspace: Workspace) 
         progress = workspace.within(k / len(sharing), (k + 1) / len(sharing)).progress
         tests = scan(together([_scanner(null) for null in group]), markers, progress, partial(_tests, group))
         for i, null in enumerate(group):
-            table = pl.DataFrame({"row": markers.used} | {name: values[i] for name, values in vars(tests).items()})
+            own = marker_tests(null.scanner, null.shape, markers, tests.of(i), per_marker=null.ratios is not None)
+            table = pl.DataFrame(vars(own)).with_columns(converged=pl.lit(null.variances.converged))
             tables.append(table.with_columns(trait=pl.lit(null.trait), grid_value=pl.lit(null.grid_value, pl.Float64)))
     return pl.concat(tables)
 
@@ -74,4 +76,8 @@ def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace
         training_of(design.with_markers(products), trait, study.y[:, study.traits.index(trait)])
         for trait, products in chosen.items()
     ]
-    return replace(nulls, model=replace(nulls.model, design=design)).groups(trainings)
+    # One test serves a trait on all its chromosomes.
+    shapes = {(null.trait, null.grid_value): null.shape for null in group}
+    for again in replace(nulls, model=replace(nulls.model, design=design)).groups(trainings):
+        yield [replace(null, shape=shapes[null.trait, null.grid_value]) for null in again]
+        del again

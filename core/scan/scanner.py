@@ -39,6 +39,11 @@ class Scanner:
     df: Floats
     resolution: float
 
+    @property
+    def least_share(self) -> float:
+        """What the fixed effects leave of a marker, or of an individual, must stand clear of the rounding error."""
+        return max(1e-9, 500 * max(self.resolution, float(np.finfo(self.form.factor.dtype).eps)))
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -56,6 +61,9 @@ class Tests:
     se: Floats
     r_squared: Floats
     residual_variance: Floats
+
+    def of(self, model: int) -> "Tests":
+        return Tests(**{name: values[model : model + 1] for name, values in vars(self).items()})
 
 
 def scanner_of(null: Solution, individuals: Ints) -> Scanner:
@@ -132,14 +140,12 @@ def scan(
     linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)])
     exact = _Sums(scanner, scanner.form, linear)
     quick = _Sums(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
-    # What the fixed effects leave of a marker must stand clear of the rounding error.
-    least = max(1e-9, 500 * max(scanner.resolution, float(np.finfo(factor.dtype).eps)))
     tests = []
     for block in markers.blocks(max(m, s * r), dtype, light=not factor.size):
         progress(block.start / len(markers), "testing markers")
         xx, xy, whole, largest = sums = quick.of(markers.subset(block))
         if dtype == np.float32 and (doubtful := (xx - xy**2 < DOUBTFUL * largest).any(axis=0)).any():
             sums[:, :, doubtful] = exact.of(markers.subset(block).subset(doubtful))
-        moments = Moments(np.where(xx > least * whole, xx, np.nan), xy * length)
+        moments = Moments(np.where(xx > scanner.least_share * whole, xx, np.nan), xy * length)
         tests.append(test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None]))
     return stacked(tests, axis=1) if tests else Tests(*np.zeros((4, s, 0)))

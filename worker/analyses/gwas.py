@@ -11,6 +11,7 @@ from kinfold.core.scan.findings import Findings
 from kinfold.core.scan.genome import GenomeScan
 from kinfold.core.scan.nulls import GROUP_BYTES, Null, Nulls
 from kinfold.core.scan.passes import too_few_chromosomes
+from kinfold.core.scan.residuals import Test, TestChoice
 from kinfold.core.shares import Share
 from kinfold.core.trees import open_tree, save_tree
 from kinfold.core.workspace import Workspace
@@ -58,6 +59,9 @@ class GwasSpec(StudySpec):
     """Test each marker with relationships computed from the other chromosomes, which gains power. Needs a map."""
     heritability_grid: list[Heritability] | None = Field(default=None, min_length=1, max_length=50)
     """Repeat the scan at each of these heritabilities, instead of estimating one."""
+    test: TestChoice = "auto"
+    """How p-values are found. `auto` takes the t test where the residuals are near normal, and otherwise the
+    saddlepoint test. On a skewed trait or a rare 0/1 trait, `t` finds many false hits among rare alleles."""
     alpha: float = Field(default=0.05, gt=0, lt=1)
     """The accepted chance of even one false hit for a trait. A marker is `significant` below alpha / markers tested."""
 
@@ -108,7 +112,7 @@ class GwasSummary(Schema):
     heritability: float | None
     """The genetic share of the variance, from 0 to 1, as estimated or given. Null for `ols`."""
     converged: bool
-    """False if the variances did not settle, in which case do not rely on the scan."""
+    """False if the variances did not settle, in which case no marker is called significant."""
     sum_r_squared: float
     """The sum of all markers' `r_squared`. It can pass 1, because neighbouring markers explain the same variance."""
     joint_r_squared: float | None
@@ -119,6 +123,16 @@ class GwasSummary(Schema):
     """The F statistic of the significant markers together. They were chosen for their effects, so it flatters them."""
     joint_residual_se: float | None
     """The standard deviation of what the joint fit leaves unexplained, in the trait's units."""
+    joint_genetic_variance_share: float | None = None
+    """The share of the genetic variance that the significant markers explain together. Null if none, and for `ols`."""
+    cofactors: int = 0
+    """Markers that a rule in `fixed_markers` chose. `associations` has the tests that chose them."""
+    test: Test = "t"
+    """What gave the p-values below 0.05: `saddlepoint` allows for residuals that are not normal."""
+    residual_skewness: float | None = None
+    """Of the individuals' studentised residuals. From 0.7 in size they are not near normal."""
+    residual_excess_kurtosis: float | None = None
+    """Of the same residuals. From 2 they are not near normal."""
 
 
 def assess(spec: GwasSpec, inputs: Inputs) -> Cost:
@@ -192,7 +206,7 @@ def combine(spec: GwasSpec, context: Context, shards: Sequence[Tables]) -> Resul
 def _scan(spec: GwasSpec, context: Context, workspace: Workspace) -> GenomeScan:
     study, terms = open_study(spec, context, workspace), replace(terms_of(spec.model), scanned=True)
     model = linear_model_of(spec.model, study, terms)
-    nulls = Nulls(model, spec.heritability_grid or (), per_marker=spec.variance == "per_marker")
+    nulls = Nulls(model, spec.heritability_grid or (), per_marker=spec.variance == "per_marker", test=spec.test)
     return GenomeScan(nulls, spec.leave_one_chromosome_out, spec.alpha)
 
 
