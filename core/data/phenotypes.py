@@ -8,11 +8,16 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Bools, Floats
+from kinfold.core.data.columns import is_count
 from kinfold.core.errors import InputError, quoted, unknown_name
 
-MISSING_VALUE_CODES = (-9, -99, -999, -9999, -99999)
+SPREADSHEET_ERRORS = ("#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 LARGEST = 1e100
 """Sums of squares of anything larger come too close to overflow."""
+
+_NEGATIVE = (-9, -99, -999, -9999, -99999)
+_LOW = (0, -1)
+_HIGH = (99, 999, 9999, 99999)
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,11 @@ class Phenotypes:
         return self.table.columns
 
     def labels(self, column: str) -> list[str | None]:
-        return self._text(column).to_list()
+        text = self._text(column)
+        if (errors := text.is_in(SPREADSHEET_ERRORS).fill_null(False).to_numpy()).any():
+            problem = "which is a spreadsheet's error. Correct it, or upload again with it in the `missing` option."
+            raise self._bad_value("spreadsheet_error", column, errors, problem)
+        return text.to_list()
 
     def numbers(self, column: str) -> Floats:
         """(records,), NaN where missing. Anything else that is not a measurement is an error."""
@@ -55,8 +64,8 @@ class Phenotypes:
         if words.any():
             advice = "Correct it, or upload again with it in the `missing` option if it means that there is no value."
             raise self._bad_value("not_a_number", column, words, f"which is not a usable number. {advice}")
-        if (codes := missing_value_codes(values)).any():
-            advice = "Upload again with it in the `missing` option."
+        if (codes := missing_value_codes(column, values, self.not_missing)).any():
+            advice = "Upload again with it in the `missing` option, or in `not_missing` if it is a true value."
             problem = f"which lies far outside the other values and looks like a code for a missing one. {advice}"
             raise self._bad_value("suspect_missing_code", column, codes, problem)
         return values
@@ -81,10 +90,32 @@ def parsed(text: pl.Series) -> tuple[Floats, Bools]:
     return np.where(usable, values, np.nan), ~usable & text.is_not_null().to_numpy()
 
 
-def missing_value_codes(values: Floats) -> Bools:
-    """Where -9, -999 or the like is the only negative value, or lies below the rest by 4 standard deviations."""
-    coded = np.isin(values, MISSING_VALUE_CODES)
-    rest = values[~coded & ~np.isnan(values)]
-    if not coded.any() or not len(rest) or rest.min() >= 0:
-        return coded
-    return coded & (values < float(min(rest.min(), rest.mean() - 4 * rest.std())))
+def missing_value_codes(name: str, values: Floats, not_missing: Sequence[str]) -> Bools:
+    """Where a column has a usual code for a missing value, and its other values show that it is not one of them."""
+    true = pl.Series(not_missing, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy()
+    negative, low, high = (np.isin(values, codes) & ~np.isin(values, true) for codes in (_NEGATIVE, _LOW, _HIGH))
+    rest = values[~np.isnan(values) & ~np.isin(values, _NEGATIVE) & ~high]
+    if not len(rest):
+        return negative
+    below = (rest.min() >= 0) | (values < min(rest.min(), rest.mean() - 4 * rest.std()))
+    coded: Bools = negative & below
+    measured = rest[~np.isin(rest, _LOW)]
+    if low.any() and not is_count(name) and _is_continuous(measured) and _is_far_from_zero(measured):
+        coded |= low if measured[0] > 0 else low & (values == 0)
+    if len(rest) >= 10 and not is_count(name):
+        coded |= high & (values > max(3 * rest.max(), rest.mean() + 10 * rest.std()))
+    return coded
+
+
+def _is_continuous(values: Floats) -> bool:
+    """Whole numbers of up to a hundred are taken for scores or counts, of which 0 is as true as any other."""
+    if len(np.unique(values)) < 10:
+        return False
+    whole = (2 * values == np.round(2 * values)).all()
+    return not whole or bool(np.median(np.abs(values)) > 100)
+
+
+def _is_far_from_zero(values: Floats) -> bool:
+    """Their mean by four standard deviations, and the nearest of them by one."""
+    toward = values * np.sign(values.mean())
+    return bool(toward.mean() > 4 * toward.std() and toward.min() > toward.std())

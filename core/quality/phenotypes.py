@@ -6,14 +6,15 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Bools, Floats
-from kinfold.core.data.phenotypes import Phenotypes, missing_value_codes, parsed
+from kinfold.core.data.columns import is_label
+from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS, Phenotypes, missing_value_codes, parsed
 from kinfold.core.errors import Notice, quoted
 
-OUTLIER_DISTANCE = 5
-"""In standard deviations, estimated from the quartiles so that an outlier cannot hide itself."""
 BINS = 30
 
-_WORD, _CODE = "not a number", "looks like a code for a missing value"
+_WORD = "not a number"
+_CODE = "looks like a code for a missing value"
+_ERROR = "a spreadsheet's error"
 _COUNTS = dict.fromkeys(["records", "missing"], pl.Int64)
 _SCHEMAS: dict[str, dict[str, type[pl.DataType]]] = {
     "columns": {"column": pl.String, "type": pl.String, **_COUNTS, "distinct": pl.Int64},
@@ -26,20 +27,27 @@ Row = tuple[object, ...]
 
 
 def phenotype_quality(phenotypes: Phenotypes) -> dict[str, pl.DataFrame]:
-    """A column counts as a trait if most of its cells are numbers. Words and codes stay out of its summary."""
+    """A column counts as a trait if most of its cells are numbers. Words and codes stay out of its summary.
+
+    No value is suspect for its size alone: only a job's model knows what to expect of its trial and its individual.
+    """
     rows: dict[str, list[Row]] = {name: [] for name in _SCHEMAS}
     individual = phenotypes.table[phenotypes.id_column].rank("dense").to_numpy()
     for text in phenotypes.table:
         values, words = parsed(text)
-        numeric = text.name != phenotypes.id_column and 2 * words.sum() < text.count()
+        errors = text.is_in(SPREADSHEET_ERRORS).fill_null(False).to_numpy()
+        words &= ~errors
+        numeric = text.name != phenotypes.id_column and 2 * words.sum() < text.count() - errors.sum()
         counts = text.count(), text.null_count(), text.drop_nulls().n_unique()
         rows["columns"].append((text.name, "number" if numeric else "text", *counts))
+        rows["suspect_values"] += _suspects(phenotypes, text, {_ERROR: errors})
         if not numeric:
             continue
-        codes = missing_value_codes(values)
-        sound = ~np.isnan(values) & ~codes
-        suspects = {_WORD: words, _CODE: codes, "far from the other values": sound & _outlying(values, values[sound])}
-        rows["suspect_values"] += _suspects(phenotypes, text, suspects)
+        sound = ~np.isnan(values)
+        if not is_label(text.name):
+            codes = missing_value_codes(text.name, values, phenotypes.not_missing)
+            rows["suspect_values"] += _suspects(phenotypes, text, {_WORD: words, _CODE: codes})
+            sound &= ~codes
         if len(y := values[sound]):
             sizes = len(y), text.null_count(), len(np.unique(individual[sound]))
             sd = y.std(ddof=1) if len(y) > 1 else None
@@ -49,32 +57,15 @@ def phenotype_quality(phenotypes: Phenotypes) -> dict[str, pl.DataFrame]:
 
 
 def suspect_notices(suspects: pl.DataFrame) -> list[Notice]:
-    """Words and codes stop any job that uses their column. Outliers do not."""
-    stopping = pl.col("reason").is_in([_WORD, _CODE])
-    kinds = {
-        "unusable_values": (stopping, "Correct them or list them in `missing`: a job that needs their numbers stops."),
-        "outlying_values": (~stopping, "They are analysed as they are."),
-    }
-    return [
-        Notice(code, f"{_described(found)} See the table `suspect_values`. {advice}")
-        for code, (which, advice) in kinds.items()
-        if len(found := suspects.filter(which))
-    ]
-
-
-def _described(suspects: pl.DataFrame) -> str:
+    if suspects.is_empty():
+        return []
     _, record, _, value, reason = suspects.row(0)
     traits = quoted(suspects["trait"].unique(maintain_order=True))
-    return f"{len(suspects)} values in {traits} are suspect, such as {quoted([value])} in record {record}: {reason}."
-
-
-def _outlying(values: Floats, sound: Floats) -> Bools:
-    if len(sound) < 10:
-        return np.zeros(len(values), bool)
-    lower, median, upper = np.quantile(sound, [0.25, 0.5, 0.75])
-    sd = (upper - lower) / 1.349 or sound.std()
-    outlying: Bools = np.abs(values - median) > OUTLIER_DISTANCE * sd
-    return outlying
+    message = (
+        f"{len(suspects)} values in {traits} are suspect, such as {quoted([value])} in record {record}: {reason}. See "
+        "the table `suspect_values`. Correct them or list them in `missing`: a job that needs their numbers stops."
+    )
+    return [Notice("unusable_values", message)]
 
 
 def _suspects(phenotypes: Phenotypes, text: pl.Series, by_reason: dict[str, Bools]) -> Iterator[Row]:

@@ -4,27 +4,14 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.data.kinship import Kinship
-from kinfold.core.data.pedigree import UNKNOWN, Pedigree
+from kinfold.core.data.pedigree import UNKNOWN, Pedigree, descents_of, generations
 
 
 def pedigree_quality(pedigree: Pedigree) -> pl.DataFrame:
-    """Founders are generation 0, and any other individual is one later than its later parent."""
-    # The extra last item is what UNKNOWN, being -1, finds.
-    generation = [0] * len(pedigree.ids) + [-1]
-    for i, (first, second) in enumerate(pedigree.parents.tolist()):
-        generation[i] = 1 + max(generation[first], generation[second])
     first, second = pedigree.parents.T
     parents = np.concatenate([first, second[second != first]])
-    names = pl.Series([*pedigree.ids, None], dtype=pl.String)
-    return pl.DataFrame(
-        {
-            "id": pedigree.ids,
-            "parent1": names.gather(first),
-            "parent2": names.gather(second),
-            "generation": generation[:-1],
-            "offspring": np.bincount(parents[parents != UNKNOWN], minlength=len(pedigree.ids)),
-        }
-    )
+    offspring = np.bincount(parents[parents != UNKNOWN], minlength=len(pedigree.ids))
+    return descents_of(pedigree).with_columns(generation=generations(pedigree.parents), offspring=offspring)
 
 
 def kinship_quality(kinship: Kinship) -> pl.DataFrame:

@@ -6,21 +6,29 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, time
 from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
-from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
+from python_calamine import CellError
 
-from kinfold.core.errors import quoted, unknown_name
 from kinfold.core.readers import names
+from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.files import MAX_TABLE, MAX_UNPACKED, Source, check_unpacked
+from kinfold.core.readers.workbooks import sheet_rows
 
 MAX_MEMBERS = 1000
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+
+
+class _Number(str):
+    """A number of JSON, as it was written."""
 
 
 def unpacked(
@@ -34,12 +42,17 @@ def unpacked(
 def _members(source: Source, scratch: Path) -> list[Source]:
     if source.start(4) != _ZIP:
         return [source]
+    with _archive(source) as archive:
+        if _is_workbook(archive):
+            return [source]
+        return [_extracted(archive, member, scratch) for member in _wanted(source, archive, MAX_UNPACKED)]
+
+
+@contextmanager
+def _archive(source: Source) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source.path) as archive:
-            if _is_workbook(archive):
-                return [source]
-            members = _wanted(source, archive, MAX_UNPACKED)
-            return [_extracted(archive, member, scratch) for member in members]
+            yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
         raise source.error("damaged_file", f"cannot be unpacked ({error}). Save and upload it again.") from None
 
@@ -65,19 +78,27 @@ def _extracted(archive: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path)
 
 
 def _as_text(source: Source, scratch: Path, sheet: str | None) -> Source:
+    if is_reply(source):
+        return source
     start = source.start(256)
     if start.startswith((_ZIP, _XLS)):
-        return _written(source, _sheet_rows(source, sheet), scratch, first_row=1)
+        return replace(_written(source, _workbook_rows(source, sheet), scratch, first_row=1), is_workbook=True)
     if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]", start):
         return _written(source, _record_rows(source), scratch, first_row=0)
     return source
 
 
 def _written(source: Source, rows: Iterable[Sequence[object]], scratch: Path, first_row: int) -> Source:
-    path = scratch / uuid4().hex
+    path, numeric = scratch / uuid4().hex, defaultdict[int, MutableSequence[int]](lambda: array("I"))
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file, delimiter="\t").writerows([_text(cell) for cell in row] for row in rows)
-    return Source(source.name, path, "\t", first_row)
+        writer = csv.writer(file, delimiter="\t")
+        for number, row in enumerate(rows, first_row):
+            texts = [_text(cell) for cell in row]
+            writer.writerow(texts)
+            for j, cell in enumerate(row):
+                if isinstance(cell, float | _Number) and texts[j][-4:-3] == ".":
+                    numeric[j].append(number)
+    return Source(source.name, path, "\t", first_row, "utf-8", numeric)
 
 
 def _text(cell: object) -> str:
@@ -85,6 +106,8 @@ def _text(cell: object) -> str:
     match cell:
         case None:
             return ""
+        case CellError():
+            return cell.value
         case bool():
             return str(cell).upper()
         case float() if cell.is_integer() and abs(cell) < 1e15:
@@ -94,36 +117,19 @@ def _text(cell: object) -> str:
     return re.sub(r"[\r\n]+", " ", str(cell))
 
 
-def _sheet_rows(source: Source, chosen: str | None) -> Sequence[Sequence[object]]:
-    try:
-        if source.start(4) == _ZIP:
-            with zipfile.ZipFile(source.path) as archive:
-                _wanted(source, archive, MAX_TABLE)
-        with source.path.open("rb") as file, load_workbook(file) as workbook:
-            if chosen is not None and chosen not in workbook.sheet_names:
-                raise unknown_name("sheet", chosen, workbook.sheet_names)
-            visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = [
-                workbook.get_sheet_by_name(name, load_merged_cells=False) for name in ([chosen] if chosen else visible)
-            ]
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise source.error("damaged_file", f"cannot be read as a workbook ({error}). Save it again.") from None
-    filled = [sheet for sheet in sheets if sheet.height]
-    if len(filled) > 1:
-        listed = quoted((sheet.name for sheet in filled), 12)
-        raise source.error("several_sheets", f"has several sheets: {listed}. Name one in the `sheet` option.")
-    if not filled:
-        return []
-    rows, columns = filled[0].end or (0, 0)
-    check_unpacked(source, MAX_TABLE, 8 * rows * columns, MAX_TABLE)
-    return filled[0].to_python(skip_empty_area=False)
+def _workbook_rows(source: Source, sheet: str | None) -> Sequence[Sequence[object]]:
+    if source.start(4) != _ZIP:
+        return sheet_rows(source, sheet, None)
+    with _archive(source) as archive:
+        _wanted(source, archive, MAX_TABLE)
+        return sheet_rows(source, sheet, archive)
 
 
 def _record_rows(source: Source) -> Iterator[Sequence[object]]:
     """Keys have no order, so those that name a row or place it on the map are put first."""
     try:
         with source.open(limit=MAX_TABLE) as stream:
-            records = json.load(stream, parse_float=str, parse_int=str)
+            records = json.load(stream, parse_float=_Number, parse_int=str)
     except (ValueError, RecursionError) as error:
         raise source.error("damaged_file", f"is not valid JSON ({error}).") from None
     for number, record in enumerate(records, 1):

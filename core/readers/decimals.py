@@ -15,10 +15,18 @@ _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 def with_decimal_points(table: Table, columns: list[str], decimal: str | None, separator: str) -> Table:
     """Rewrites those of `columns` that mostly hold numbers. A cell that is no number stays as it is."""
     cells = (table.cells[name].str.replace("^−", "-") for name in columns)
-    numeric = [column for column in cells if _mostly_numbers(column)]
-    marks = {decimal} if decimal else {mark for column in numeric for mark in _certain_marks(column)}
-    rewritten = [_rewritten(column, decimal or _mark(table, column, marks, separator)) for column in numeric]
-    return replace(table, cells=table.cells.with_columns(rewritten))
+    typed = [_typed(table, column) for column in cells if _mostly_numbers(column)]
+    marks = {decimal} if decimal else {mark for column in typed for mark in _certain_marks(column)}
+    rewritten = [_rewritten(column, decimal or _mark(table, column, marks, separator)) for column in typed]
+    whole = [column.fill_null(table.cells[column.name]) for column in rewritten]
+    return replace(table, cells=table.cells.with_columns(whole))
+
+
+def _typed(table: Table, column: pl.Series) -> pl.Series:
+    """Without the cells that a workbook or JSON held as numbers: they are never parsed again."""
+    if column.name not in table.numeric:
+        return column
+    return column.set(pl.Series(table.rows).is_in(list(table.numeric[column.name])), None)
 
 
 def _pattern(mark: str) -> str:

@@ -3,16 +3,17 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import charset_normalizer
+import chardet
 
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.workspace import Progress, no_progress
@@ -26,8 +27,10 @@ MAX_RATIO, RATIO_FROM = 500, 16 * 2**20
 
 _GZIP = b"\x1f\x8b"
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""In order of preference: nearly all UTF-8 is also valid Windows text, of other characters."""
+_WESTERN = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_OTHERS = ["cp1250", "cp1251", "cp1253", "gb18030", "cp932", "cp949"]
+_NOT_WESTERN = re.compile(rb"[\x8d\x8f\x9d\x9f\xa5\xaf]|[\xa3\xb3\xb9\xbe][a-z\xe0-\xff]|[a-z]\xbf|[\x81-\xff]{3}")
+"""Windows-1252 that nobody types, such as £ód. Without it the others are no candidates, or Peña could become Peńa."""
 _SAMPLE = 8 * 2**20
 _HEAD_LINES = 40
 
@@ -39,13 +42,19 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """`name` is the user's. `separator` is known for the text that we made of a workbook or of JSON records."""
+    """`name` is the user's. `separator` is known for the text that we made of a workbook or of JSON records.
+
+    `numeric` has, for the position of a column, the rows in which such a file held a number that would be in doubt
+    as text, like 1.234.
+    """
 
     name: str
     path: Path
     separator: str | None = None
     first_row: int = 1
     given_encoding: str | None = None
+    numeric: Mapping[int, Sequence[int]] = field(default_factory=dict, compare=False)
+    is_workbook: bool = False
 
     def error(self, code: str, problem: str, row: int | None = None) -> InputError:
         """`problem` goes on from "File 'a.csv'" or "Row 3 of 'a.csv'"."""
@@ -70,14 +79,32 @@ class Source:
 
     def lines(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[Line]:
         """Every line, without its line end."""
+        with self._text(progress, limit) as text:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), self.first_row):
+                if len(line) > MAX_LINE:
+                    raise self._too_long(number)
+                if "\0" in line:
+                    raise self._not_text()
+                yield Line(number, line.removeprefix("\ufeff").removesuffix("\n"))
+
+    def blocks(self, limit: int) -> Iterator[str]:
+        """The same text, many whole lines at a time."""
+        number = self.first_row
+        with self._text(no_progress, limit) as text:
+            while block := text.read(2**18):
+                number += block.count("\n")
+                if len(rest := text.readline(MAX_LINE + 1)) > MAX_LINE:
+                    raise self._too_long(number)
+                if "\0" in (block := block + rest):
+                    raise self._not_text()
+                number += 1
+                yield block.replace("\ufeff", "")
+
+    @contextmanager
+    def _text(self, progress: Progress, limit: int) -> Iterator[IO[str]]:
         with self.open(progress, limit) as stream, io.TextIOWrapper(stream, self._encoding) as text:
             try:
-                for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), self.first_row):
-                    if len(line) > MAX_LINE:
-                        raise self.error("line_too_long", f"is longer than the limit of {size(MAX_LINE)}.", number)
-                    if "\0" in line:
-                        raise self._not_text()
-                    yield Line(number, line.removeprefix("\ufeff").removesuffix("\n"))
+                yield text
             except UnicodeError:
                 raise self._not_text() from None
 
@@ -101,17 +128,20 @@ class Source:
         if self.given_encoding:
             return self.given_encoding
         sample = self.start(_SAMPLE)
-        if len(sample) == _SAMPLE:
-            sample = sample.rstrip(bytes(range(128, 256)))  # The cut may have fallen inside a character.
-        if not (matches := charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)):
+        candidates = _WESTERN + _OTHERS if not sample.isascii() and _NOT_WESTERN.search(sample) else _WESTERN
+        found = chardet.detect(sample, max_bytes=_SAMPLE, include_encodings=candidates, compat_names=False)["encoding"]
+        if found is None:
             raise self._not_text()
-        return min((match.encoding for match in matches), key=_ENCODINGS.index)
+        return "utf-8" if found in ("ascii", "utf-8-sig") else found
+
+    def _too_long(self, number: int) -> InputError:
+        return self.error("line_too_long", f"is longer than the limit of {size(MAX_LINE)}.", number)
 
     def _not_text(self) -> InputError:
         return self.error(
             "unreadable_file",
             "holds bytes that are not text: it is damaged, or in a format that Kinfold does not read. "
-            "Save it as UTF-8 text or xlsx, and upload it again.",
+            "Save it as UTF-8 text or xlsx and upload it again, or name its `encoding`.",
         )
 
 

@@ -1,4 +1,4 @@
-"""Relationship matrices: a square of text with ids, or GCTA's binary triangle."""
+"""Relationship matrices: a square of text with ids, a list of pairs, or GCTA's binary triangle."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +12,7 @@ from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.grids import Grid
+from kinfold.core.readers.kinship_pairs import lists_pairs, read_pairs
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet, is_number
 from kinfold.core.readers.synonyms import renamed
@@ -21,11 +22,17 @@ from kinfold.core.workspace import Progress
 MAX_INDIVIDUALS = 20_000
 ASYMMETRY = 1e-4
 """What rounding can explain, as a share of the largest value."""
+NEGLIGIBLE_REPAIR = 1e-3
+"""As a share of the mean diagonal. Rounding a singular matrix to a few decimals calls for such a repair."""
 
 
 def read_kinship(sources: Sequence[Source], options: Options, progress: Progress) -> tuple[Kinship, Reading]:
     if len(sources) == 1 and not sources[0].has_suffix(".bin"):
-        ids, matrix, reading = _read_square(Sheet.of(sources[0], options), options, progress)
+        sheet = Sheet.of(sources[0], options)
+        if lists_pairs(sheet, options):
+            ids, matrix, reading = read_pairs(sheet, options)
+        else:
+            ids, matrix, reading = _read_square(sheet, options, progress)
     else:
         ids, matrix, reading = *_read_gcta(sources), Reading("gcta")
     ids = renamed(ids, options.synonyms)
@@ -81,7 +88,7 @@ def _not_square(source: Source, rows: int, width: int) -> InputError:
     return source.error(
         "not_square",
         f"has {rows} rows of {width} cells, which is not a square matrix with ids. Each of n rows needs an id and n "
-        "values. A list of pairs, a triangle of text and an inverse are not read; if it is a square, is it cut short?",
+        "values. A triangle of text and an inverse are not read; if it is a square, is it cut short?",
     )
 
 
@@ -139,6 +146,8 @@ def _repaired(ids: list[str], K: Floats) -> Kinship:
     d, U = scipy.linalg.eigh(K, subset_by_value=(-np.inf, 0), check_finite=False)
     root = U * np.sqrt(-d)
     change = root @ root.T
+    if change.diagonal().max() < NEGLIGIBLE_REPAIR * scale:
+        return Kinship(ids, K + change)
     message = (
         f"The kinship is not positive semi-definite: its smallest eigenvalue is {d.min():.3g}, against a mean diagonal "
         f"of {scale:.3g}. Its {len(d)} negative eigenvalues were set to zero, which changed no value by more than "

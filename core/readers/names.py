@@ -9,6 +9,13 @@ INDIVIDUAL = (
     *("genotype", "geno", "germplasm", "accession", "individual", "ind", "animal", "progeny", "offspring", "clone"),
     *("line", "strain", "variety", "cultivar", "hybrid", "sample", "name"),
 )
+PERHAPS_INDIVIDUAL = (
+    *("designation", "entryname", "varietyname", "cultivarname", "hybridname", "clonename", "strainname", "genname"),
+    *("germplasmid", "accessionid", "varietyid", "hybridid", "cloneid", "strainid", "treeid", "plantid", "cowid"),
+    *("genotypes", "lines", "varieties", "inbred", "animalno", "animalnumber", "tag", "tagid", "tagno", "eartag"),
+    *("gen", "entry", "entryid", "entrycode", "entryno", "entrynumber", "lineno", "accessionno", "accessionnumber"),
+)
+"""Less telling than `INDIVIDUAL`: `gen` can be a generation, and `entry` a number that holds for one trial."""
 MARKER = (
     *("marker", "markers", "markername", "markerid", "snp", "snps", "snpname", "snpid", "customersnpid", "rs", "rsid"),
     *("locus", "loci", "variant", "variantid", "probesetid"),

@@ -1,12 +1,14 @@
 """A delimited file as rows of cells, and where among them the table starts."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from statistics import median_high, mode
+from typing import TYPE_CHECKING
 
 import clevercsv
 
@@ -15,12 +17,15 @@ from kinfold.core.readers import names
 from kinfold.core.readers.files import MAX_LINE, MAX_TABLE, Line, Source
 from kinfold.core.readers.options import Options
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 SPACES = " "
 """As a separator: any run of spaces and tabs."""
 MISSING_WORDS = ("", "NA", "NaN", "nan", "NAN", ".", "N/A", "#N/A")
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
-_TELLING = frozenset((*names.INDIVIDUAL, *names.MARKER))
+_TELLING = frozenset((*names.INDIVIDUAL, *names.MARKER, "entry", "gen"))
 
 csv.field_size_limit(MAX_LINE)
 
@@ -76,13 +81,33 @@ class Sheet:
                 yield self.tidy(text) + "\n"
 
         try:
-            for cells in csv.reader(texts(), delimiter=self.separator, skipinitialspace=True, strict=True):
+            for cells in self._reader(texts()):
                 if any(cells := [cell.strip().replace("\n", " ") for cell in cells]):
                     yield Row(numbers[0], numbers[-1], cells)
                 numbers.clear()
         except csv.Error:
-            problem = 'has a quotation mark (") that is not closed, or text just after a closing one. Correct it.'
-            raise self.source.error("unbalanced_quotes", problem, numbers[0]) from None
+            raise self._unbalanced(numbers[0]) from None
+
+    def raw_rows(self, after: int) -> Iterator[tuple[int, list[str]]]:
+        """The number and the cells of every row below line `after`, with no work spent on any one of them."""
+        texts: Iterable[str] = chain.from_iterable(map(io.StringIO, self.source.blocks(MAX_TABLE)))
+        if self.separator == SPACES:
+            texts = (self.tidy(text) + "\n" for text in texts)
+        reader, number = self._reader(texts), self.source.first_row
+        try:
+            for cells in reader:
+                if number > after:
+                    yield number, cells
+                number = self.source.first_row + reader.line_num
+        except csv.Error:
+            raise self._unbalanced(number) from None
+
+    def _reader(self, texts: Iterable[str]) -> "Reader":
+        return csv.reader(texts, delimiter=self.separator, skipinitialspace=True, strict=True)
+
+    def _unbalanced(self, number: int) -> InputError:
+        problem = 'has a quotation mark (") that is not closed, or text just after a closing one. Correct it.'
+        return self.source.error("unbalanced_quotes", problem, number)
 
     def tidy(self, text: str) -> str:
         """Where spaces separate the cells, with one between each two."""
@@ -122,6 +147,17 @@ class Sheet:
             return Header(["", *row.cells[: row.width]], row.last, row.number)
         return Header(row.cells[: row.width], row.last, row.number)
 
+    def header_with_notes(self, row: Row) -> Header:
+        """With the unnamed last columns in which people make notes beside a table."""
+        header = self.header(row)
+        below = self.below(header)
+        # R's short header, once padded by a spreadsheet, has an unnamed last column too, but a full one.
+        full = 2 * sum(any(other.cells[row.width : row.width + 1]) for other in below) > len(below)
+        if len(header.names) > row.width or (full and not row.names_its_ids):
+            return header
+        length = min((len(other.cells) for other in below), default=0)
+        return replace(header, names=row.cells[: max(length, row.width)])
+
     def given_header(self, options: Options) -> Header | None:
         """The `columns` option names the columns of a file that has no header, or replaces `header_row`."""
         if options.columns is None:
@@ -146,7 +182,8 @@ def is_value(cell: str) -> bool:
 
 
 def _separator(source: Source) -> str:
-    sample = "\n".join(line.text[:600] for line in source.head)
+    # What is between quotes says nothing, and to cut a line there would leave a quote open.
+    sample = "\n".join(re.sub(r'("[^"]*")+', "x", line.text[: 2**16])[:600] for line in source.head)
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", SPACES])
     if dialect is None or not dialect.delimiter:
         problem = "does not split into columns at commas, semicolons, tabs or spaces. Give the `separator` option."

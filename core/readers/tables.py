@@ -1,27 +1,37 @@
 """A table small enough to hold in memory: phenotypes, a pedigree, a map."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 import polars as pl
 
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.sheets import Header, Row, Sheet
 
 MAX_COLUMNS = 10_000
 MAX_NAME = 300
+_BATCH_CELLS = 2**18
 
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` are text, and empty where there is nothing. `rows` gives each one's number in the file."""
+    """`cells` are text, and empty where there is nothing. `rows` gives each one's number in the file.
+
+    `numeric` is the source's, by the name of the column.
+    """
 
     source: Source
     cells: pl.DataFrame
     rows: list[int]
+    numeric: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def where(self, kept: pl.Series) -> "Table":
+        if kept.all():
+            return self
+        return replace(self, cells=self.cells.filter(kept), rows=pl.Series(self.rows).filter(kept).to_list())
 
     def error_at(self, code: str, where: pl.Series, column: str, problem: str) -> InputError:
         """About the first cell of `column` for which `where` holds."""
@@ -34,20 +44,52 @@ def read_table(sheet: Sheet, header: Header) -> Table:
     """Unnamed columns are called `column_1` and so on by their place, and left out if they are also empty."""
     columns = [name or f"column_{i}" for i, name in enumerate(header.names, 1)]
     check_names(sheet.source, columns, header.row)
-    rows, numbers, parts = _even_rows(sheet, header), [], []
-    while batch := list(islice(rows, 1 + 2**18 // len(columns))):
-        numbers += [row.number for row in batch]
-        by_column = zip(*(row.cells for row in batch), strict=False)
-        parts.append(pl.DataFrame(dict(zip(columns, by_column, strict=False))))
-    if not parts:
-        raise sheet.source.error("empty_file", "has a header but no rows below it.")
-    cells = pl.concat(parts, rechunk=True)
-    kept = [column for column, name in zip(cells, header.names, strict=True) if name or (column != "").any()]
-    return Table(sheet.source, pl.DataFrame(kept), numbers)
+    parts, numbers = [], []
+    for batch, cells in _batches(sheet, header):
+        numbers += batch
+        part = pl.DataFrame({name: cells[j :: len(columns)] for j, name in enumerate(columns)})
+        parts.append(part.select(pl.all().str.strip_chars().str.replace_all("\n", " ", literal=True)))
+    numeric = {columns[j]: rows for j, rows in sheet.source.numeric.items() if j < len(columns)}
+    if parts:
+        everything = pl.concat(parts, rechunk=True)
+        kept = [column for column, name in zip(everything, header.names, strict=True) if name or (column != "").any()]
+        table = Table(sheet.source, pl.DataFrame(kept), numbers, numeric)
+        if kept and (filled := _filled(table.cells)).any():
+            return table.where(filled)
+    raise sheet.source.error("empty_file", "has a header but no rows below it.")
+
+
+def read_records(sheet: Sheet, header: Header) -> tuple[Table, list[Notice]]:
+    """A table that people keep by hand: names may repeat, and notes beside it may go on below it. Text is in NFC."""
+    names = _told_apart(header.names)
+    table = read_table(sheet, replace(header, names=names))
+    table = replace(table, cells=table.cells.select(pl.all().str.normalize("NFC")))
+    if all(names[:2]):
+        table = table.where(_filled(pl.DataFrame([table.cells[name] for name in names if name])))
+    if not (renamed := [new for old, new in zip(header.names, names, strict=True) if new != old]):
+        return table, []
+    message = f"{quoted([sheet.source.name])} repeats the names of columns. The later are called {quoted(renamed, 10)}."
+    return table, [Notice("columns_renamed", message)]
+
+
+def _told_apart(names: Sequence[str]) -> list[str]:
+    """The second `awns` becomes `awns_2`, or the next that is free."""
+    taken, seen, distinct = set(names), Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        if name and seen[name] > 1:
+            name = next(free for k in count(seen[name]) if (free := f"{name}_{k}") not in taken)
+            taken.add(name)
+        distinct.append(name)
+    return distinct
+
+
+def _filled(cells: pl.DataFrame) -> pl.Series:
+    return cells.select(pl.any_horizontal(pl.all() != "")).to_series()
 
 
 def repeated(names: Sequence[str]) -> list[str]:
-    return [name for name, count in Counter(names).items() if count > 1]
+    return [name for name, times in Counter(names).items() if times > 1]
 
 
 def check_names(source: Source, columns: Sequence[str], row: int | None = None) -> None:
@@ -66,10 +108,20 @@ def is_usable_name(name: str) -> bool:
     return len(name) <= MAX_NAME and not (name.startswith("^") and name.endswith("$"))
 
 
-def _even_rows(sheet: Sheet, header: Header) -> Iterator[Row]:
-    width = len(header.names)
-    for row in sheet.rows():
-        if row.number > header.last:
-            if len(row.cells) < width or any(row.cells[width:]):
-                raise sheet.ragged(row.number, min(len(row.cells), max(row.width, width)), width)
-            yield row
+def _batches(sheet: Sheet, header: Header) -> Iterator[tuple[list[int], list[str]]]:
+    """The numbers of some rows, and their cells end to end, as many for each row as the header has."""
+    width, numbers, cells = len(header.names), list[int](), list[str]()
+    for number, row in sheet.raw_rows(header.last):
+        if len(row) != width:
+            if not (filled := Row(number, number, [cell.strip() for cell in row]).width):
+                continue
+            if len(row) < width or filled > width:
+                raise sheet.ragged(number, min(len(row), max(filled, width)), width)
+            del row[width:]
+        numbers.append(number)
+        cells += row
+        if len(cells) >= _BATCH_CELLS:
+            yield numbers, cells
+            numbers, cells = [], []
+    if numbers:
+        yield numbers, cells

@@ -46,6 +46,59 @@ def test_minus_nine_among_its_like_is_a_value():
     assert Phenotypes.of(list("abcd"), y=[-9, -7, 4, 12]).numbers("y")[0] == -9
 
 
+def with_code(values, code, name="y"):
+    return Phenotypes.of([f"L{i}" for i in range(len(values) + 10)], **{name: [*values, *[code] * 10]})
+
+
+NORMAL = np.random.default_rng(0).normal(size=200)
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        ((7000 + 800 * NORMAL).round(), 0),
+        ((5.2 + 0.6 * NORMAL).round(2), 0),
+        ((-1.5 + 0.2 * NORMAL).round(2), 0),
+        ((180 + 15 * NORMAL).round(), -1),
+        ((5 + NORMAL).round(), 99),
+    ],
+)
+def test_a_code_far_from_the_other_values_stops_a_job(values, code):
+    with pytest.raises(InputError, match=r"`missing` option, or in `not_missing`"):
+        with_code(values, code).numbers("y")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("lodging", (8 + 0.5 * NORMAL).round()),
+        ("vigour", (14 + 2 * NORMAL).round() / 2),
+        ("stand", (60 + 6 * NORMAL).round()),
+        ("kernel_number", (500 + 50 * NORMAL).round()),
+        ("toxin", np.exp(NORMAL).round(2)),
+        ("yield", np.abs(3 + 1.2 * NORMAL).round(2)),
+        ("deviation", NORMAL.round(2)),
+    ],
+)
+def test_zero_is_a_value_of_scores_counts_and_what_runs_down_to_it(name, values):
+    assert with_code(values, 0, name).numbers(name)[-1] == 0
+
+
+def test_a_true_zero_or_minus_nine_can_be_vouched_for(upload):
+    content = text([["id", "y", "z"], ["A", 0, -9], *([f"L{i}", 50 + i / 10, i] for i in range(20))])
+    doubted, vouched = upload("phenotypes", content), upload("phenotypes", content, not_missing=[0, -9])
+    assert doubted.result.tables["suspect_values"]["value"].to_list() == ["0", "-9"]
+    for dataset in (vouched, upload.combine(vouched), upload.combine(doubted, not_missing=[0, -9])):
+        assert (dataset.data.numbers("y")[0], dataset.data.numbers("z")[0], dataset.warnings) == (0, -9, {})
+
+
+def test_neither_labels_nor_the_best_trial_are_suspect(upload):
+    rows = [[f"L{i}", i + 1, 1 + i % 3, 100 + i, "good", round(30 + z, 2)] for i, z in enumerate(NORMAL)]
+    rows += [["L1", "9999", "border", "unknown", "best", 90.5]]
+    dataset = upload("phenotypes", text([["id", "Plot No", "block", "sire", "trial", "yield"], *rows]))
+    assert (len(dataset.result.tables["suspect_values"]), dataset.warnings) == (0, {})
+
+
 def test_an_unknown_column_gets_the_closest_names():
     with pytest.raises(InputError, match="Did you mean 'yield'"):
         Phenotypes.of(["a"], **{"yield": [1]}).numbers("Yeild")
@@ -94,6 +147,40 @@ def test_the_ids_are_found_and_kept_as_typed(upload, content, ids):
     assert upload("phenotypes", content).data.ids == ids
 
 
+@pytest.mark.parametrize(
+    ("content", "column"),
+    [
+        ("Plot,Rep,Entry,y\n1,1,2,5\n2,1,1,6\n3,2,2,7\n", "Entry"),
+        ("Rank,GEN,y\n2,1,5\n1,2,6\n", "GEN"),
+        ("yield,gen\n5.1,G1\n6.2,G1\n7.5,G2\n", "gen"),
+        ("weighed,Ear tag,y\n2024-05-01,17,5\n2024-05-02,18,6\n", "Ear tag"),
+        ('[{"date": "May", "tag": "17", "y": 5}]', "tag"),
+        ("ewe,gen,y\n1,1,5\n2,1,6\n3,2,7\n", "ewe"),
+        ("gen,animal,y\n1,1,5\n1,2,6\n2,3,7\n", "animal"),
+        ("family,block,y\nF,1,5\nG,1,6\n", "family"),
+    ],
+)
+def test_the_id_column_of_a_field_book(upload, content, column):
+    dataset = upload("phenotypes", content)
+    assert (dataset.summary.id_column, dataset.warnings) == (column, {})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "plot_id,kind,y\n1,A,5\n2,B,6\n",
+        "sowingDate,kind,y\nMay,A,5\nJune,B,6\n",
+        "herd,gen,ewe,y\n1,0,7,5\n1,1,8,6\n",
+        "ID,Entry,y\n1,2,5\n2,1,6\n3,2,7\n",
+        "Parzelle,Entry,y\n101,2,5\n102,1,6\n103,2,7\n",
+        "Ort,Entry,y\nKiel,2,5\nKiel,1,6\n",
+    ],
+)
+def test_where_no_column_is_clearly_the_id_the_user_chooses(upload, content):
+    assert "`id_column`" in upload.refusal("phenotypes", content)
+    assert upload("phenotypes", content, id_column="y").summary.id_column == "y"
+
+
 def test_plot_numbers_are_not_taken_for_the_lines_beside_them(upload):
     content = "ID,line,y\n1,3,1\n2,1,2\n3,2,3\n"
     assert "`id_column`" in upload.refusal("phenotypes", content)
@@ -117,8 +204,15 @@ def test_a_header_of_numbers_can_be_pointed_out(upload):
     assert upload("phenotypes", content, header_row=1).data.numbers("2020").tolist() == [2, 4]
 
 
-def test_repeated_column_names_are_refused(upload):
-    assert "more than one column 'y'" in upload.refusal("phenotypes", "id,y,y\nA,1,2\n")
+def test_a_repeated_column_name_is_numbered(upload):
+    dataset = upload("phenotypes", "id,y,y,y_2\nA,1,2,3\n")
+    assert dataset.data.table.rows(named=True) == [{"id": "A", "y": "1", "y_3": "2", "y_2": "3"}]
+    assert "'y_3'" in dataset.warnings["columns_renamed"]
+
+
+def test_a_header_that_comes_again_is_no_record(upload):
+    assert upload("phenotypes", "id,y\nA,1\nid,y\nB,2\n").data.ids == ["A", "B"]
+    assert upload.refusal("phenotypes", "id,y,z\nid,2023,2024\nA,1,2\nB,3,4\n").startswith("second_header: Row 2")
 
 
 def test_a_name_that_would_be_taken_for_a_pattern_is_refused(upload):
@@ -157,6 +251,13 @@ def test_a_breedbase_download(upload):
     np.testing.assert_equal(dataset.data.numbers(trait), [30.1, np.nan])
 
 
+def test_long_quoted_cells_do_not_hide_the_separator(upload):
+    traits = [f'"root quality, on a scale of 1 to 5; number {j}|CO_334:{j:07}"' for j in range(30)]
+    rows = [[f'"{"a long, long story " * 40}"', f'"C{i}"', *[f'"{i}"'] * 30] for i in range(3)]
+    dataset = upload("phenotypes", text([['"studyDescription"', '"germplasmName"', *traits], *rows]))
+    assert (dataset.data.ids, len(dataset.data.columns)) == (["C0", "C1", "C2"], 32)
+
+
 def test_field_book_rows_become_records(upload):
     content = (
         "plot_id,name,trait,value,timestamp,person,location,number\n"
@@ -164,11 +265,24 @@ def test_field_book_rows_become_records(upload):
         "p2,A,height,12,2024-05-03 10:02,Ann,,1\np2,A,height,13,2024-05-04 10:02,Ann,,2\n"
     )
     assert upload("phenotypes", content).data.table.rows() == [
-        ("p1", "A", "10", "red"),
-        ("p2", "A", "12", None),
-        ("p2", "A", "13", None),
+        ("p1", "A", "1", "10", "red", "2024-05-03 10:00", "2024-05-03"),
+        ("p2", "A", "1", "12", None, "2024-05-03 10:02", "2024-05-03"),
+        ("p2", "A", "2", "13", None, "2024-05-04 10:02", "2024-05-04"),
     ]
     assert upload("phenotypes", content, format="wide").summary.records == 4
+
+
+def test_every_measurement_keeps_its_own_day(upload):
+    once = "id,trait,value,timestamp\nA,height,10,2024-05-03 10:00\nA,yield,5,2024-09-01T08:00:00\n"
+    assert upload("phenotypes", once).data.table.rows(named=True) == [
+        {"id": "A", "height": "10", "yield": "5", "height_date": "2024-05-03", "yield_date": "2024-09-01"}
+    ]
+    series = upload("phenotypes", once + "A,height,90,2024-09-01 09:00\n").data.table
+    assert series.select("date", "height", "yield").rows() == [("2024-05-03", "10", None), ("2024-09-01", "90", "5")]
+
+
+def test_a_trait_in_two_units_keeps_them(upload):
+    assert upload("phenotypes", "id,trait,value,unit\nA,y,1,t\nB,y,900,kg\n").data.labels("unit") == ["t", "kg"]
 
 
 def test_a_long_table_keeps_its_sites_apart(upload):
@@ -188,8 +302,9 @@ def test_trials_stack_by_column_name(upload):
         combined.data.numbers("y")
 
 
-def test_a_season_stacked_twice_is_pointed_out(upload):
-    assert "2 records" in upload("phenotypes", *["id,y\nA,1\nB,2\n"] * 2).warnings["repeated_records"]
+def test_a_column_that_is_spelled_a_little_differently_is_the_same(upload):
+    dataset = upload("phenotypes", "id,plant_height,P,p\nA,1,2,3\n", "id,Plant height,P,p\nB,4,5,6\n")
+    assert (dataset.data.table.rows(), dataset.warnings) == ([("A", "1", "2", "3"), ("B", "4", "5", "6")], {})
 
 
 def test_synonyms_merge_only_what_they_name(upload):
@@ -212,7 +327,7 @@ def test_derived_columns(upload):
 def test_a_column_name_is_only_a_name(upload, name):
     wide = upload("phenotypes", f"id;{name};y2\nA;1,5;2\nB;NA;3\n")
     long = upload("phenotypes", f"id,{name},trait,value\nA,1.5,y2,2\nB,NA,y2,3\n")
-    for data in (wide.data, long.data, upload.combine(wide, long).data):
+    for data in (wide.data, long.data, upload.combine(wide, long, key=["id"]).data):
         assert (data.columns, data.labels(name)[:2]) == (["id", name, "y2"], ["1.5", None])
 
 
@@ -223,7 +338,7 @@ def test_traits_are_summarised_without_their_codes(upload):
     tables = dataset.result.tables
     expected = ("y", 41, 1, 20, np.mean(y), np.std(y, ddof=1), min(y), np.median(y), 500)
     assert tables["traits"].rows() == [pytest.approx(expected)]
-    assert sorted(tables["suspect_values"]["value"]) == ["-999", "500"]
+    assert sorted(tables["suspect_values"]["value"]) == ["-999"]
     assert tables["histograms"]["records"].sum() == 41
     assert dataset.summary.levels == {"id": 20, "site": 1, "y": len(set(y)) + 1}
 

@@ -14,6 +14,11 @@ from kinfold.core.data.matching import match_markers
 # Each upload is a pattern of files, with its format, individuals, and markers or records.
 READ = {
     "genotypes": {
+        "barley_crosses/[gm]*": ("dosage", 245, 742),
+        "loblolly_pine/genotypes*": ("dosage", 650, 2200),
+        "maize_hybrids/genotypes*": ("dosage", 209, 7000),
+        "rice_scores/genotypes*": ("dosage", 413, 3000),
+        "textbook/single_step_genotypes.csv": ("dosage", 14, 10),
         "blupf90/snp6.txt": ("blupf90", 15, 100),
         "blupf90/snpqc1.txt": ("blupf90", 9, 100),
         "breedbase/dosage*": ("dosage", 9, 3839),
@@ -44,14 +49,33 @@ READ = {
     "phenotypes": {
         "breedbase/*.xlsx": ("wide", 5, 15),
         "gcta_grm/*plink2.eigenvec": ("wide", 10, 10),
-        "maize_mdp/*/mdp_traits.txt": ("wide", 301, 602),
+        "maize_mdp/gapit/mdp_traits.txt": ("wide", 301, 301),
+        "maize_mdp/tassel/mdp_traits.txt": ("wide", 301, 301),
         "maize_mdp/*/mdp_phenotype.txt": ("wide", 284, 563),
         "maize_mdp/*/*structure.txt": ("wide", 286, 286),
         "mice/phenotypes.csv": ("wide", 1814, 1814),
         "pig_msuprp/phenotypes.csv": ("wide", 176, 176),
         "potato_gwaspoly/TableS2.csv": ("wide", 187, 187),
         "potato_met/pheno*": ("wide", 1237, 7655),
-        "soynam_met/plots*": ("wide", 510, 8158),
+        "soynam_met/plots_fam*": ("wide", 510, 6098),
+        "soynam_met/plots_four*": ("wide", 510, 2060),
+        "barley_crosses/phenotypes.csv": ("wide", 245, 245),
+        "blue_tit/phenotypes.csv": ("wide", 828, 828),
+        "field_trials/belamkar*": ("wide", 273, 2700),
+        "field_trials/besag*": ("wide", 64, 1188),
+        "field_trials/durban*": ("wide", 272, 544),
+        "field_trials/gilmour*": ("wide", 107, 330),
+        "field_trials/john*": ("wide", 24, 72),
+        "field_trials/stroup*": ("wide", 56, 242),
+        "holstein_milk/phenotypes.csv": ("wide", 1359, 3397),
+        "loblolly_pine/phenotypes.csv": ("wide", 861, 861),
+        "maize_hybrids/parents.csv": ("wide", 209, 209),
+        "maize_hybrids/phenotypes.csv": ("wide", 1254, 1254),
+        "rice_scores/phenotypes.csv": ("wide", 413, 413),
+        "textbook/groups_records.csv": ("wide", 5, 5),
+        "textbook/maternal_records.csv": ("wide", 10, 10),
+        "textbook/multitrait_records.csv": ("wide", 6, 6),
+        "textbook/single_step_records.csv": ("wide", 14, 14),
         "soynam_met/checks*": ("wide", 8, 1424),
         "textbook/calves_records.csv": ("wide", 5, 5),
         "textbook/polynomial.csv": ("wide", 8, 8),
@@ -63,6 +87,14 @@ READ = {
         "pig_msuprp/pedigree.csv": ("pedigree", 253, None),
         "potato_met/ped.csv": ("pedigree", 1538, None),
         "textbook/calves_pedigree.csv": ("pedigree", 8, None),
+        "textbook/groups_pedigree.csv": ("pedigree", 10, None),
+        "textbook/maternal_pedigree.csv": ("pedigree", 14, None),
+        "textbook/multitrait_pedigree.csv": ("pedigree", 9, None),
+        "textbook/single_step_pedigree.csv": ("pedigree", 26, None),
+        "textbook/threshold_pedigree.csv": ("pedigree", 4, None),
+        "blue_tit/pedigree.csv": ("pedigree", 1040, None),
+        "holstein_milk/pedigree.csv": ("pedigree", 6547, None),
+        "loblolly_pine/pedigree.csv": ("pedigree", 2034, None),
     },
     "kinship": {
         "gcta_grm/*.grm.*": ("gcta", 10, None),
@@ -74,7 +106,7 @@ READ = {
 REFUSED = {
     "genotypes": {
         "breedbase/*transposedVCF*": "is a transposed VCF",
-        "dart/*Dose_Report*": "is a DArTag report",
+        "dart/*Dose_Report*": "Give the `ploidy` option",
         "illumina/axiom*": "is an Axiom report",
         "kasp_intertek/Genotyping*": "is an LGC genotyping report",
         "kasp_intertek/agriplex*": "is an AgriPlex table",
@@ -82,9 +114,14 @@ REFUSED = {
     },
     "phenotypes": dict.fromkeys(
         ["blupf90/dataqc1*", "blupf90/rawdata6*", "gcta_grm/*.phen", "gcta_grm/*gcta.e*"], "`columns`"
-    ),
-    "pedigree": dict.fromkeys(["blupf90/pedigreeqc1*", "blupf90/*XrefID*"], "`columns`"),
-    "kinship": {"blupf90/ginverse*": "A list of pairs"},
+    )
+    | {
+        "textbook/threshold_records.csv": "`id_column`",
+        "maize_mdp/*/mdp_traits.txt": "sent twice",
+        "soynam_met/plots*": "sent twice",
+    },
+    "pedigree": dict.fromkeys(["blupf90/pedigreeqc1*", "blupf90/*XrefID*", "barley_crosses/crosses.csv"], "`columns`"),
+    "kinship": {"blupf90/ginverse*": "to be an inverse"},
 }
 VCF_REFUSALS = {
     "passed_fileformat_header_000.vcf": "no samples",
@@ -116,14 +153,16 @@ def matrix(dataset):
 
 def test_no_file_is_forgotten(files):
     listed = {path for _, pattern, _ in cases(READ) + cases(REFUSED) for path in files(pattern)}
-    assert {path.name for path in set(files("**/*.*")) - listed if path.is_file() and path.suffix != ".vcf"} == {
-        "SOURCE.txt"
-    }
+    # The replies of BrAPI servers have their own tests.
+    others = set(files("**/*.*")) - listed - set(files("brapi/**/*"))
+    assert {path.name for path in others if path.is_file() and path.suffix != ".vcf"} == {"SOURCE.txt"}
 
 
 @pytest.mark.parametrize(("kind", "pattern", "expected"), cases(READ))
 def test_read(upload, files, kind, pattern, expected):
-    summary = upload(kind, *files(pattern)).summary
+    dataset = upload(kind, *files(pattern))
+    summary = dataset.summary
+    assert kind != "phenotypes" or dataset.result.tables["suspect_values"].is_empty()
     assert (summary.format, summary.individuals, summary.markers or summary.records) == expected
 
 

@@ -8,8 +8,10 @@ from datetime import date
 
 import numpy as np
 import pytest
+import xlsxwriter
 from pydantic import ValidationError
 
+from kinfold.core.data.ids import colliding_ids
 from kinfold.core.errors import InputError
 from kinfold.core.readers import containers, files
 from kinfold.worker.analyses.dataset import DatasetSpec
@@ -129,6 +131,42 @@ def test_utf8_is_never_taken_for_windows_text(upload, name):
     assert upload("phenotypes", f"id;y\n{name};1\n").data.ids == [name]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "ids"),
+    [
+        *(("cp1252", [name, "B"]) for name in ["Peña", "Thérèse", "Søren", "Ração", "Œuf", "Größe", "m³", "L’été"]),
+        ("cp1250", ["Wałęsa", "Żyto"]),
+        ("gb18030", ["京科968", "农大108"]),
+        ("cp1251", ["Безостая", "Мироновская"]),
+    ],
+)
+def test_the_encoding_is_found_and_named(upload, encoding, ids):
+    dataset = upload("phenotypes", f"id,y\n{ids[0]},1.5\n{ids[1]},2.5\n".encode(encoding))
+    assert (dataset.data.ids, dataset.summary.encoding) == (ids, encoding)
+
+
+def test_an_encoding_can_be_given(upload):
+    content = "id,y\nDvořák,1\n".encode("cp1250")
+    assert upload("phenotypes", content, encoding="windows-1250").data.ids == ["Dvořák"]
+    assert "`encoding`" in upload.refusal("phenotypes", content, encoding="utf-8")
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_an_accent_is_the_same_however_it_is_encoded(upload, kind):
+    decomposed = text(TABLES[kind]).decode().replace("ü", "u\u0308", 1)
+    np.testing.assert_equal(content(upload(kind, decomposed)), content(upload(kind, text(TABLES[kind]))))
+
+
+def test_stored_ids_match_new_uploads_unless_they_would_collide(upload):
+    old = upload("pedigree", "id,sire,dam\nA,0,0\nB,0,0\nC,0,0\n")
+    ids = ["Jose\u0301", "Jos\u00e9", "Rene\u0301"]
+    (old.folder / "dataset.json").write_text(json.dumps({"format_version": 1, "ids": ids}))
+    assert old.data.ids == ["Jose\u0301", "Jos\u00e9", "Ren\u00e9"]
+    assert "Ren" not in colliding_ids(old.data.ids)[0].message
+    combined = upload.combine(old, upload("pedigree", "id,sire,dam\nD,Rene\u0301,0\n"))
+    assert (combined.summary.individuals, list(combined.warnings)) == (4, ["colliding_ids"])
+
+
 def test_a_cell_may_span_lines(upload):
     data = upload("phenotypes", 'id,"plant\nheight",note\nA,1,"lodged,\nthen cut"\nB,2,\n').data
     assert data.labels("note") == ["lodged, then cut", None]
@@ -138,6 +176,72 @@ def test_a_cell_may_span_lines(upload):
 def test_a_workbook_keeps_its_ids_and_dates(upload):
     data = upload("phenotypes", workbook(a=[["id", "sown", "y"], [4226, date(2024, 5, 3), 0.1], ["007", None, 2]])).data
     assert data.table.rows() == [("4226", "2024-05-03", "0.1"), ("007", None, "2")]
+
+
+def edited_workbook(rows, edit):
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for i, row in enumerate(rows):
+            sheet.write_row(i, 0, row)
+        edit(sheet)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        ([1.234, "2.000,5"], {}, [1.234, 2000.5]),
+        ([1.234, "1.234"], {"decimal": ","}, [1.234, 1234]),
+        ([987, 123.456], {}, [987, 123.456]),
+    ],
+)
+def test_a_number_is_never_parsed_again(upload, cells, options, expected):
+    rows = [["id", "y"], *zip("AB", cells, strict=True)]
+    for saved in (workbook(a=[["A title"], [], *rows]), SAVED["JSON records"](rows)):
+        assert upload("phenotypes", saved, **options).data.numbers("y").tolist() == expected
+
+
+def test_a_merged_cell_fills_its_rows(upload):
+    def merge(sheet):
+        sheet.merge_range("A1:C1", "Trial of 2024")
+        sheet.merge_range("B3:B4", "north")
+
+    rows = [[], ["id", "site", "y"], ["A", None, 1], ["B", None, 2], ["C", None, 3]]
+    assert upload("phenotypes", edited_workbook(rows, merge)).data.labels("site") == ["north", "north", None]
+
+
+def test_a_spreadsheets_errors_are_listed_and_never_analysed(upload):
+    def break_formulas(sheet):
+        for cell in ("B2", "B3", "C3"):
+            sheet.write_formula(cell, "=1/0", None, "#DIV/0!")
+
+    book = edited_workbook([["id", "y", "dam"], ["A", 1, "x"], ["B", 2, "x"], ["C", 3, "x"]], break_formulas)
+    dataset = upload("phenotypes", book)
+    assert dataset.result.tables["suspect_values"]["id"].to_list() == ["A", "B", "B"]
+    for use in (lambda: dataset.data.numbers("y"), lambda: dataset.data.labels("dam")):
+        with pytest.raises(InputError, match="#DIV/0!"):
+            use()
+    assert upload("phenotypes", book, missing=["#DIV/0!"]).data.labels("y") == [None, None, "3"]
+    assert upload.refusal("pedigree", book).startswith("spreadsheet_error: Row 3")
+
+
+def test_formulas_that_were_never_calculated_are_pointed_out(upload):
+    book = workbook(a=[["id", "kg", "y"], ["A", 1.5, "=B2*2"], ["B", 2.5, "=B3*2"]])
+    assert "'y'" in upload("phenotypes", book).warnings["only_zeros"]
+    assert not upload("phenotypes", book, not_missing=[0]).warnings
+
+
+@pytest.mark.parametrize("kind", ["phenotypes", "pedigree"])
+@pytest.mark.parametrize("cell", ["D3", "F2", "F9"])
+def test_a_note_beside_the_table_changes_nothing(upload, kind, cell):
+    rows = [["calf", *TABLES[kind][0][1:]], *TABLES[kind][1:]]
+    noted = edited_workbook(rows, lambda sheet: sheet.write(cell, "scored after rain"))
+    np.testing.assert_equal(content(upload(kind, noted)), content(upload(kind, text(rows))))
+
+
+def test_a_stray_cell_far_away_is_named_before_the_sheet_is_opened(upload):
+    book = edited_workbook(TABLES["phenotypes"], lambda sheet: sheet.write("XFD1048576", "x"))
+    assert "row 1048576 and column XFD" in upload.refusal("phenotypes", book)
 
 
 def test_one_of_several_sheets_must_be_chosen(upload):

@@ -4,9 +4,9 @@ from kinfold.core.data import stored
 from kinfold.core.quality.phenotypes import phenotype_quality, suspect_notices
 from kinfold.core.quality.relatives import kinship_quality, pedigree_quality
 from kinfold.core.readers.kinships import read_kinship
-from kinfold.core.readers.options import Reading
-from kinfold.core.readers.pedigrees import assemble, descents_of, read_pedigree
-from kinfold.core.readers.phenotypes import read_phenotypes, stack
+from kinfold.core.readers.pedigrees import merge, read_pedigree
+from kinfold.core.readers.phenotypes import read_phenotypes
+from kinfold.core.readers.stacking import stack
 from kinfold.worker.analysis import Result
 from kinfold.worker.datasets.task import PREVIEW, Task, result_of
 
@@ -34,8 +34,7 @@ def make_phenotypes(task: Task) -> Result:
 
 def make_pedigree(task: Task) -> Result:
     if task.sources:
-        descents = (descent for folder in task.sources for descent in descents_of(stored.open_pedigree(folder)))
-        pedigree, reading = assemble(descents, task.options.synonyms), Reading("combined")
+        pedigree, reading = merge([stored.open_pedigree(folder) for folder in task.sources], task.options)
     else:
         pedigree, reading = read_pedigree(task.files, task.options)
     stored.save_pedigree(task.output, pedigree)

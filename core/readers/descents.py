@@ -1,0 +1,67 @@
+"""From rows of individuals and their parents to a pedigree.
+
+Descents are a table of text with the columns `id`, `parent1` and `parent2`, null for a parent that is unknown.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Ints
+from kinfold.core.data.pedigree import UNKNOWN, Pedigree, generations
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.readers.options import OnConflict
+
+
+def assemble(descents: pl.DataFrame, on_conflict: OnConflict | None) -> Pedigree:
+    """Parents come first, and within a generation ids are sorted, so the order of the rows leaves no trace."""
+    ids = pl.concat(descents.get_columns()).drop_nulls().unique().sort()
+    numbered = descents.select(pl.all().cast(pl.Enum(ids)).to_physical().cast(pl.Int64).fill_null(UNKNOWN)).to_numpy()
+    individual, pairs = numbered[:, 0], np.sort(numbered[:, 1:])
+    pairs = np.where(pairs[:, :1] == UNKNOWN, pairs[:, ::-1], pairs)
+    parents = np.full((len(ids), 2), UNKNOWN)
+    parents[individual] = pairs
+    # Rows seldom disagree, so those that do can be gone through one by one.
+    disputed = np.unique(individual[(parents[individual] != pairs).any(axis=1)])
+    parents[disputed] = UNKNOWN
+    for row in np.flatnonzero(np.isin(individual, disputed)):
+        i = int(individual[row])
+        parents[i] = _agreed(ids, i, parents[i].tolist(), pairs[row].tolist(), on_conflict)
+    generation = generations(parents)
+    if (generation == UNKNOWN).any():
+        raise _loop(ids, parents, generation)
+    order = np.argsort(generation, kind="stable")
+    position = np.append(np.argsort(order), UNKNOWN)
+    return Pedigree(ids.gather(order).to_list(), position[parents[order]])
+
+
+def _agreed(ids: pl.Series, i: int, earlier: list[int], later: list[int], on_conflict: OnConflict | None) -> list[int]:
+    """A row may add a parent that another left unknown. If it contradicts one, `on_conflict` decides."""
+    fewer, more = sorted((earlier, later), key=lambda pair: -pair.count(UNKNOWN))
+    if fewer == more or (fewer.count(UNKNOWN) > more.count(UNKNOWN) and set(fewer) <= {*more, UNKNOWN}):
+        return more
+    if on_conflict in ("first", "last"):
+        return earlier if on_conflict == "first" else later
+    raise InputError(
+        "conflicting_parents",
+        f"{quoted([ids[i]])} has two different pairs of parents: {_named(ids, earlier)} and {_named(ids, later)}. "
+        "Keep one, or set `on_conflict` to `first` or `last`.",
+    )
+
+
+def _loop(ids: pl.Series, parents: Ints, generation: Ints) -> InputError:
+    """Going up from an individual without a generation, through parents without one, must come full circle."""
+    steps: dict[int, int] = {}
+    i = int(generation.argmin())
+    while i not in steps:
+        steps[i] = len(steps)
+        i = next(parent for parent in parents[i].tolist() if parent != UNKNOWN and generation[parent] == UNKNOWN)
+    between = list(steps)[steps[i] + 1 :]
+    loop = f"ancestor, by way of {_named(ids, between)}" if between else "parent"
+    message = f"The pedigree has a loop: {quoted([ids[i]])} is its own {loop}. Correct the parents or the ids."
+    return InputError("pedigree_loop", message)
+
+
+def _named(ids: pl.Series, positions: Sequence[int]) -> str:
+    return quoted((ids[i] for i in positions if i != UNKNOWN), 20)
