@@ -2,6 +2,7 @@
 
 import logging
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -15,7 +16,12 @@ from pathlib import Path
 from typing import Any
 
 _RESTART_SECONDS, _STOP_SECONDS = 1, 15
+_GLANCE_SECONDS = 0.1
 log = logging.getLogger(__name__)
+
+
+class StartFailed(Exception):
+    pass
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -61,6 +67,17 @@ class _Child:
                 self._process.stdin.close()
                 self._process = self._start()
 
+    def first_line(self) -> str:
+        """What the child prints once it is at work. Nothing, if the service is stopped first."""
+        output = self._process.stdout
+        while not self._stopping.is_set():
+            if select.select([output], [], [], _GLANCE_SECONDS)[0]:
+                if line := output.readline():
+                    return str(line.decode(errors="replace"))
+                if not self._stopping.is_set():
+                    raise StartFailed(f"The {self._name.upper()} could not start. The lines above say why.")
+        return ""
+
     def ask_to_stop(self) -> None:
         with self._lock:
             self._process.stdin.close()
@@ -74,16 +91,19 @@ class _Child:
 
 
 @contextmanager
-def supervised(listener: socket.socket, environment: Mapping[str, str]) -> Iterator[None]:
-    """The supervisor holds the socket, so a request that comes while the API starts waits instead of failing."""
-    stopping = threading.Event()
-    children = [
-        # Logs go to standard error. On standard output Celery only says goodbye.
-        _Child(["worker"], stopping, env=environment, stdout=subprocess.DEVNULL),
-        _Child(["api", "--socket", str(listener.fileno())], stopping, pass_fds=[listener.fileno()], env=environment),
-    ]
+def supervised(listener: socket.socket, environment: Mapping[str, str], stopping: threading.Event) -> Iterator[str]:
+    """Yields the API's announcement once it answers, or raises `StartFailed`. Setting `stopping` ends that wait.
+
+    The supervisor holds the socket, so a request that comes while the API starts waits instead of failing.
+    """
+    # Logs go to standard error. On standard output Celery only says goodbye.
+    worker = _Child(["worker"], stopping, env=environment, stdout=subprocess.DEVNULL)
+    inherited = listener.fileno()
+    arguments = ["api", "--socket", str(inherited)]
+    api = _Child(arguments, stopping, pass_fds=[inherited], env=environment, stdout=subprocess.PIPE)
+    children = [worker, api]
     try:
-        yield
+        yield api.first_line()
     finally:
         stopping.set()
         for child in children:
@@ -104,5 +124,5 @@ def embedded_service(workers: int | None = None) -> Iterator[str]:
         settings = {"DATA_DIR": folder, "WORKERS": workers or "", "LOG_LEVEL": "ERROR"}
         environment |= {f"KINFOLD_{name}": str(value) for name, value in settings.items()}
         listener = stack.enter_context(listen("127.0.0.1", 0))
-        stack.enter_context(supervised(listener, environment))
+        stack.enter_context(supervised(listener, environment, threading.Event()))
         yield url_of(listener)

@@ -34,5 +34,6 @@ def open_backend(settings: Settings, database: Database) -> Backend:
     shelf = Shelf(settings)
     location = f"{(settings.storage_url or str(settings.folder('blobs'))).rstrip('/')}/{installation}"
     if location.startswith("s3://"):
-        return Backend(settings, database, S3Blobs(location, shelf), shelf, S3Blobs(f"{location}-cache", shelf))
+        blobs = S3Blobs(location, shelf, is_new)
+        return Backend(settings, database, blobs, shelf, S3Blobs(f"{location}-cache", shelf))
     return Backend(settings, database, FolderBlobs(Path(location.removeprefix("file://")), is_new), shelf, None)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
+from math import ceil
 from pathlib import Path
 from typing import Protocol
 
@@ -102,20 +104,42 @@ def _reaching_s3() -> Iterator[None]:
         raise StorageOutage(str(error).partition("\n")[0]) from error
 
 
+# obstore's time-outs bound whole requests, however steadily their bytes flow. So no more than `_IN_FLIGHT` bytes are
+# under way at once, and they get `_TRANSFER_SECONDS`: enough at 0.5 Mbit/s.
+_IN_FLIGHT, _TRANSFER_SECONDS, _SILENCE_SECONDS, _PROBE_SECONDS = 2**25, 600, 60, 5
+_PART, _MOST_PARTS, _SMALL_FILE = 2**23, 10_000, 2**20
+
+
+def _s3_store(url: str, seconds: float, silence: float) -> S3Store:
+    return S3Store.from_url(
+        url,
+        client_options={
+            "allow_http": True,
+            "connect_timeout": timedelta(seconds=3),
+            "timeout": timedelta(seconds=seconds),
+            "read_timeout": timedelta(seconds=silence),
+        },
+        retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+    )
+
+
 class S3Blobs:
     """Endpoint and credentials come from the usual `AWS_*` variables. What is read is kept on the shelf."""
 
-    def __init__(self, url: str, shelf: Shelf) -> None:
+    def __init__(self, url: str, shelf: Shelf, is_new: bool = False) -> None:
+        self._url = url
         self._shelf = shelf
-        self._store = S3Store.from_url(
-            url,
-            client_options={
-                "allow_http": True,
-                "connect_timeout": timedelta(seconds=3),
-                "timeout": timedelta(seconds=60),
-            },
-            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
-        )
+        self._is_new = is_new
+        self._store = _s3_store(url, _TRANSFER_SECONDS, _SILENCE_SECONDS)
+
+    @cached_property
+    def _for_large_writes(self) -> S3Store:
+        """A server is silent for as long as a request is being sent."""
+        return _s3_store(self._url, _TRANSFER_SECONDS, _TRANSFER_SECONDS)
+
+    @cached_property
+    def _for_probes(self) -> S3Store:
+        return _s3_store(self._url, _PROBE_SECONDS, _PROBE_SECONDS)
 
     def put(self, name: str, folder: Path) -> None:
         self.upload(name, folder, disk.files_in(folder))
@@ -123,7 +147,11 @@ class S3Blobs:
     def upload(self, name: str, folder: Path, files: Iterable[Path]) -> None:
         with _reaching_s3():
             for file in files:
-                obstore.put(self._store, f"{name}/{file.relative_to(folder).as_posix()}", file, chunk_size=2**24)
+                size = file.stat().st_size
+                store = self._for_large_writes if size > _SMALL_FILE else self._store
+                key = f"{name}/{file.relative_to(folder).as_posix()}"
+                part = max(_PART, ceil(size / _MOST_PARTS))
+                obstore.put(store, key, file, chunk_size=part, max_concurrency=max(_IN_FLIGHT // part, 1))
 
     @contextmanager
     def local(self, name: str, part: str = "") -> Iterator[Path]:
@@ -150,8 +178,9 @@ class S3Blobs:
         """In ranges, so that the time-out bounds a request and not the size of a file."""
         target.parent.mkdir(parents=True, exist_ok=True)
         with _reaching_s3(), target.open("wb") as file:
-            for start in range(0, blob.size, 2**25):
-                file.write(obstore.get_range(self._store, blob.key, start=start, end=min(start + 2**25, blob.size)))
+            for start in range(0, blob.size, _IN_FLIGHT):
+                end = min(start + _IN_FLIGHT, blob.size)
+                file.write(obstore.get_range(self._store, blob.key, start=start, end=end))
 
     def list(self, name: str = "") -> list[Blob]:
         with _reaching_s3():
@@ -164,4 +193,18 @@ class S3Blobs:
                 obstore.delete(self._store, keys)
 
     def check(self) -> None:
-        self.list("probe")
+        with _reaching_s3():
+            try:
+                obstore.list(self._for_probes, "probe").collect()
+            except BaseError as error:
+                if not (self._is_new and "NoSuchBucket" in str(error)):
+                    raise
+                self._make_bucket()
+
+    def _make_bucket(self) -> None:
+        """SeaweedFS makes one at the first write. Other services refuse, and their operator makes it."""
+        try:
+            obstore.put(self._store, "probe", b"")
+            obstore.delete(self._store, "probe")
+        except FileNotFoundError:
+            raise StorageOutage("The bucket in KINFOLD_STORAGE_URL does not exist. Create it.") from None

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,9 +24,12 @@ def describe(file: Path) -> dict[str, str | int]:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    # Libraries written in Rust pass on the system's words without its number, and SQLite has words of its own.
+    # Libraries written in Rust pass on the system's words without its number. SQLite and numpy have words of their own.
     phrases = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
-    return any(phrase in str(error) for phrase in phrases)
+    is_short_write = isinstance(error, OSError) and re.search(
+        r"requested and \d+ written|enough free space", str(error)
+    )
+    return bool(is_short_write) or any(phrase in str(error) for phrase in phrases)
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from kinfold.store.tables import Key
 
 DEFAULT_PROJECT = "default"
 """Owns what is made while the service has no keys."""
+MONITORING = "(metrics)"
+"""In the place of the project of a key that reads the whole service's metrics. No project can have this name."""
 
 
 def _digest(token: str) -> str:

@@ -44,10 +44,10 @@ def take(session: Session, limit: int, seconds: float) -> Sequence[Delivery]:
     return deliveries
 
 
-def postpone(session: Session, delivery: Delivery, first_delay: float) -> None:
+def postpone(session: Session, delivery: Delivery, first_delay: float, at_least: float) -> None:
     """The delay doubles with each attempt."""
     if stored := session.get(Delivery, delivery.id):
-        stored.due_at = now(session) + first_delay * 2 ** (delivery.attempts - 1)
+        stored.due_at = now(session) + max(first_delay * 2 ** (delivery.attempts - 1), at_least)
 
 
 def remove(session: Session, delivery: Delivery) -> None:

@@ -4,11 +4,15 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import delete, exists, func, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import Text, cast, delete, exists, func, select, update
+from sqlalchemy.orm import Session, defer
 
 from kinfold.store import outbox
 from kinfold.store.tables import UNFINISHED, Collection, Label, Resource, Status, Step, Use
+
+WITHOUT_JSON = (defer(Resource.spec), defer(Resource.result))
+"""For what reads only a resource's state: its spec may be megabytes."""
+_MEASURED_AT_ONCE = 25
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,25 @@ def find_by_key(session: Session, project: str, collection: Collection, key: str
 
 def newest(
     session: Session, equal: Mapping[str, str], labels: Iterable[tuple[str, str]], before: str | None, limit: int
-) -> Sequence[Resource]:
-    """Those whose columns have the values in `equal` and that carry all the labels."""
-    query = select(Resource).filter_by(**equal).order_by(Resource.id.desc()).limit(limit)
+) -> Sequence[str]:
+    """The ids of those whose columns have the values in `equal` and that carry all the labels."""
+    query = select(Resource.id).filter_by(**equal).order_by(Resource.id.desc()).limit(limit)
     for name, value in labels:
         query = query.where(exists().where(Label.resource_id == Resource.id, Label.name == name, Label.value == value))
     return session.scalars(query.where(Resource.id < before) if before else query).all()
+
+
+def first_within(session: Session, ids: Sequence[str], characters: int) -> Sequence[str]:
+    """As many of the first ids as have this much JSON together, and at least one. None of it is loaded."""
+    size = func.length(cast(Resource.spec, Text)) + func.length(cast(Resource.result, Text))
+    for start in range(0, len(ids), _MEASURED_AT_ONCE):
+        batch = ids[start : start + _MEASURED_AT_ONCE]
+        sizes = dict(session.execute(select(Resource.id, size).where(Resource.id.in_(batch))).all())
+        for position, id_ in enumerate(batch, start):
+            characters -= sizes.get(id_, 0)
+            if characters < 0:
+                return ids[: max(position, 1)]
+    return ids
 
 
 def unfinished(session: Session, ids: Iterable[str]) -> set[str]:
@@ -69,7 +86,7 @@ def count_unfinished(session: Session, project: str) -> int:
 
 def users(session: Session, resource_id: str) -> Sequence[Resource]:
     query = select(Resource).join(Use, Use.user_id == Resource.id).where(Use.used_id == resource_id)
-    return session.scalars(query.order_by(Resource.id)).all()
+    return session.scalars(query.options(*WITHOUT_JSON).order_by(Resource.id)).all()
 
 
 def used(session: Session, user_ids: Iterable[str]) -> Sequence[Resource]:
@@ -99,16 +116,27 @@ def cancel(session: Session, resource: Resource) -> None:
         _fail_users(session, resource)
 
 
-def why_unusable(resource: Resource) -> str:
-    """What to tell a job that needs a resource which failed or was cancelled."""
+def why_unusable(resource: Resource, needed: Resource | None = None) -> str:
+    """What to tell a job that needs a resource which failed or was cancelled, perhaps by way of `needed`."""
     ending = f"failed: {resource.error['message']}" if resource.error else "was cancelled."
-    return f"This needs the {resource.collection.removesuffix('s')} {resource.id}, which {ending}"
+    way = f"{_named(needed)}, which depends on " if needed and needed is not resource else ""
+    return f"This needs {way}{_named(resource)}, which {ending}"
 
 
-def _fail_users(session: Session, resource: Resource) -> None:
-    for user in users(session, resource.id):
-        if user.status in UNFINISHED:
-            fail(session, user, "dependency_failed", why_unusable(resource))
+def _named(resource: Resource) -> str:
+    return f"the {resource.collection.removesuffix('s')} {resource.id}"
+
+
+def _fail_users(session: Session, cause: Resource) -> None:
+    """All that waits for it, however long the chain."""
+    ended = [cause]
+    while ended:
+        needed = ended.pop()
+        for user in users(session, needed.id):
+            if user.status in UNFINISHED:
+                user.error = {"code": "dependency_failed", "message": why_unusable(cause, needed)}
+                _end(session, user, "failed")
+                ended.append(user)
 
 
 def _end(session: Session, resource: Resource, status: Status) -> None:
@@ -120,4 +148,5 @@ def _end(session: Session, resource: Resource, status: Status) -> None:
 
 
 def _must_wait(session: Session, resource_id: str) -> bool:
-    return any(needed.status != "succeeded" for needed in used(session, [resource_id]))
+    needed = select(Resource.status).join(Use, Use.used_id == Resource.id).where(Use.user_id == resource_id)
+    return any(status != "succeeded" for status in session.scalars(needed))

@@ -3,6 +3,7 @@
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import parse_qs
 
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -25,6 +26,7 @@ class Settings(BaseSettings):
     database_url: str | None = Field(default=None, pattern=r"^(sqlite:///.|(postgres|postgresql(\+psycopg)?)://)")
     storage_url: str | None = Field(default=None, pattern=r"^(s3://.|file:///|/)")
 
+    root_path: str = Field(default="", pattern=r"^(/[A-Za-z0-9_~-][A-Za-z0-9_.~-]*)*$")
     cors_origins: Annotated[tuple[Origin, ...], NoDecode] = ()
     webhook_hosts: Annotated[tuple[HostAndPort, ...], NoDecode] = ()
     webhook_retry_seconds: PositiveFloat = 5
@@ -51,6 +53,23 @@ class Settings(BaseSettings):
         if isinstance(value, str):
             return [item.removesuffix("/") for item in value.lower().replace(",", " ").split()]
         return value
+
+    @field_validator("root_path", mode="before")
+    @classmethod
+    def _as_prefix(cls, value: str) -> str:
+        prefix = f"/{value.strip('/')}".removesuffix("/")
+        if prefix in ("/v1", "/docs"):
+            raise ValueError("The service has this path itself. Choose another prefix")
+        return prefix
+
+    @field_validator("broker_url")
+    @classmethod
+    def _names_a_check(cls, url: str | None) -> str | None:
+        """kombu takes a word that it does not know for `none`."""
+        given = parse_qs((url or "").partition("?")[2]).get("ssl_cert_reqs", [])
+        if not set(given) <= {"required", "optional", "none", "CERT_REQUIRED", "CERT_OPTIONAL", "CERT_NONE"}:
+            raise ValueError("ssl_cert_reqs takes `required` or `none`")
+        return url
 
     def folder(self, name: str) -> Path:
         """A folder under `data_dir`, made if need be. A new `data_dir` is closed to the machine's other users."""

@@ -5,16 +5,16 @@ so a worker that was given up for dead can do no harm when it wakes.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from sqlalchemy import ColumnElement, delete, func, or_, select
+from sqlalchemy import ColumnElement, and_, delete, func, or_, select, true
 from sqlalchemy.orm import Session, aliased
 
 from kinfold.store import resources
 from kinfold.store.database import now
-from kinfold.store.tables import Resource, Step, Worker
+from kinfold.store.tables import ID_DIGITS, Resource, Step, Worker
 
 MOST_CRASHES = 3
 _COMBINING_SHARE = 0.02
@@ -38,12 +38,14 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Capacity:
-    """What a worker offers. It has one process more than `long_steps`, so that a small job always finds one."""
+    """What a worker offers. So that a small job always finds room, long steps get neither the last process nor
+    `spare_memory`, which comes on top of `memory`."""
 
     worker_id: str
     long_steps: int
     memory: int
     release: str = version("kinfold")
+    spare_memory: int = 0
 
     @property
     def processes(self) -> int:
@@ -55,26 +57,86 @@ def running_on(session: Session, worker_id: str) -> Sequence[Step]:
 
 
 def next_for(session: Session, capacity: Capacity) -> Step | None:
-    """Small jobs first. Among long ones, that with the fewest steps running, and then the oldest."""
-    running = running_on(session, capacity.worker_id)
-    if len(running) >= capacity.processes:
+    """Of the steps that have room, one of the job with the fewest steps running, and then of the oldest."""
+    load = _Load(capacity, running_on(session, capacity.worker_id))
+    if len(load.running) >= capacity.processes:
         return None
-    query = select(Step).where(Step.status == "ready", _fits_memory(capacity, running))
-    if sum(step.long for step in running) >= capacity.long_steps:
+    has_room = or_(
+        and_(load.free >= _MEMORY, _leaves_room(session, load)),
+        and_(load.free_spare >= _MEMORY, ~Step.long),
+        # A step that no worker can hold is taken too, so that it fails with the reason instead of waiting for ever.
+        select(func.max(Worker.memory)).scalar_subquery() < _MEMORY,
+    )
+    query = select(Step).where(Step.status == "ready", has_room)
+    if not load.takes_long:
         query = query.where(~Step.long)
-    return session.scalar(query.order_by(Step.long, _RUNNING_SIBLINGS, Step.resource_id, Step.position).limit(1))
+    return session.scalar(query.order_by(_RUNNING_SIBLINGS, _BIRTH, Step.position).limit(1))
 
 
+_MEMORY = func.coalesce(Step.memory, 0)
+_BIRTH = func.substr(Step.resource_id, func.length(Step.resource_id) - ID_DIGITS + 1)
 _Sibling = aliased(Step)
 _RUNNING_SIBLINGS = (
     select(func.count()).where(_Sibling.resource_id == Step.resource_id, _Sibling.status == "running").scalar_subquery()
 )
 
 
-def _fits_memory(capacity: Capacity, running: Sequence[Step]) -> ColumnElement[bool]:
-    fits = func.coalesce(Step.memory, 0) <= capacity.memory - sum(step.memory or 0 for step in running)
-    # A step that no worker can hold is taken too, so that it fails with the reason instead of waiting for ever.
-    return or_(fits, Step.memory > select(func.max(Worker.memory)).scalar_subquery())
+@dataclass(frozen=True)
+class _Load:
+    """What the running steps take of a worker. Small ones fill its spare memory first."""
+
+    capacity: Capacity
+    running: Sequence[Step]
+
+    @property
+    def long(self) -> list[Step]:
+        return [step for step in self.running if step.long]
+
+    @property
+    def small(self) -> list[Step]:
+        return [step for step in self.running if not step.long]
+
+    @property
+    def takes_long(self) -> bool:
+        return len(self.long) < self.capacity.long_steps
+
+    @property
+    def in_spare(self) -> int:
+        spare = self.capacity.spare_memory
+        return min(spare, _memory_of(step for step in self.small if (step.memory or 0) <= spare))
+
+    @property
+    def free_spare(self) -> int:
+        return self.capacity.spare_memory - self.in_spare
+
+    @property
+    def free(self) -> int:
+        return self.capacity.memory - _memory_of(self.running) + self.in_spare
+
+
+def _birth(step: Step) -> str:
+    """Sorts jobs and datasets together by age."""
+    return step.resource_id[-ID_DIGITS:]
+
+
+def _memory_of(steps: Iterable[Step]) -> int:
+    return sum(step.memory or 0 for step in steps)
+
+
+def _leaves_room(session: Session, load: _Load) -> ColumnElement[bool]:
+    """Younger jobs pass the oldest one that waits for memory only where they cannot hold it up."""
+    lacks_memory = and_(load.free < _MEMORY, load.capacity.memory >= _MEMORY)
+    query = select(Step).where(Step.status == "ready", lacks_memory, _RUNNING_SIBLINGS == 0)
+    if (waiting := session.scalar(query.order_by(_BIRTH).limit(1))) is None:
+        return true()
+    beside = load.capacity.memory - _memory_of([waiting])
+    is_older = _birth(waiting) > _BIRTH
+    if _memory_of(load.long) <= beside and (load.takes_long or not waiting.long):
+        # Only small jobs are in its way, for seconds. No long one may take its place meanwhile.
+        younger = [step for step in load.small if _birth(step) > _birth(waiting)]
+        return or_(is_older, and_(~Step.long, beside - _memory_of(load.long) - _memory_of(younger) >= _MEMORY))
+    younger = [step for step in load.long if _birth(step) > _birth(waiting)]
+    return or_(is_older, ~Step.long, beside - _memory_of(younger) >= _MEMORY)
 
 
 def claim(session: Session, capacity: Capacity, lease_seconds: float) -> tuple[Step, Resource] | None:
@@ -107,7 +169,7 @@ def standing(session: Session, attempt: Attempt) -> Step | None:
 
 def report(session: Session, step: Step, fraction: float, stage: str | None = None) -> None:
     step.fraction = fraction
-    resource = session.get_one(Resource, step.resource_id)
+    resource = session.get_one(Resource, step.resource_id, options=resources.WITHOUT_JSON)
     done = session.scalars(select(func.sum(Step.share * Step.fraction)).filter_by(resource_id=resource.id)).one()
     resource.fraction = min(max(resource.fraction, done), 0.99)
     resource.stage = stage or resource.stage

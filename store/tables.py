@@ -10,10 +10,11 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 Collection = Literal["datasets", "jobs"]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
+ID_DIGITS = 24
 
 
 def new_id(prefix: str) -> str:
-    """Ids of one prefix sort by age."""
+    """The `ID_DIGITS` after the prefix sort by age."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
 
 

@@ -7,11 +7,15 @@ from urllib.parse import urlsplit
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from kinfold.service.api.problems import Refusal
 from kinfold.service.api.state import State
 from kinfold.store import keys
 from kinfold.store.settings import is_loopback
+from kinfold.store.tables import Key
+
+_PROXY_HEADERS = ("forwarded", "x-forwarded", "x-original-", "x-real-ip", "via", "cf-connecting-ip", "true-client-ip")
 
 _bearer = HTTPBearer(
     scheme_name="ApiKey",
@@ -22,30 +26,41 @@ _bearer = HTTPBearer(
 
 def _authorize(
     request: Request, state: State, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> str:
-    """The caller's project."""
+) -> Key | None:
+    """The caller's key, or None on a service without keys."""
     with state.backend.database.read() as session:
         key = keys.find(session, bearer.credentials) if bearer else None
         if key is None and not request.app.state.is_public and not keys.in_use(session):
-            return keys.DEFAULT_PROJECT
+            return None
     if key is None:
         detail = "This key is unknown or revoked." if bearer else "Send an API key as `Authorization: Bearer <key>`."
         raise Refusal(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
     if key.read_only and request.method not in ("GET", "HEAD"):
         raise Refusal(403, "read_only_key", "This key can only read. Ask the operator for one that can write.")
-    return key.project
+    return key
 
 
-Project = Annotated[str, Depends(_authorize)]
-AUTHORIZED = Depends(_authorize)
+Caller = Annotated[Key | None, Depends(_authorize)]
 
 
-def keyless_refusal(headers: Headers, cors_origins: tuple[str, ...]) -> Refusal | None:
+async def _project(key: Caller) -> str:
+    return key.project if key else keys.DEFAULT_PROJECT
+
+
+Project = Annotated[str, Depends(_project)]
+
+
+def keyless_refusal(scope: Scope, cors_origins: tuple[str, ...]) -> Refusal | None:
     """A browser lets any web page send requests to loopback, under that page's own host name if it likes."""
+    headers = Headers(scope=scope)
     host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
     if not _names_loopback(host):
         detail = "Without keys, the service answers only as localhost. Make a key with `kinfold keys create`."
         return Refusal(403, "forbidden_host", detail)
+    # Unless it is told to, nginx adds no header and calls us by our own address. It shows itself by speaking HTTP/1.0.
+    if scope["http_version"] == "1.0" or any(name.startswith(_PROXY_HEADERS) for name in headers):
+        detail = "Without keys, the service answers no proxy and no HTTP/1.0. Make a key with `kinfold keys create`."
+        return Refusal(403, "forwarded_request", detail)
     if origin in (*cors_origins, f"http://{host}", f"https://{host}"):
         return None
     if origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):

@@ -1,7 +1,7 @@
 """The FastAPI application, and the server that runs it."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from types import FrameType
 
@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
 from kinfold.service.api import datasets, health, jobs, views
-from kinfold.service.api.middleware import Guard, Observe
+from kinfold.service.api.middleware import Guard, Observe, UnderPrefix
 from kinfold.service.api.openapi import DESCRIPTION, TAGS, complete_openapi
 from kinfold.service.api.problems import answer_with_problems
 from kinfold.service.api.state import ServiceState
@@ -20,7 +20,7 @@ from kinfold.store.backend import Backend
 from kinfold.store.settings import is_loopback
 
 
-def create_app(cors_origins: Sequence[str] = ()) -> FastAPI:
+def create_app(cors_origins: Sequence[str] = (), root_path: str = "") -> FastAPI:
     app = FastAPIOffline(
         title="Kinfold",
         version=version("kinfold"),
@@ -34,7 +34,7 @@ def create_app(cors_origins: Sequence[str] = ()) -> FastAPI:
     )
     for module in (datasets, jobs, views, health):
         app.include_router(module.router)
-    app.add_api_route("/", lambda: RedirectResponse("docs"), include_in_schema=False)
+    app.add_api_route("/", lambda: RedirectResponse(f"{root_path}/docs"), include_in_schema=False)
     answer_with_problems(app)
     complete_openapi(app)
     app.add_middleware(Guard)
@@ -47,16 +47,22 @@ def create_app(cors_origins: Sequence[str] = ()) -> FastAPI:
             expose_headers=["Content-Disposition", "Location", "Preference-Applied", "Retry-After", "X-Request-Id"],
         )
     app.add_middleware(Observe)
+    if root_path:
+        app.add_middleware(UnderPrefix, prefix=root_path)
     return app
 
 
-def run_api(backend: Backend, listener: socket.socket) -> None:
-    """Answer until SIGTERM or SIGINT."""
-    app = create_app(backend.settings.cors_origins)
+def run_api(backend: Backend, listener: socket.socket, announce: Callable[[], None]) -> None:
+    """Answer until SIGTERM or SIGINT. `announce` is called once requests are being answered."""
+    app = create_app(backend.settings.cors_origins, backend.settings.root_path)
     app.state.kinfold = state = ServiceState.around(backend)
     app.state.is_public = not is_loopback(listener.getsockname()[0])
 
     class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            announce()
+
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             state.watcher.closing = self.should_exit = True  # Those who wait are answered now.
 

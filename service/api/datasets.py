@@ -13,6 +13,7 @@ from kinfold.service.api import lookup
 from kinfold.service.api.access import Project
 from kinfold.service.api.bodies import json_body, media_type, need_room, parse_json, validated
 from kinfold.service.api.lookup import ANY_CALL, NOT_FOUND, FoundDataset, ListQuery
+from kinfold.service.api.parameters import once_each
 from kinfold.service.api.problems import documented, field_error, invalid
 from kinfold.service.api.schemas import Dataset, DatasetList
 from kinfold.service.api.state import State
@@ -87,7 +88,7 @@ class DatasetQuery(ListQuery):
     """Only datasets of this kind."""
 
 
-@router.get("", response_model=DatasetList)
+@router.get("", response_model=DatasetList, dependencies=[once_each(DatasetQuery)])
 def list_datasets(state: State, project: Project, query: Annotated[DatasetQuery, Query()]) -> Response:
     """The project's datasets, newest first."""
     return lookup.listing(state, project, "datasets", query.kind, query)

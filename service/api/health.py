@@ -1,21 +1,18 @@
 """The routes that operators and their probes call."""
 
-import logging
-from collections.abc import Callable
 from typing import Literal
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.responses import PlainTextResponse
 
-from kinfold.service.api.access import AUTHORIZED
+from kinfold.service.api.access import Caller
 from kinfold.service.api.problems import Refusal, documented
-from kinfold.service.api.state import ServiceState, State
-from kinfold.store import steps
+from kinfold.service.api.state import State
+from kinfold.store import keys
 from kinfold.worker.specs.base import Schema
 
 router = APIRouter(tags=["operations"], responses=documented(403, 503))
-log = logging.getLogger(__name__)
 
 
 class Health(Schema):
@@ -34,35 +31,17 @@ async def get_health() -> Health:
 
 
 @router.get("/readyz")
-def get_readiness(state: State) -> Health:
-    """Whether the database, the broker, the storage and at least one worker answer. Needs no key."""
-    workers: list[object] = []
-    checks = {
-        "database": _answers(lambda: workers.extend(_live_workers(state))),
-        "broker": _answers(state.doorbell.check),
-        "storage": _answers(state.backend.blobs.check),
-        "worker": bool(workers),
-    }
+async def get_readiness(state: State) -> Health:
+    """Whether the database, the broker, the storage and at least one worker answer within 3 seconds. Needs no key."""
+    checks = await state.readiness.checks()
     if away := [name for name, answers in checks.items() if not answers]:
         raise Refusal(503, "not_ready", f"No answer from: {', '.join(away)}.", {"Retry-After": "1"}, checks=checks)
     return Health(status="ok", checks=checks)
 
 
-def _live_workers(state: ServiceState) -> list[object]:
-    with state.backend.database.read() as session:
-        return list(steps.live_workers(session))
-
-
-def _answers(check: Callable[[], None]) -> bool:
-    try:
-        check()
-    except Exception as error:  # The reason may name hosts, so it goes to the log and not to the caller.
-        log.warning("Not ready: %s", error)
-        return False
-    return True
-
-
-@router.get("/metrics", dependencies=[AUTHORIZED], response_class=PlainTextResponse, responses=documented(401))
-def get_metrics(state: State) -> Response:
-    """Counts for Prometheus, summed over all projects."""
-    return Response(state.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+@router.get("/metrics", response_class=PlainTextResponse, responses=documented(401))
+def get_metrics(state: State, key: Caller) -> Response:
+    """Counts for Prometheus: of the key's project, or of the whole service for a key made with `--metrics`."""
+    if key is None or key.project == keys.MONITORING:
+        return Response(state.metrics.of_service(), media_type=CONTENT_TYPE_LATEST)
+    return Response(state.metrics.of_project(key.project), media_type=CONTENT_TYPE_LATEST)

@@ -11,6 +11,7 @@ from kinfold.service.api import lookup
 from kinfold.service.api.access import Project
 from kinfold.service.api.bodies import json_body, need_room, parse_json, validated
 from kinfold.service.api.lookup import ANY_CALL, NOT_FOUND, FoundJob, ListQuery
+from kinfold.service.api.parameters import once_each
 from kinfold.service.api.presenting import present
 from kinfold.service.api.problems import documented
 from kinfold.service.api.schemas import Job, JobList, JobSpec
@@ -38,7 +39,7 @@ class JobQuery(ListQuery):
     """Only jobs of this type."""
 
 
-@router.get("", response_model=JobList)
+@router.get("", response_model=JobList, dependencies=[once_each(JobQuery)])
 def list_jobs(state: State, project: Project, query: Annotated[JobQuery, Query()]) -> Response:
     """The project's jobs, newest first."""
     return lookup.listing(state, project, "jobs", query.type, query)
@@ -58,7 +59,7 @@ def cancel_job(state: State, job: FoundJob) -> Response:
         resources.cancel(session, job)
     with suppress(*OUTAGES):  # The sweeper will see to it.
         sweep.tidy(state.backend, job.id)
-    return JSONResponse(present(job))
+    return JSONResponse(present(job, state.root_path))
 
 
 @router.delete("/{id}", status_code=204, responses=documented(404, 409))

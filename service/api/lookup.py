@@ -21,6 +21,7 @@ from kinfold.worker.specs.base import ResourceId, Schema
 
 ANY_CALL = documented(401, 403, 422, 503)
 NOT_FOUND = documented(404)
+_PAGE_CHARACTERS = 4 * 10**6
 
 
 def _find(session: Session, project: str, collection: Collection, id_: str) -> Resource:
@@ -60,13 +61,14 @@ async def answer(state: ServiceState, resource: Resource, wait: int) -> JSONResp
     if wait and resource.status in UNFINISHED:
         await state.watcher.until_ended(resource, wait)
         resource = await to_thread.run_sync(reload)
-    return JSONResponse(present(resource), headers={"Preference-Applied": f"wait={wait}"} if wait else None)
+    headers = {"Preference-Applied": f"wait={wait}"} if wait else None
+    return JSONResponse(present(resource, state.root_path), headers=headers)
 
 
 async def accepted(request: Request, state: ServiceState, resource: Resource, wait: int) -> JSONResponse:
     request.scope["created_id"] = resource.id
     response = await answer(state, resource, wait)
-    response.status_code, response.headers["Location"] = 202, url_of(resource)
+    response.status_code, response.headers["Location"] = 202, url_of(resource, state.root_path)
     return response
 
 
@@ -86,7 +88,7 @@ class ListQuery(Schema):
     label: list[LabelFilter] = Field(default=[], max_length=32)
     """Only those with this label, written `name=value`. Repeat it to ask for several labels at once."""
     limit: int = Field(default=50, ge=1, le=500)
-    """The most items on a page."""
+    """The most items on a page. It has fewer where they are large, so follow `next` until it is null."""
     cursor: ResourceId | None = None
     """The `next` of the previous page."""
 
@@ -98,9 +100,11 @@ def listing(
     equal = {column: value for column, value in wanted.items() if value}
     labels = [label.partition("=")[::2] for label in query.label]
     with state.backend.database.read() as session:
-        found = resources.newest(session, equal, labels, query.cursor, query.limit + 1)
-    page = found[: query.limit]
-    return JSONResponse({"items": list(map(present, page)), "next": page[-1].id if len(found) > len(page) else None})
+        ids = resources.newest(session, equal, labels, query.cursor, query.limit + 1)
+        page = resources.first_within(session, ids[: query.limit], _PAGE_CHARACTERS)
+        found = resources.find(session, project, page)
+    items = [present(found[id_], state.root_path) for id_ in page if id_ in found]
+    return JSONResponse({"items": items, "next": page[-1] if len(ids) > len(page) else None})
 
 
 def delete(state: ServiceState, resource: Resource) -> None:

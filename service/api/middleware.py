@@ -6,14 +6,12 @@ import secrets
 import time
 from dataclasses import dataclass
 
-from anyio import to_thread
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kinfold.service.api.access import keyless_refusal
-from kinfold.service.api.problems import as_refusal
+from kinfold.service.api.problems import as_refusal, unavailable
 from kinfold.service.api.state import ServiceState
-from kinfold.store import keys
 from kinfold.worker.runtime.logs import logging_with
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
@@ -51,7 +49,7 @@ def _record(scope: Scope, status: int, seconds: float) -> None:
     resource = scope.get("created_id") or scope.get("path_params", {}).get("id")
     ids = {"job_id": resource} if resource else {}
     with logging_with(method=scope["method"], path=scope["path"], status=status, seconds=round(seconds, 4), **ids):
-        log.log(logging.DEBUG if scope["path"] in _PROBES else logging.INFO, "Request answered")
+        log.log(logging.DEBUG if scope["path"].endswith(_PROBES) else logging.INFO, "Request answered")
 
 
 @dataclass
@@ -79,11 +77,23 @@ class Guard:
 
 async def _refuse_strangers(scope: Scope) -> None:
     state: ServiceState = scope["app"].state.kinfold
-    refusal = keyless_refusal(Headers(scope=scope), state.backend.settings.cors_origins)
-    if refusal and not scope["app"].state.is_public and not await to_thread.run_sync(_has_keys, state):
-        raise refusal
+    refusal = keyless_refusal(scope, state.backend.settings.cors_origins)
+    if refusal and not scope["app"].state.is_public:
+        has_keys = await state.readiness.has_keys()
+        if not has_keys:
+            raise unavailable() if has_keys is None else refusal
 
 
-def _has_keys(state: ServiceState) -> bool:
-    with state.backend.database.read() as session:
-        return keys.in_use(session)
+@dataclass
+class UnderPrefix:
+    """A proxy may pass the prefix on or strip it. The routes and the API's pages want it in the path."""
+
+    app: ASGIApp
+    prefix: str
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if f"{path}/".startswith(f"{self.prefix}/"):
+            path = path.removeprefix(self.prefix) or "/"
+        scope.update(root_path=self.prefix, path=self.prefix + path)
+        await self.app(scope, receive, send)

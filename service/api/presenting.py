@@ -7,11 +7,12 @@ from urllib.parse import quote
 from kinfold.store.tables import Resource
 
 
-def url_of(resource: Resource) -> str:
-    return f"/v1/{resource.collection}/{resource.id}"
+def url_of(resource: Resource, root_path: str) -> str:
+    return f"{root_path}/v1/{resource.collection}/{resource.id}"
 
 
-def present(resource: Resource) -> dict[str, Any]:
+def present(resource: Resource, root_path: str) -> dict[str, Any]:
+    url = url_of(resource, root_path)
     result = resource.result
     return {
         "id": resource.id,
@@ -19,10 +20,10 @@ def present(resource: Resource) -> dict[str, Any]:
         "progress": {"fraction": round(resource.fraction, 4), "stage": resource.stage},
         "error": resource.error,
         "warnings": result.get("warnings", []),
-        **(_dataset(resource) if resource.collection == "datasets" else _job(resource)),
+        **(_dataset(resource, url) if resource.collection == "datasets" else _job(resource, url)),
         "summary": result.get("summary"),
-        "tables": _links(resource, "tables"),
-        "plots": _links(resource, "plots"),
+        "tables": _links(resource, url, "tables"),
+        "plots": _links(resource, url, "plots"),
         "labels": resource.spec["labels"],
         "created_at": _timestamp(resource.created_at),
         "started_at": _timestamp(resource.started_at),
@@ -31,23 +32,23 @@ def present(resource: Resource) -> dict[str, Any]:
     }
 
 
-def _dataset(resource: Resource) -> dict[str, Any]:
-    files = [file | {"url": f"{url_of(resource)}/files/{quote(file['name'])}"} for file in resource.files]
+def _dataset(resource: Resource, url: str) -> dict[str, Any]:
+    files = [file | {"url": f"{url}/files/{quote(file['name'])}"} for file in resource.files]
     return {field: resource.spec[field] for field in ("kind", "name", "options", "sources")} | {"files": files}
 
 
-def _job(resource: Resource) -> dict[str, Any]:
+def _job(resource: Resource, url: str) -> dict[str, Any]:
     return {
         "type": resource.type,
         "spec": resource.spec,
         "passed": resource.result.get("passed"),
         "datasets": resource.result.get("datasets", {}),
-        "report": f"{url_of(resource)}/report" if resource.status == "succeeded" else None,
+        "report": f"{url}/report" if resource.status == "succeeded" else None,
     }
 
 
-def _links(resource: Resource, what: str) -> list[dict[str, str]]:
-    return [{"name": name, "url": f"{url_of(resource)}/{what}/{name}"} for name in resource.result.get(what, [])]
+def _links(resource: Resource, url: str, what: str) -> list[dict[str, str]]:
+    return [{"name": name, "url": f"{url}/{what}/{name}"} for name in resource.result.get(what, [])]
 
 
 def _timestamp(seconds: float | None) -> str | None:

@@ -9,9 +9,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import compile_path
 
 from kinfold.core.errors import InputError
 from kinfold.store.backend import OUTAGES
+from kinfold.store.database import DATABASE_OUTAGES
 from kinfold.store.disk import is_disk_full
 from kinfold.worker.specs.base import Schema
 
@@ -85,6 +87,11 @@ def storage_full() -> Refusal:
     return Refusal(507, "storage_full", detail)
 
 
+def unavailable() -> Refusal:
+    detail = "The database or the storage cannot be reached just now. Try again, with the same Idempotency-Key."
+    return Refusal(503, "unavailable", detail, {"Retry-After": "2"})
+
+
 def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
@@ -96,23 +103,35 @@ def as_refusal(error: Exception) -> Refusal:
         code = HTTPStatus(error.status_code).name.lower()
         return Refusal(error.status_code, code, f"{error.detail}. /docs lists the calls.", error.headers)
     if isinstance(error, ClientDisconnect):
-        return Refusal(400, "incomplete_body", "The connection closed before the whole request had arrived.")
+        return Refusal(400, "incomplete_body", "The connection closed before the request could be answered.")
+    if is_disk_full(error) and isinstance(error, DATABASE_OUTAGES):  # Deleting needs the database too.
+        return Refusal(507, "storage_full", "The database's disk is full. Ask the operator to make room on it.")
     if is_disk_full(error):
         return storage_full()
     if isinstance(error, OUTAGES):
         log.warning("The database or the storage is away: %s", error)
-        detail = "The database or the storage cannot be reached just now. Try again, with the same Idempotency-Key."
-        return Refusal(503, "unavailable", detail, {"Retry-After": "2"})
+        return unavailable()
     log.error("A request failed", exc_info=error)
     detail = "Kinfold met a fault of its own. Give the operator this answer's X-Request-Id header."
     return Refusal(500, "internal_error", detail)
+
+
+def _allowed_methods(request: Request) -> list[str]:
+    """The router names only those of the first route that has the path."""
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    described = request.app.openapi()["paths"]
+    methods = {name.upper() for each in described if compile_path(each)[0].match(path) for name in described[each]}
+    return sorted(methods | {"HEAD"} if "GET" in methods else methods)
 
 
 def answer_with_problems(app: FastAPI) -> None:
     """Replace FastAPI's own answers. Every other exception reaches the middleware, which answers likewise."""
 
     async def answer(request: Request, error: Exception) -> Response:
-        return as_refusal(error).response()
+        response = as_refusal(error).response()
+        if response.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+            response.headers["Allow"] = ", ".join(_allowed_methods(request) or [response.headers.get("Allow", "GET")])
+        return response
 
     app.add_exception_handler(HTTPException, answer)
     app.add_exception_handler(RequestValidationError, answer)
@@ -121,7 +140,7 @@ def answer_with_problems(app: FastAPI) -> None:
 _MEANINGS = {
     400: "The request is malformed or was cut off.",
     401: "The API key is missing, unknown or revoked.",
-    403: "The key is read-only, or a service without keys was called from another site or by another name.",
+    403: "The key is read-only, or a service without keys was called by a proxy, another site or another name.",
     404: "There is no such thing in this project.",
     408: "The body stopped arriving.",
     409: "The resource's state does not allow this: `code` says why.",

@@ -35,7 +35,7 @@ class Link(Schema):
     name: str
     """The name of the table or plot."""
     url: str
-    """Where to GET it, relative to the service's address."""
+    """Where to GET it: a path from the root of the host."""
 
 
 class File(Schema):
@@ -53,7 +53,7 @@ class FileLink(File):
     """A file that was uploaded, and where to get it back."""
 
     url: str
-    """Where to GET it, relative to the service's address."""
+    """Where to GET it: a path from the root of the host."""
 
 
 class Origin(Schema):

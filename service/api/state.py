@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from kinfold.service.api.metrics import Metrics
+from kinfold.service.api.readiness import Readiness
 from kinfold.service.api.rendering import Renderer
 from kinfold.service.api.waiting import Watcher
 from kinfold.store.backend import Backend
@@ -19,11 +20,18 @@ class ServiceState:
     watcher: Watcher
     renderer: Renderer
     metrics: Metrics
+    readiness: Readiness
+
+    @property
+    def root_path(self) -> str:
+        return self.backend.settings.root_path
 
     @classmethod
     def around(cls, backend: Backend) -> "ServiceState":
         doorbell = Doorbell(celery_app(backend.settings))
-        return cls(backend, doorbell, Watcher(backend.database), Renderer(backend), Metrics(backend.database))
+        database = backend.database
+        readiness = Readiness(backend, doorbell)
+        return cls(backend, doorbell, Watcher(database), Renderer(backend), Metrics(database), readiness)
 
 
 async def _state(request: Request) -> ServiceState:

@@ -9,13 +9,14 @@ from urllib.parse import quote
 
 import fastapi
 from anyio import to_thread
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, StringConstraints
 
 from kinfold.core.errors import InputError, unknown_name
 from kinfold.service import report
 from kinfold.service.api.lookup import ANY_CALL, FIND, FoundDataset, FoundJob
+from kinfold.service.api.parameters import once_each
 from kinfold.service.api.presenting import present
 from kinfold.service.api.problems import Refusal, documented
 from kinfold.service.api.rendering import Workbench
@@ -33,10 +34,10 @@ _NO_SCRIPTS = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 Text = Annotated[str, StringConstraints(max_length=10_000)]
 
 
-async def _workbench(state: State) -> AsyncIterator[Workbench]:
+async def _workbench(state: State, request: Request) -> AsyncIterator[Workbench]:
     with ExitStack() as held:
         try:
-            yield Workbench(state.backend, held)
+            yield Workbench(state.backend, held, request)
         except FileNotFoundError:
             raise Refusal(404, "not_found", "The files of this result are gone: it has been deleted.") from None
 
@@ -49,7 +50,7 @@ class TableQuery(Schema):
     format: Literal["json", downloads.DownloadFormat] = "json"
     """`json` gives one page. The others download the whole table, and take no other parameter."""
     limit: int | None = Field(default=None, ge=1, le=tables.MAX_LIMIT)
-    """The most rows on a page: 100 unless given."""
+    """The most rows on a page: 100 unless given. A page holds at most a million cells."""
     cursor: Text | None = None
     """The `next` of the previous page."""
     sort: Text | None = None
@@ -76,6 +77,7 @@ def _add_routes(collection: Collection) -> None:
         f"/{collection}/{{id}}/tables/{{name}}",
         name=f"get_{what}_table",
         tags=[collection],
+        dependencies=[once_each(TableQuery)],
         response_model=tables.Page,
         responses=_files_of(downloads.MEDIA_TYPES.values()),
     )
@@ -92,13 +94,14 @@ def _add_routes(collection: Collection) -> None:
         if query.format != "json":
             return await _download(state, bench, resource, path, query, is_small)
         work = partial(_page, path, query)
-        page = await (to_thread.run_sync(work) if is_small else state.renderer.apart(work))
+        page = await (to_thread.run_sync(work) if is_small else state.renderer.apart(bench, resource.project, work))
         return Response(page, media_type="application/json")
 
     @router.get(
         f"/{collection}/{{id}}/plots/{{name}}",
         name=f"get_{what}_plot",
         tags=[collection],
+        dependencies=[once_each(PlotQuery)],
         response_class=Response,
         responses=_files_of(plots.MEDIA_TYPES.values()),
     )
@@ -122,7 +125,7 @@ _add_routes("jobs")
 @router.get("/jobs/{id}/report", tags=["jobs"], response_class=Response, responses=_files_of(["text/html"]))
 async def get_job_report(state: State, bench: Bench, job: FoundJob) -> Response:
     """The result as one self-contained HTML page, fit to mail or to embed."""
-    render = partial(report.render, present(job), await _tables_folder(bench, job))
+    render = partial(report.render, present(job, state.root_path), await _tables_folder(bench, job))
     return _send(await state.renderer.kept(bench, job, "report.html", render), "text/html")
 
 
@@ -134,8 +137,12 @@ async def get_job_report(state: State, bench: Bench, job: FoundJob) -> Response:
 )
 async def get_dataset_file(bench: Bench, dataset: FoundDataset, name: Name) -> Response:
     """A file exactly as it was uploaded."""
-    _need_among("file", name, [file["name"] for file in dataset.files])
-    return _send(await bench.local(upload_folder(dataset.id)) / name, "application/octet-stream", _attachment(name))
+    sizes = {file["name"]: file["size"] for file in dataset.files}
+    _need_among("file", name, list(sizes))
+    path = await bench.local(upload_folder(dataset.id)) / name
+    if path.stat().st_size != sizes[name]:
+        raise Refusal(500, "internal_error", "The stored file is not of the size that was uploaded. Tell the operator.")
+    return _send(path, "application/octet-stream", _attachment(name))
 
 
 async def _tables_folder(bench: Workbench, resource: Resource) -> Path:
@@ -177,7 +184,7 @@ async def _download(
     elif is_small and query.format != "xlsx":
         await to_thread.run_sync(export, file := bench.scratch() / name)
     else:
-        file = await state.renderer.kept(bench, resource, name, export)
+        file = await state.renderer.kept(bench, resource, name, export, is_download=True)
     return _send(file, downloads.MEDIA_TYPES[query.format], _attachment(name))
 
 

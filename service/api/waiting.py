@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Annotated
 
 from anyio import to_thread
-from fastapi import Depends, Header
+from fastapi import Depends, Header, Request
 
 from kinfold.store import resources
 from kinfold.store.backend import OUTAGES
@@ -18,11 +18,13 @@ LONGEST_WAIT = 60
 
 
 async def _seconds_to_wait(
+    request: Request,
     prefer: Annotated[
         str, Header(description=f"`wait=N` holds the answer until the work ends, for up to {LONGEST_WAIT} seconds.")
     ] = "",
 ) -> int:
-    """The RFC has a server ignore a preference that it cannot read."""
+    """The RFC has a server ignore a preference that it cannot read, and read several lines as one list."""
+    prefer = ",".join(request.headers.getlist("prefer"))  # FastAPI gives only the first line.
     match = re.search(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]{1,18})', prefer, re.IGNORECASE)
     return min(int(match[1]), LONGEST_WAIT) if match else 0
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kinfold.service.cli.options import DataDir, load_settings, stop, transaction
+from kinfold.service.cli.options import DataDir, existing_settings, load_settings, migrated, stop, transaction
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke API keys.")
 
@@ -27,14 +27,18 @@ def create(
     project: Project = "default",
     name: Annotated[str, typer.Option(help="A note of who holds the key.")] = "",
     read_only: Annotated[bool, typer.Option("--read-only", help="Allow only GET.")] = False,
+    metrics: Annotated[bool, typer.Option("--metrics", help="For the whole service's /metrics, and no data.")] = False,
     data_dir: DataDir = None,
 ) -> None:
     """Make a key and print it, this once. From the first key on, every call needs one."""
     from kinfold.store import keys
 
-    with transaction(load_settings(data_dir=data_dir)) as session:
-        key, token = keys.create(session, project, name, read_only)
-    typer.echo(f"Made {key.id} for the project {project}. Keep the key: it cannot be shown again.", err=True)
+    if metrics and project != keys.DEFAULT_PROJECT:
+        stop("A --metrics key belongs to no project. Leave out --project.")
+    with migrated(load_settings(data_dir=data_dir)) as database, database.write() as session:
+        key, token = keys.create(session, keys.MONITORING if metrics else project, name, read_only or metrics)
+    purpose = "the metrics" if metrics else f"the project {project}"
+    typer.echo(f"Made {key.id} for {purpose} in {database.place}. Keep the key: it cannot be shown again.", err=True)
     typer.echo(token)
 
 
@@ -43,7 +47,7 @@ def list_keys(data_dir: DataDir = None) -> None:
     """Print each key's id, project, rights, date and name, separated by tabs."""
     from kinfold.store import keys
 
-    with transaction(load_settings(data_dir=data_dir)) as session:
+    with transaction(existing_settings(data_dir)) as session:
         every = keys.every(session)
     for key in every:
         rights = "revoked" if key.revoked else "read-only" if key.read_only else "read-write"
@@ -58,7 +62,7 @@ def revoke(
     """Revoke a key."""
     from kinfold.store import keys
 
-    with transaction(load_settings(data_dir=data_dir)) as session:
+    with transaction(existing_settings(data_dir)) as session:
         revoked = keys.revoke(session, key)
     if revoked is None:
         stop("There is no such key. `kinfold keys list` shows their ids.")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from pydantic import ValidationError
 
+from kinfold.service.cli.library_caches import give_libraries_a_cache
 from kinfold.store.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,31 +28,56 @@ def stop(message: str) -> NoReturn:
 
 
 def load_settings(**options: object) -> Settings:
-    """Options override the environment, and are put there for child processes."""
-    os.environ.update({f"KINFOLD_{name.upper()}": str(value) for name, value in options.items() if value is not None})
+    """Options override the environment, and are put there for child processes. The data folder is made."""
+    settings = _read_settings(**options)
     try:
-        settings = Settings()
         settings.folder("scratch")
-    except ValidationError as error:
-        stop("\n".join(f"KINFOLD_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors()))
     except OSError as error:
         stop(f"The data folder cannot be used: {error}. Choose another with --data-dir.")
+    give_libraries_a_cache(settings.folder(""))
     return settings
 
 
+def _read_settings(**options: object) -> Settings:
+    os.environ.update({f"KINFOLD_{name.upper()}": str(value) for name, value in options.items() if value is not None})
+    try:
+        return Settings()
+    except ValidationError as error:
+        stop("\n".join(f"KINFOLD_{str(each['loc'][0]).upper()}: {each['msg']}" for each in error.errors()))
+
+
+def existing_settings(data_dir: Path | None) -> Settings:
+    """For a command that must not take a mistyped folder or URL for a new, empty service."""
+    settings = _read_settings(data_dir=data_dir)
+    advice = "Check --data-dir and KINFOLD_DATABASE_URL."
+    if not (settings.database_url or os.path.isdir(settings.data_dir)):  # noqa: PTH112  Path.is_dir can raise.
+        stop(f"There is no folder {settings.data_dir}. {advice}")
+    with _opened(settings) as database:
+        if not database.is_installed():
+            stop(f"Kinfold has no data in {database.place}. {advice}")
+    return load_settings()
+
+
 @contextmanager
-def migrated(settings: Settings) -> Iterator["Database"]:
+def _opened(settings: Settings) -> Iterator["Database"]:
     from kinfold.store.database import DATABASE_OUTAGES, Database
-    from kinfold.store.migrations import migrate
 
     database = Database(settings)
     try:
-        migrate(database)
         yield database
     except DATABASE_OUTAGES as error:
         stop(f"The database cannot be reached: {str(error).splitlines()[0]}")
     finally:
         database.engine.dispose()
+
+
+@contextmanager
+def migrated(settings: Settings) -> Iterator["Database"]:
+    from kinfold.store.migrations import migrate
+
+    with _opened(settings) as database:
+        migrate(database)
+        yield database
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
+from kinfold.service.cli.library_caches import give_libraries_a_cache
 from kinfold.service.cli.options import DataDir, load_settings, stop, transaction
-from kinfold.service.supervisor import listen, stop_with_supervisor, supervised, url_of
+from kinfold.service.supervisor import StartFailed, listen, stop_with_supervisor, supervised, url_of
 from kinfold.store.settings import Settings, is_loopback
 from kinfold.worker.runtime.logs import configure_logging
 
@@ -28,8 +29,12 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000, data_dir: DataDir = None,
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    with _open_port(settings, host, port) as listener, supervised(listener, os.environ):
-        stopping.wait()
+    try:
+        with _open_port(settings, host, port) as listener, supervised(listener, os.environ, stopping) as announcement:
+            typer.echo(announcement, nl=False)
+            stopping.wait()
+    except StartFailed as error:
+        stop(str(error))
 
 
 def api(
@@ -49,21 +54,25 @@ def api(
     from kinfold.service.api.app import run_api
     from kinfold.worker.runtime.startup import start
 
-    run_api(start(settings), listener)
+    announcement = f"Kinfold is at {url_of(listener)} (API pages at /docs), with its data in {settings.data_dir}"
+    run_api(start(settings), listener, lambda: typer.echo(announcement))
 
 
 def worker(data_dir: DataDir = None, workers: Workers = None, is_supervised: Supervised = False) -> None:
     """Run a worker alone."""
     if is_supervised:
         stop_with_supervisor()
+    settings = load_settings(data_dir=data_dir, workers=workers)
 
     from kinfold.worker.runtime.main import run_worker
 
-    raise typer.Exit(run_worker(load_settings(data_dir=data_dir, workers=workers)))
+    raise typer.Exit(run_worker(settings))
 
 
 def openapi() -> None:
     """Print the OpenAPI document."""
+    give_libraries_a_cache()
+
     from kinfold.service.api.app import create_app
     from kinfold.service.api.openapi import openapi_text
 
@@ -74,11 +83,9 @@ def _open_port(settings: Settings, host: str, port: int) -> socket.socket:
     if not is_loopback(host):
         _need_keys(settings, host)
     try:
-        listener = listen(host, port)
+        return listen(host, port)
     except OSError as error:
         stop(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another with --host or --port.")
-    typer.echo(f"Kinfold is at {url_of(listener)} (API pages at /docs), with its data in {settings.data_dir}")
-    return listener
 
 
 def _need_keys(settings: Settings, host: str) -> None:

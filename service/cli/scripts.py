@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from kinfold.service.cli.library_caches import give_libraries_a_cache
 from kinfold.service.cli.options import stop
 
 BOUNDS_NOT_MET = 3
@@ -30,10 +31,11 @@ class TableFormat(StrEnum):
 @contextmanager
 def stopping_on_errors() -> Iterator[None]:
     from kinfold.service.client import KinfoldError
+    from kinfold.service.supervisor import StartFailed
 
     try:
         yield
-    except (KinfoldError, OSError) as error:
+    except (KinfoldError, StartFailed, OSError) as error:
         stop(f"Error: {error}")
 
 
@@ -44,6 +46,8 @@ def run(
     format: Annotated[TableFormat, typer.Option(help="The format of the tables.")] = TableFormat.csv,
 ) -> None:
     """Run one job on local files. Exits with 1 if it fails, and with 3 if a `require` bound is not met."""
+    give_libraries_a_cache()
+
     from kinfold.service.cli.local_spec import read_spec, resolved
     from kinfold.service.cli.session import connected, save_job
     from kinfold.service.client import Resource
@@ -68,6 +72,8 @@ def demo(
     url: Url = None,
 ) -> None:
     """Simulate a breeding program, then scan it, compare models and rank new candidates."""
+    give_libraries_a_cache()
+
     from kinfold.service.cli.demonstration import demonstrate
 
     with stopping_on_errors():

@@ -106,8 +106,14 @@ class Api:
         return pl.read_parquet(BytesIO(answer.content))
 
     def is_ready(self):
+        return self._passes("/readyz")
+
+    def is_alive(self):
+        return self._passes("/healthz")
+
+    def _passes(self, probe):
         try:
-            return self.http.get("/readyz").is_success
+            return self.http.get(probe).is_success
         except httpx.TransportError:
             return False
 

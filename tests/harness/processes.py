@@ -6,9 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
+from typer.testing import CliRunner
+
+from kinfold.service.cli import app
 from tests.harness.api import Api, eventually
 
 KINFOLD = [sys.executable, "-m", "kinfold.service.cli"]
@@ -29,6 +33,12 @@ def environment(**settings):
 def kinfold(*arguments, **settings):
     command = [*KINFOLD, *map(str, arguments)]
     return subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=600)
+
+
+def kinfold_here(*arguments, **settings):
+    """The command in this process, which saves starting another."""
+    with mock.patch.dict(os.environ, environment(**settings), clear=True):
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 class Process:
@@ -55,6 +65,33 @@ class Process:
     def signal(self, number):
         with suppress(ProcessLookupError):
             os.killpg(self.popen.pid, number)
+
+    def family(self):
+        """The command line of this process and of each live descendant, by process id."""
+        found = subprocess.run(
+            ["ps", "-Aww", "-o", "pid=,ppid=,stat=,args="], capture_output=True, text=True, check=True
+        )
+        rows = [line.split(maxsplit=3) for line in found.stdout.splitlines()]
+        ids = [str(self.popen.pid)]
+        for known in ids:
+            ids += [pid for pid, parent, _, _ in rows if parent == known]
+        return {int(pid): line for pid, _, state, line in rows if pid in ids and "Z" not in state}
+
+    @contextmanager
+    def frozen(self):
+        """With its descendants, which PostgreSQL takes out of its process group."""
+        family = self.family()
+
+        def send(number):
+            for pid in family:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
 
     def kill(self):
         self.signal(signal.SIGKILL)
@@ -94,6 +131,11 @@ class Service(Process):
 
     def ready(self):
         self.until(self.api.is_ready)
+        return self
+
+    def answering(self):
+        """Started, for an API that has no worker."""
+        self.start().until(self.api.is_alive)
         return self
 
     def __enter__(self):

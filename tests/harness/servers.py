@@ -1,4 +1,4 @@
-"""Real Redis, PostgreSQL and SeaweedFS servers on loopback, with dummy credentials."""
+"""Real Redis, PostgreSQL, PgBouncer, SeaweedFS and nginx servers on loopback, with dummy credentials."""
 
 import os
 import shutil
@@ -18,8 +18,12 @@ from tests.harness.processes import Process, free_port
 
 
 def program(name):
-    """Debian keeps PostgreSQL's programs off the PATH."""
-    places = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
+    """Debian keeps some programs off the PATH."""
+    places = [
+        os.environ["PATH"],
+        "/usr/sbin",
+        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)),
+    ]
     return shutil.which(name, path=os.pathsep.join(places)) or pytest.skip(f"{name} is not installed")
 
 
@@ -30,7 +34,7 @@ class Server(Process):
         return self
 
     def _answers(self):
-        with suppress(redis.RedisError, psycopg.OperationalError, BaseError, FileNotFoundError):
+        with suppress(redis.RedisError, psycopg.OperationalError, BaseError, OSError):
             return self.probe()
         return False
 
@@ -43,6 +47,36 @@ class Redis(Server):
         self.url = f"redis://:dummy@127.0.0.1:{port}/0"
         options = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--requirepass", "dummy"]
         super().__init__([program("redis-server"), *options], folder / "redis.log", cwd=folder)
+
+    def probe(self):
+        with redis.Redis.from_url(self.url) as client:
+            return client.ping()
+
+
+class TlsRedis(Server):
+    """Its certificate is its own authority, and names only 127.0.0.1."""
+
+    def __init__(self, folder):
+        self.port, self.certificate, key = free_port(), folder / "redis.crt", folder / "redis.key"
+        request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-days", "2"]
+        request += ["-subj", "/CN=dummy", "-addext", "subjectAltName=IP:127.0.0.1"]
+        request += ["-out", self.certificate, "-keyout", key]
+        subprocess.run([program("openssl"), *request], check=True, capture_output=True)
+        options = [
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            0,
+            "--tls-port",
+            self.port,
+            "--save",
+            "",
+            "--tls-auth-clients",
+            "no",
+        ]
+        options += ["--tls-cert-file", self.certificate, "--tls-key-file", key]
+        super().__init__([program("redis-server"), *options], folder / "redis.log", cwd=folder)
+        self.url = f"rediss://127.0.0.1:{self.port}/0?ssl_ca_certs={self.certificate}"
 
     def probe(self):
         with redis.Redis.from_url(self.url) as client:
@@ -75,6 +109,45 @@ class Postgres(Server):
         return self.url(name)
 
 
+class PgBouncer(Server):
+    """In transaction mode, with so few connections that its clients must share them."""
+
+    def __init__(self, folder, postgres):
+        self.port = free_port()
+        (folder / "users.txt").write_text('"kinfold" "dummy"\n')
+        settings = {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": folder / "users.txt"}
+        settings |= {"pool_mode": "transaction", "default_pool_size": 3}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        (folder / "pgbouncer.ini").write_text("\n".join([*lines, *(f"{k} = {v}" for k, v in settings.items()), ""]))
+        user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        command = [program("pgbouncer"), folder / "pgbouncer.ini"]
+        super().__init__(command, folder / "pgbouncer.log", signal.SIGKILL, cwd=folder, **user)
+
+    url = Postgres.url
+    probe = Postgres.probe
+
+
+class Nginx(Server):
+    """A proxy with these `location` blocks, and otherwise as it comes."""
+
+    def __init__(self, folder, locations):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        buffers = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+        server = f"server {{ listen 127.0.0.1:{self.port}; {locations} }}"
+        (folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}} "
+            f"http {{ access_log off; {buffers} {server} }}"
+        )
+        super().__init__([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], folder / "nginx.log")
+
+    def probe(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+        return True
+
+
 class Seaweed(Server):
     BUCKET = "kinfold"
     url = f"s3://{BUCKET}"
@@ -96,11 +169,14 @@ class Seaweed(Server):
 
     @property
     def store(self):
+        return self._bucket(self.BUCKET)
+
+    def _bucket(self, name):
         config = {name.lower(): value for name, value in self.settings.items()}
-        return S3Store(self.BUCKET, config=config, client_options={"allow_http": True}, retry_config={"max_retries": 0})
+        return S3Store(name, config=config, client_options={"allow_http": True}, retry_config={"max_retries": 0})
 
     def probe(self):
-        return self.store.put("probe", b"probe")  # The first write also makes the bucket.
+        return self._bucket("probe").put("probe", b"probe")  # A write makes its bucket, and Kinfold must make its own.
 
 
 def distinct_ports(count):

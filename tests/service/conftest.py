@@ -2,7 +2,7 @@ import pytest
 
 from tests.harness import work
 from tests.harness.api import Api
-from tests.harness.processes import Service, free_port, kinfold
+from tests.harness.processes import Service, free_port, kinfold_here
 
 PORTAL = "https://portal.example"
 
@@ -32,8 +32,8 @@ class Guarded(Service):
         self.api = self.caller("wheat")
 
     def keys(self, *arguments):
-        done = kinfold("keys", *arguments, **self.settings)
-        assert done.returncode == 0, done.stderr
+        done = kinfold_here("keys", *arguments, **self.settings)
+        assert done.exit_code == 0, done.stderr
         return done.stdout.strip()
 
     def caller(self, project, *flags):

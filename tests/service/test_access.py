@@ -114,6 +114,11 @@ def test_only_a_listed_portal_may_read_answers(guarded):
         ({"Host": "other.example"}, "forbidden_host"),
         ({"Host": "localhost.other.example"}, "forbidden_host"),
         ({"Host": "other.example@localhost"}, "forbidden_host"),
+        ({"Forwarded": "for=192.0.2.7"}, "forwarded_request"),
+        ({"X-Forwarded-For": "192.0.2.7"}, "forwarded_request"),
+        ({"X-Forwarded-Host": "kinfold.example"}, "forwarded_request"),
+        ({"X-Real-IP": "192.0.2.7"}, "forwarded_request"),
+        ({"Via": "1.1 gateway"}, "forwarded_request"),
         ({"Origin": "https://other.example"}, "cross_site_request"),
         ({"Origin": "http://127.0.0.1:1"}, "cross_site_request"),
         ({"Origin": "null"}, "cross_site_request"),
@@ -135,3 +140,16 @@ def test_without_keys_it_listens_only_on_loopback(tmp_path, command):
     done = kinfold(command, "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
     assert done.returncode == 1
     assert "kinfold keys create" in done.stderr
+
+
+def test_a_key_sees_only_its_projects_counts_unless_it_is_for_the_metrics(guarded, owned):
+    def counts(caller):
+        lines = caller.http.get("/metrics").raise_for_status().text.splitlines()
+        return {line.split("{")[0] for line in lines if line.startswith("kinfold_") and "{" in line}
+
+    assert counts(guarded.caller("newcomer")) == set()
+    assert counts(guarded.api) == {"kinfold_jobs", "kinfold_datasets"}
+    monitor = Api(guarded.api.url, guarded.keys("create", "--metrics"))
+    assert counts(monitor) >= {"kinfold_jobs", "kinfold_datasets", "kinfold_http_requests_total"}
+    problem(monitor.http.get(path_of(owned["jobs"])), 404, "not_found")
+    problem(monitor.http.post("/v1/jobs", json=work.TINY), 403, "read_only_key")

@@ -1,5 +1,10 @@
+import io
 import os
+import shutil
 import subprocess
+import zipfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +12,7 @@ from tests.harness import work
 from tests.harness.api import accepted, eventually, path_of
 from tests.harness.problems import problem
 from tests.harness.processes import Service
+from tests.stack.conftest import catch
 
 pytestmark = pytest.mark.xdist_group("guarded")
 
@@ -103,6 +109,51 @@ def test_a_job_that_fills_the_disk_fails_whole(cramped):
     assert cramped.api.wait(job)["error"]["code"] == "storage_full"
     assert (cramped.api.get(job)["tables"], cramped.api.http.get("/v1/datasets").json()) == ([], before)
     cramped.api.run(work.TINY)
+
+
+@contextmanager
+def filled(cramped):
+    """As by another program, which also takes whatever is freed when `top_up` is called."""
+    filler = Path(f"/proc/{cramped.popen.pid}/root{cramped.data}/filler")
+    assert shutil.disk_usage(filler.parent).total <= 40 * 2**20
+
+    def top_up():
+        with suppress(OSError), filler.open("ab", buffering=0) as file:
+            for _ in range(41):
+                file.write(bytes(2**20))
+        assert shutil.disk_usage(filler.parent).free == 0
+
+    try:
+        top_up()
+        yield top_up
+    finally:
+        filler.unlink()
+
+
+def test_on_a_full_disk_things_can_be_deleted(cramped):
+    datasets = [cramped.api.records("phenotypes", work.RECORDS) for _ in range(3)]
+    with filled(cramped) as top_up:
+        problem(upload(cramped.api, b"id,y\nA,1\n"), 507, "storage_full")
+        for dataset in datasets:
+            top_up()
+            assert cramped.api.http.delete(path_of(dataset)).status_code == 204
+            problem(cramped.api.http.get(path_of(dataset)), 404, "not_found")
+
+
+def test_a_running_job_fails_when_another_program_fills_the_disk(cramped):
+    job = cramped.api.submit(work.TINY | {"population": {"design": "families", "individuals": 400, "markers": 6000}})
+    caught = catch([cramped], job)
+    with filled(cramped):
+        caught.resume()
+        error = eventually(lambda: cramped.api.get(job)["error"], 60)
+    assert error["code"] == "storage_full"
+    cramped.api.run(work.TINY)
+
+
+def test_an_archive_that_fills_the_disk_is_not_called_damaged(cramped):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("plots.csv", b"id,y\n" + b"".join(b"L%d,1.5\n" % i for i in range(1000)) * 5000)
+    assert cramped.api.wait(accepted(upload(cramped.api, packed.getvalue())))["error"]["code"] == "storage_full"
 
 
 def test_a_job_has_a_time_limit(cramped):

@@ -1,35 +1,17 @@
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.harness import work
 from tests.harness.api import accepted, eventually, path_of
+from tests.harness.hooks import receiving
 
 pytestmark = pytest.mark.xdist_group("guarded")
 
 
-class Receiver(BaseHTTPRequestHandler):
-    """Answers with the server's `statuses` in turn, and then with 204."""
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        self.server.received.append((self.path, dict(self.headers), body))
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    do_GET = do_POST
-
-
 @pytest.fixture
 def receiver(guarded):
-    with ThreadingHTTPServer(("127.0.0.1", guarded.hook_port), Receiver) as server:
-        server.received, server.statuses, server.url = [], [], f"http://127.0.0.1:{guarded.hook_port}/hook"
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+    with receiving(guarded.hook_port) as server:
         yield server
-        server.shutdown()
 
 
 def delivered(guarded, receiver):

@@ -38,8 +38,7 @@ def test_a_backup_of_a_running_service_restores_anywhere(stack, baseline, tmp_pa
     run("restore", tmp_path / "second", **again.settings)
     assert run("keys", "webhook-secret", **again.settings) == run("keys", "webhook-secret", **stack.service.settings)
     try:
-        again.start()
-        again.until(lambda: "Kinfold is at" in again.log.read_text())
+        again.answering()
         baseline.check(again.api, baseline.job)
         assert Api(again.api.url).http.get("/v1/jobs").status_code == 401
     finally:

@@ -109,3 +109,13 @@ def test_cancelling_ends_even_a_step_that_does_not_answer(stack, job, caught):
     assert stack.api.http.post(f"{path_of(job)}/cancel").json()["status"] == "cancelled"
     eventually(lambda: not list(stack.folder.glob(f"*/workers/*/busy * {job['id']} *")), 30)
     stack.api.run(work.TINY)
+
+
+@pytest.mark.parametrize(("part", "server"), [("database", "postgres"), ("storage", "storage"), ("broker", "redis")])
+def test_readiness_names_a_frozen_part(stack, part, server):
+    with getattr(stack, server).frozen():
+        answer = stack.api.http.get("/readyz", timeout=20)
+        assert stack.api.is_alive()
+    checks = problem(answer, 503, "not_ready")["checks"]
+    assert {name for name, answers in checks.items() if not answers} - {"worker"} == {part}
+    stack.mend()

@@ -1,5 +1,6 @@
 import os
 from contextlib import ExitStack
+from pathlib import Path
 from threading import Barrier, get_ident
 
 import pytest
@@ -69,3 +70,25 @@ def test_array_work_takes_the_cores_of_its_step_and_no_more():
     with threadpool_limits(3):
         numbers, workers, blas = zip(*side_by_side(work, range(12)), strict=True)
     assert (numbers, len(set(workers)), set(blas)) == (tuple(range(12)), 3, {1})
+
+
+def test_a_batch_schedulers_limits_are_found_in_its_own_groups(tmp_path, monkeypatch):
+    """As Slurm lays out version 1: the job has the limit, and the process is two levels below it."""
+    job = "slurm/uid_7/job_12"
+    membership = f"5:memory:/{job}/step_0/task_0\n3:cpu,cpuacct:/{job}/step_0\n1:name=systemd:/other\n0::/\n"
+    files = {
+        "memory/memory.limit_in_bytes": 2**63 - 4096,
+        f"memory/{job}/memory.limit_in_bytes": 1_000_000,
+        "memory/other/memory.limit_in_bytes": 1000,
+        "cpu/cpu.cfs_quota_us": -1,
+        f"cpu/{job}/cpu.cfs_quota_us": 50_000,
+        f"cpu/{job}/cpu.cfs_period_us": 100_000,
+    }
+    for name, number in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(number))
+    read = Path.read_text
+    monkeypatch.setattr(Path, "read_text", lambda path: membership if str(path) == "/proc/self/cgroup" else read(path))
+    monkeypatch.setattr(machine, "CGROUP", tmp_path)
+    assert (machine.cores(), machine.memory_for_jobs(Settings(memory_limit=None))) == (1, 800_000)
+    assert machine.spare_memory(Settings(memory_limit=None)) == 200_000

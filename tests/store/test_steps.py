@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from kinfold.store import resources, steps
@@ -16,9 +18,9 @@ def session(backend):
         yield session
 
 
-def add(session, long=False, memory=0, needs=()):
+def add(session, long=False, memory=0, needs=(), prefix="job"):
     fields = {"project": "p", "collection": "jobs", "type": "any", "spec": {"labels": {}}, "request_id": "r"}
-    resources.add(session, job := Resource(id=new_id("job"), **fields), needs, Demand(long, memory))
+    resources.add(session, job := Resource(id=new_id(prefix), **fields), needs, Demand(long, memory))
     return job
 
 
@@ -43,6 +45,42 @@ def test_steps_run_together_only_if_their_memory_fits(session):
     assert claim_all(session) == [first, third]
     assert claim_all(session, Capacity("small", 1, 50)) == []
     assert claim_all(session, Capacity("large", 1, 100)) == [second]
+
+
+def test_a_small_job_runs_beside_a_long_one_that_holds_all_the_memory(session):
+    worker = replace(WORKER, spare_memory=10)
+    large = add(session, long=True, memory=100).id
+    add(session, long=True, memory=5)
+    small = [add(session, memory=6).id for _ in range(2)]
+    assert claim_all(session, worker) == [large, small[0]]
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(
+    "stream", [{"memory": 30}, {"memory": 30, "long": True}, {"memory": 0}, {"memory": 30, "prefix": "ds"}], ids=str
+)
+def test_a_large_job_waits_only_for_those_that_came_before_it(session, is_long, stream):
+    for _ in range(3):
+        add(session, **stream)
+    running = claim_all(session)
+    large = add(session, long=is_long, memory=90)
+    for _ in range(3):
+        add(session, **stream)
+        resources.succeed(session, session.get(Resource, running.pop(0)), [])
+        running += claim_all(session)
+    assert large.id in running
+
+
+def test_while_a_large_job_waits_for_a_long_one_others_use_the_memory_that_it_cannot(session):
+    first = add(session, long=True, memory=50)
+    assert claim_all(session) == [first.id]
+    large = add(session, long=True, memory=80)
+    add(session, long=True, memory=30)
+    beside, small = add(session, long=True, memory=20), add(session, memory=30)
+    assert claim_all(session) == [beside.id, small.id]
+    for job in (first, small):
+        resources.succeed(session, job, [])
+    assert claim_all(session) == [large.id]
 
 
 def test_a_step_that_no_worker_can_hold_does_not_wait_for_ever(session):

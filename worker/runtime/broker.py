@@ -1,6 +1,8 @@
 """The Celery app. Its one message says "SQL has a step for you", so losing or repeating a message is harmless."""
 
 import logging
+import os
+import ssl
 import threading
 from pathlib import Path
 from queue import SimpleQueue
@@ -17,7 +19,10 @@ log = logging.getLogger(__name__)
 
 def celery_app(settings: Settings, own_folder: Path | None = None) -> Celery:
     """A worker gives `own_folder`. The API, which only sends, has none."""
-    app = Celery("kinfold", include=["kinfold.worker.runtime.pool"])
+    # Celery lets the environment overrule its configuration, and what is there is meant for another application.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    app = Celery("kinfold", include=["kinfold.worker.runtime.pool"], fixups=[])  # The one fixup is for Django.
     app.conf.update(
         task_default_queue="kinfold",
         task_ignore_result=True,
@@ -39,7 +44,15 @@ def celery_app(settings: Settings, own_folder: Path | None = None) -> Celery:
 
 def _redis(url: str) -> dict[str, Any]:
     options = {"socket_timeout": 3, "socket_connect_timeout": 3, "socket_keepalive": True, "max_retries": 0}
-    return {"broker_url": url, "broker_transport_options": options, "worker_disable_prefetch": True}
+    # Left to itself, kombu accepts any certificate. A URL's own `ssl_*` parameters replace these, and then
+    # redis-py verifies unless they say otherwise.
+    verified = {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}
+    return {
+        "broker_url": url,
+        "broker_use_ssl": url.startswith("rediss:") and verified,
+        "broker_transport_options": options,
+        "worker_disable_prefetch": True,
+    }
 
 
 def _folder(settings: Settings, own_folder: Path | None) -> dict[str, Any]:

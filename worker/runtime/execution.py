@@ -183,7 +183,7 @@ class Execution:
                 log.error("A step failed", exc_info=error)
             resources.fail(session, session.get_one(Resource, step.resource_id), code, message)
 
-        self._commit(fail)
+        self._patiently(lambda: self._write(fail), even_for_space=True)
 
     def _progress(self, fraction: float, stage: str) -> None:
         moment = time.monotonic()
@@ -205,23 +205,34 @@ class Execution:
     def _commit(self, change: Callable[[Session, Step], None]) -> None:
         self._patiently(lambda: self._write(change))
 
-    def _patiently(self, action: Callable[[], T]) -> T:
+    def _patiently(self, action: Callable[[], T], even_for_space: bool = False) -> T:
         """Wait out an outage. If the job is cancelled or out of time meanwhile, the keeper ends this process."""
         while True:
             try:
                 return action()
             except OUTAGES as error:
+                if disk.is_disk_full(error) and not even_for_space:
+                    raise
                 log.warning("Waiting for the database or the storage: %s", error)
                 time.sleep(_RETRY_SECONDS)
 
 
+def _filled_the_disk(error: BaseException | None) -> bool:
+    """A reader may have blamed the file for a write that failed. Its own message may quote any text of the user's."""
+    while error:
+        if not isinstance(error, InputError) and disk.is_disk_full(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def _explain(error: BaseException, resource_id: str) -> tuple[str, str]:
+    if _filled_the_disk(error):
+        return "storage_full", "The worker's disk is full. Delete datasets and jobs that you can spare, and resend."
     if isinstance(error, InputError):
         return error.code, error.message
     if isinstance(error, MemoryError):
         return "not_enough_memory", "The worker ran out of memory. Use fewer individuals, or a larger worker."
-    if disk.is_disk_full(error):
-        return "storage_full", "The worker's disk is full. Delete datasets and jobs that you can spare, and resend."
     return "internal_error", (
         f"Kinfold met a fault of its own ({type(error).__name__}). "
         f"Give the operator the id {resource_id}, under which the worker's log has the details."

@@ -27,7 +27,11 @@ class Channel(filesystem.Channel):
 
     def _put(self, queue: str, message: Any, **options: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid4()}"
-        draft.write_text(json.dumps(message))
+        try:
+            draft.write_text(json.dumps(message))
+        except OSError:  # Or a full disk would get another empty file at every ring.
+            draft.unlink(missing_ok=True)
+            raise
         draft.rename(f"{draft}.{queue}.msg")
         for bell in Path(self.transport_options["workers"]).glob(f"*/{BELL}"):
             with suppress(OSError), _open(bell, os.O_WRONLY, "wb") as pipe:  # Its worker may be dead.

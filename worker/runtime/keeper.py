@@ -78,7 +78,7 @@ class Keeper:
         if (step := steps.standing(session, attempt)) is None:
             return False
         step.lease_until = until
-        resource = session.get_one(Resource, attempt.resource_id)
+        resource = session.get_one(Resource, attempt.resource_id, options=resources.WITHOUT_JSON)
         resource.seconds_run += seconds
         if resource.seconds_run > (limit := self.backend.settings.time_limit_seconds):
             message = (

@@ -34,7 +34,8 @@ def run_worker(settings: Settings) -> int:
     # numpy and scipy each bring a BLAS pool, whose idle threads would otherwise spin against the other's work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     long_steps = settings.workers or min(machine.cores(), _MOST_DEFAULT_WORKERS)
-    capacity = Capacity(new_id("worker"), long_steps, machine.memory_for_jobs(settings))
+    memory = machine.memory_for_jobs(settings)
+    capacity = Capacity(new_id("worker"), long_steps, memory, spare_memory=machine.spare_memory(settings))
     _succeed_dead_workers(backend)
     with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
         _quieten_celery(Roster(folder))

@@ -1,7 +1,6 @@
 """What the API and the workers both do first."""
 
 import logging
-import os
 import time
 
 from kinfold.store import sweep
@@ -18,7 +17,6 @@ log = logging.getLogger(__name__)
 
 def start(settings: Settings) -> Backend:
     configure_logging(settings.log_level)
-    _give_libraries_a_cache(settings)
     backend = _connect(settings)
     backend.shelf.drop_unsynced()
     repeat(min(_HOST_SWEEP_SECONDS, settings.sweep_seconds), lambda: sweep.sweep_host(backend))
@@ -35,10 +33,3 @@ def _connect(settings: Settings) -> Backend:
         except DATABASE_OUTAGES as error:
             log.warning("Waiting for the database: %s", error)
             time.sleep(1)
-
-
-def _give_libraries_a_cache(settings: Settings) -> None:
-    """numba and matplotlib fall back on the home folder, which a service account may not have."""
-    if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111  Path.home() raises where there is none.
-        os.environ.setdefault("NUMBA_CACHE_DIR", str(settings.folder("numba")))
-        os.environ.setdefault("MPLCONFIGDIR", str(settings.folder("matplotlib")))

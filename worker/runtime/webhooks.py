@@ -4,7 +4,9 @@ import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 import httpx
 from standardwebhooks import Webhook
@@ -15,8 +17,18 @@ from kinfold.store.settings import Settings
 from kinfold.store.tables import Delivery
 from kinfold.worker.runtime.logs import logging_with
 
-_AT_ONCE, _TIMEOUT_SECONDS = 8, 10
+_AT_ONCE, _TIMEOUT_SECONDS = 8, 15
+_LONGEST_PAUSE = 24 * 3600
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """`pause` is the seconds that the receiver asked to be left alone for."""
+
+    reason: str
+    is_final: bool = False
+    pause: float = 0
 
 
 def is_allowed(url: str, settings: Settings) -> bool:
@@ -47,21 +59,24 @@ def _any_due(backend: Backend) -> bool:
 def _deliver(backend: Backend, delivery: Delivery) -> None:
     with backend.database.read() as session:
         secret = outbox.signing_secret(session, delivery.project)
-    failure = _send(delivery, secret) if is_allowed(delivery.url, backend.settings) else "its host is not listed"
-    is_last = delivery.attempts >= outbox.MOST_ATTEMPTS
+    is_listed = is_allowed(delivery.url, backend.settings)
+    failure = _send(delivery, secret, backend.settings) if is_listed else _Failure("its host is not listed")
+    is_last = delivery.attempts >= outbox.MOST_ATTEMPTS or bool(failure and failure.is_final)
     with logging_with(job_id=delivery.payload["data"]["id"], webhook_id=delivery.id, attempt=delivery.attempts):
         if failure:
-            log.warning("A webhook %s: %s", "was given up" if is_last else "will be tried again", failure)
+            log.warning("A webhook %s: %s", "was given up" if is_last else "will be tried again", failure.reason)
     with backend.database.write() as session:
         if failure and not is_last:
-            outbox.postpone(session, delivery, backend.settings.webhook_retry_seconds)
+            outbox.postpone(session, delivery, backend.settings.webhook_retry_seconds, failure.pause)
         else:
             outbox.remove(session, delivery)
 
 
-def _send(delivery: Delivery, secret: str) -> str | None:
+def _send(delivery: Delivery, secret: str, settings: Settings) -> _Failure | None:
     """Why it failed, or None. The answer's body is not read."""
-    body, moment = json.dumps(delivery.payload), datetime.now(UTC)
+    data = delivery.payload["data"]
+    body = json.dumps(delivery.payload | {"data": data | {"url": settings.root_path + data["url"]}})
+    moment = datetime.now(UTC)
     headers = {
         "content-type": "application/json",
         "webhook-id": delivery.id,
@@ -72,6 +87,21 @@ def _send(delivery: Delivery, secret: str) -> str | None:
         with httpx.stream(
             "POST", delivery.url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS, follow_redirects=False
         ) as answer:
-            return None if answer.is_success else f"the receiver answered {answer.status_code}"
+            return None if answer.is_success else _refused(answer)
     except httpx.HTTPError as error:
-        return type(error).__name__
+        return _Failure(type(error).__name__)
+
+
+def _refused(answer: httpx.Response) -> _Failure:
+    pause = min(_seconds_in(answer.headers.get("retry-after", "")), _LONGEST_PAUSE)
+    return _Failure(f"the receiver answered {answer.status_code}", answer.status_code == httpx.codes.GONE, pause)
+
+
+def _seconds_in(retry_after: str) -> float:
+    """The header holds seconds or a date."""
+    with suppress(ValueError):
+        return int(retry_after)
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(retry_after)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    return 0

@@ -1,6 +1,7 @@
 """A whole table as a file. Whatever the format, a spreadsheet program never takes a user's text for a formula."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import polars as pl
@@ -69,7 +70,11 @@ def check_fits_sheet(table: pl.LazyFrame) -> None:
 
 
 def write_workbook(table: pl.DataFrame, target: Path) -> None:
-    with xlsxwriter.Workbook(target, {"constant_memory": True, "use_zip64": True}) as book:
+    # The rows wait beside the target, so that they are removed with its folder if this process is killed.
+    with (
+        TemporaryDirectory(dir=target.parent) as rows,
+        xlsxwriter.Workbook(target, {"constant_memory": True, "use_zip64": True, "tmpdir": rows}) as book,
+    ):
         sheet = book.add_worksheet()
         # Left to itself, xlsxwriter makes formulas and links of text.
         sheet.add_write_handler(str, type(sheet).write_string)

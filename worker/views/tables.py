@@ -17,6 +17,7 @@ from kinfold.worker.specs.base import Schema
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 10_000
+MAX_CELLS = 1_000_000
 MAX_TERMS = 20
 
 COMPARISONS = {name: getattr(operator, name) for name in ("eq", "lt", "le", "gt", "ge")}
@@ -82,6 +83,7 @@ def page(
         raise InputError("invalid_filter", f"Give at most {MAX_TERMS} filters.")
     table = scan(path)
     types = {name: column_type(dtype) for name, dtype in table.collect_schema().items()}
+    limit = min(limit, max(MAX_CELLS // max(len(types), 1), 1))
     passing = table.filter(True, *(condition(text, types) for text in filters))
     ordered = sorted_by(sort, passing, types) if sort else passing
     query = hashlib.sha256(ascii((sort or "", sorted(filters))).encode()).hexdigest()[:8]
