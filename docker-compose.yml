@@ -15,13 +15,13 @@ x-kinfold: &kinfold
     KINFOLD_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
     KINFOLD_DATABASE_URL: postgresql://kinfold:${POSTGRES_PASSWORD:?set it in .env}@postgres/kinfold
     KINFOLD_STORAGE_URL: s3://kinfold
-    AWS_ENDPOINT_URL: http://storage:8333
+    AWS_ENDPOINT_URL: http://s3:8333
     AWS_ACCESS_KEY_ID: kinfold
     AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in .env}
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_healthy}
-    storage: {condition: service_healthy}
+    s3: {condition: service_healthy}
 
 x-probe: &probe
   interval: 10s
@@ -67,17 +67,19 @@ services:
       <<: *probe
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
 
+  # Of SeaweedFS's ports only S3's asks for credentials, and the option that opens it also opens a gRPC port that takes
+  # new identities from anyone. So this container has no network, and `s3` relays to its S3 socket.
   storage:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
+    network_mode: none
     command:
       - server
       - -s3
       - -dir=/data
-      # Only the S3 port asks for credentials, so the others stay inside the container.
       - -ip=127.0.0.1
       - -ip.bind=127.0.0.1
-      - -s3.ip.bind=0.0.0.0
+      - -s3.localSocket=/tmp/s3.sock
       - -s3.port.iceberg=0
       - -volume.max=0
       - -master.volumeSizeLimitMB=1024
@@ -85,11 +87,23 @@ services:
     environment:
       AWS_ACCESS_KEY_ID: kinfold
       AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set it in .env}
-    volumes: ["storage:/data"]
+    volumes: ["storage:/data", "sockets:/tmp"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
+
+  s3:
+    image: alpine/socat:1.8.0.3
+    restart: unless-stopped
+    command: ["TCP-LISTEN:8333,fork,reuseaddr,nodelay,backlog=512", "UNIX-CONNECT:/sockets/s3.sock"]
+    volumes: ["sockets:/sockets"]
+    depends_on:
+      storage: {condition: service_healthy}
     healthcheck:
       <<: *probe
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]
 
 volumes:
   database:
+  sockets:
   storage:
