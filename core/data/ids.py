@@ -6,14 +6,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+import polars as pl
+
 from kinfold.core.errors import InputError, Notice, quoted
 
 MOST_PER_ID = 3
 
+_UNSEEN = {"\u00a0": " ", "\u202f": " ", "\u200b": ""}
+"""Spaces that do not break or have no width, which come with text that is pasted from a page."""
+
 
 def composed(text: str) -> str:
-    """In Unicode's form NFC: é is one character, even where a Mac has written it as an e and an accent."""
-    return unicodedata.normalize("NFC", text)
+    """As it looks. In Unicode's form NFC é is one character, even where a Mac wrote an e and an accent."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(str.maketrans(_UNSEEN)))
+
+
+def composed_cells(cells: pl.Series) -> pl.Series:
+    if (cells.str.len_bytes() == cells.str.len_chars()).all():
+        return cells
+    return cells.str.replace_many(_UNSEEN).str.normalize("NFC")
 
 
 def comparable(ids: list[str]) -> list[str]:
@@ -30,7 +41,7 @@ def colliding_ids(ids: Iterable[str]) -> list[Notice]:
         return []
     message = (
         f"The ids {quoted(twins)} each stand for two individuals of a dataset, whose ids look alike but encode their "
-        "accents differently. They were kept apart. If they are the same, upload the files again."
+        "accents or spaces differently. They were kept apart. If they are the same, upload the files again."
     )
     return [Notice("colliding_ids", message)]
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Bools, Floats
-from kinfold.core.data.columns import is_label
+from kinfold.core.data.columns import is_label, mentions_design
 from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS, Phenotypes, missing_value_codes, parsed
 from kinfold.core.errors import Notice, quoted
 
@@ -66,6 +66,23 @@ def suspect_notices(suspects: pl.DataFrame) -> list[Notice]:
         "the table `suspect_values`. Correct them or list them in `missing`: a job that needs their numbers stops."
     )
     return [Notice("unusable_values", message)]
+
+
+def misspelt_labels(phenotypes: Phenotypes) -> list[Notice]:
+    """`Ames` and `AMES` would be two sites, and in a long table `height` and `Height` become two traits."""
+    design = [name for name in phenotypes.columns if mentions_design(name) and name != phenotypes.id_column]
+    lists = [pl.Series(phenotypes.columns), *(phenotypes.table[name].drop_nulls().unique() for name in design)]
+    alike = []
+    for labels in lists:
+        plain = labels.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s|\.$", "")
+        alike += labels.filter(plain.is_duplicated() & (plain.str.len_chars() > 2)).sort().to_list()
+    if not alike:
+        return []
+    message = (
+        f"The names {quoted(alike, 10)} differ only in case, spaces or a full stop, and were taken for different "
+        "things. If they are the same, spell them alike and upload again."
+    )
+    return [Notice("near_matching_labels", message)]
 
 
 def _suspects(phenotypes: Phenotypes, text: pl.Series, by_reason: dict[str, Bools]) -> Iterator[Row]:

@@ -16,8 +16,7 @@ from kinfold.core.readers.options import OnConflict
 
 def assemble(descents: pl.DataFrame, on_conflict: OnConflict | None) -> Pedigree:
     """Parents come first, and within a generation ids are sorted, so the order of the rows leaves no trace."""
-    ids = pl.concat(descents.get_columns()).drop_nulls().unique().sort()
-    numbered = descents.select(pl.all().cast(pl.Enum(ids)).to_physical().cast(pl.Int64).fill_null(UNKNOWN)).to_numpy()
+    ids, numbered = _numbered(descents)
     individual, pairs = numbered[:, 0], np.sort(numbered[:, 1:])
     pairs = np.where(pairs[:, :1] == UNKNOWN, pairs[:, ::-1], pairs)
     parents = np.full((len(ids), 2), UNKNOWN)
@@ -25,7 +24,7 @@ def assemble(descents: pl.DataFrame, on_conflict: OnConflict | None) -> Pedigree
     # Rows seldom disagree, so those that do can be gone through one by one.
     disputed = np.unique(individual[(parents[individual] != pairs).any(axis=1)])
     parents[disputed] = UNKNOWN
-    for row in np.flatnonzero(np.isin(individual, disputed)):
+    for row in np.flatnonzero(np.isin(individual, disputed)).tolist():
         i = int(individual[row])
         parents[i] = _agreed(ids, i, parents[i].tolist(), pairs[row].tolist(), on_conflict)
     generation = generations(parents)
@@ -34,6 +33,14 @@ def assemble(descents: pl.DataFrame, on_conflict: OnConflict | None) -> Pedigree
     order = np.argsort(generation, kind="stable")
     position = np.append(np.argsort(order), UNKNOWN)
     return Pedigree(ids.gather(order).to_list(), position[parents[order]])
+
+
+def _numbered(descents: pl.DataFrame) -> tuple[pl.Series, Ints]:
+    """The sorted ids, and the descents (rows, 3) as positions among them."""
+    cells = pl.concat(descents.get_columns()).to_frame("id")
+    ids = cells["id"].drop_nulls().unique().sort()
+    positions = cells.join(ids.to_frame().with_row_index(), on="id", how="left", maintain_order="left")["index"]
+    return ids, positions.cast(pl.Int64).fill_null(UNKNOWN).to_numpy().reshape(3, -1).T
 
 
 def _agreed(ids: pl.Series, i: int, earlier: list[int], later: list[int], on_conflict: OnConflict | None) -> list[int]:

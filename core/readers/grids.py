@@ -124,6 +124,8 @@ def in_batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
 
 def factorize(rows: Sequence[str], separator: str, width: int, parts: Ints) -> tuple[Ints, pl.Series, Ints, Ints]:
     """Codes (rows, width), the tokens that they stand for, the count of each, and each row's number of cells."""
+    if any("\n" in row for row in rows):
+        raise ValueError("A row holds a line end, and the compiled loop has room only for the rows that it is given.")
     text = np.frombuffer("\n".join([*rows, ""]).encode(), np.uint8)
     codes, widths = np.zeros((len(rows), width), np.uint32), np.zeros(len(rows), np.int64)
     slots = np.zeros(1 << (2 * codes.size).bit_length(), np.uint32)

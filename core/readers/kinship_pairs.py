@@ -7,6 +7,7 @@ import polars as pl
 
 from kinfold.core.arrays import Floats
 from kinfold.core.data.columns import words
+from kinfold.core.data.ids import composed_cells
 from kinfold.core.data.phenotypes import parsed
 from kinfold.core.errors import quoted
 from kinfold.core.readers import names
@@ -45,7 +46,7 @@ def read_pairs(sheet: Sheet, options: Options) -> tuple[list[str], Floats, Readi
     values, _ = parsed(text)
     if np.isnan(values).any():
         raise table.error_at("bad_kinship", pl.Series(np.isnan(values)), "value", "which is not a number.")
-    pairs = table.cells.select(pl.col("first", "second").str.normalize("NFC"))
+    pairs = pl.DataFrame([composed_cells(table.cells[name]) for name in ("first", "second")])
     ids = pl.concat(pairs.get_columns()).unique(maintain_order=True)
     if len(ids) * (len(ids) + 1) // 2 > len(values):
         problem = f"has {len(values)} rows, too few for all pairs of its {len(ids)} ids. {_ALL_PAIRS}"

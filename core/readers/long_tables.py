@@ -13,7 +13,8 @@ _VALUE = ("value", "traitvalue", "observationvalue")
 _TIME = ("timestamp", "timetaken", "observationtimestamp")
 _OF_A_MEASUREMENT = (*_TIME, "traitid", "observationdbid", "observationvariabledbid", "collector")
 _OF_A_FIELD_BOOK_MEASUREMENT = ("person", "devicename", "attachedphoto", "attachedvideo", "attachedaudio")
-_TIME_OF_DAY = r"[ T]+\d\d?:\d\d.*$"
+_TIME_OF_DAY = r"[ T]+\d\d?:\d\d.*$|^(\d{5})[.,]\d+$"
+"""After a date, or as the fraction of a spreadsheet's number for the day."""
 _COORDINATES = r"^-?\d+\.\d+ ?[;,] ?-?\d+\.\d+"
 
 
@@ -68,7 +69,7 @@ def _in_records(cells: pl.DataFrame, keys: list[str], trait: str) -> pl.DataFram
         keys=pl.DataFrame([cells[name] for name in keys]).to_struct(),
         plot=pl.DataFrame([cells[name] for name in of_the_plot]).to_struct(),
         trait=cells[trait],
-        day=pl.lit(None, pl.String) if time is None else cells[time].str.replace(_TIME_OF_DAY, ""),
+        day=pl.lit(None, pl.String) if time is None else cells[time].str.replace(_TIME_OF_DAY, "$1"),
     )
     in_series = long.select((pl.col("day").n_unique().over("plot", "trait") > 1).any()).item()
     record = ["keys", "day"] if in_series else ["keys"]

@@ -38,11 +38,11 @@ _PARENT_COLUMNS = pl.exclude("id")
 
 def read_pedigree(sources: Sequence[Source], options: Options) -> tuple[Pedigree, Reading]:
     tables, readings = zip(*(_read(source, options) for source in sources), strict=True)
-    descents = pl.concat(tables)
-    codes = _unknown_codes(descents, options)
-    descents = descents.with_columns(pl.when(~_PARENT_COLUMNS.is_in(codes)).then(_PARENT_COLUMNS))
-    descents = _renamed(descents, options)
+    descents = _renamed(pl.concat(tables), options)
     rowless = _rowless(descents)
+    codes = _unknown_codes(rowless, options)
+    descents = descents.with_columns(pl.when(~_PARENT_COLUMNS.is_in(codes)).then(_PARENT_COLUMNS))
+    rowless = rowless.filter(~rowless.is_in(codes))
     _check_founders(descents, rowless, options)
     notices = [*(notice for each in readings for notice in each.notices), *_misspelt_parents(rowless, descents["id"])]
     return assemble(descents, options.on_conflict), replace(readings[0], missing_codes=codes, notices=notices)
@@ -174,16 +174,15 @@ def _is_unknown(cells: pl.Series, options: Options) -> pl.Series:
     return cells.str.to_lowercase().is_in(codes) & ~cells.is_in(options.not_missing)
 
 
-def _unknown_codes(descents: pl.DataFrame, options: Options) -> list[str]:
+def _unknown_codes(rowless: pl.Series, options: Options) -> list[str]:
     """The parents that stand for an unknown one. `00`, `-1` or `UNK` does not if it has a row of its own."""
-    rowless = _rowless(descents)
     likely = rowless.str.contains(_UNKNOWN_WITHOUT_A_ROW) & ~rowless.is_in(options.not_missing)
     return rowless.filter(likely | _is_unknown(rowless, options)).to_list()
 
 
 def _rowless(descents: pl.DataFrame) -> pl.Series:
-    parents = pl.concat([descents["parent1"], descents["parent2"]]).drop_nulls().unique()
-    return parents.filter(~parents.is_in(descents["id"].implode())).sort()
+    parents = pl.concat([descents["parent1"], descents["parent2"]]).drop_nulls().to_frame("id")
+    return parents.join(descents.select("id"), on="id", how="anti")["id"].unique().sort()
 
 
 def _renamed(descents: pl.DataFrame, options: Options) -> pl.DataFrame:
@@ -207,8 +206,8 @@ def _check_founders(descents: pl.DataFrame, rowless: pl.Series, options: Options
 def _misspelt_parents(rowless: pl.Series, ids: pl.Series) -> list[Notice]:
     if rowless.is_empty():
         return []
-    # Only ids that are alike without all that a near match may differ in need to be looked at one by one.
-    ours, theirs = (each.str.to_lowercase().str.replace_all(r"[\W_x0]+", "") for each in (rowless, ids))
+    # Only ids with the same digits, less leading zeros, need to be looked at one by one.
+    ours, theirs = (each.str.replace_all(r"\D+0*|^0+", "") for each in (rowless, ids))
     if not (
         near := near_matches(rowless.filter(ours.is_in(theirs.implode())), ids.filter(theirs.is_in(ours.implode())))
     ):

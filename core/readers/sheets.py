@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SPACES = " "
 """As a separator: any run of spaces and tabs."""
-MISSING_WORDS = ("", "NA", "NaN", "nan", "NAN", ".", "N/A", "#N/A")
+MISSING_WORDS = ("", "NA", "NaN", "nan", "NAN", ".", "N/A", "n/a", "#N/A")
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _TELLING = frozenset((*names.INDIVIDUAL, *names.MARKER, "entry", "gen"))

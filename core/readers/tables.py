@@ -7,6 +7,7 @@ from itertools import count
 
 import polars as pl
 
+from kinfold.core.data.ids import composed_cells
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.sheets import Header, Row, Sheet
@@ -60,10 +61,10 @@ def read_table(sheet: Sheet, header: Header) -> Table:
 
 
 def read_records(sheet: Sheet, header: Header) -> tuple[Table, list[Notice]]:
-    """A table that people keep by hand: names may repeat, and notes beside it may go on below it. Text is in NFC."""
+    """A table that people keep by hand: names may repeat, and notes beside it may go on below it."""
     names = _told_apart(header.names)
     table = read_table(sheet, replace(header, names=names))
-    table = replace(table, cells=table.cells.select(pl.all().str.normalize("NFC")))
+    table = replace(table, cells=pl.DataFrame([composed_cells(column) for column in table.cells]))
     if all(names[:2]):
         table = table.where(_filled(pl.DataFrame([table.cells[name] for name in names if name])))
     if not (renamed := [new for old, new in zip(header.names, names, strict=True) if new != old]):

@@ -99,6 +99,11 @@ def test_neither_labels_nor_the_best_trial_are_suspect(upload):
     assert (len(dataset.result.tables["suspect_values"]), dataset.warnings) == (0, {})
 
 
+@pytest.mark.parametrize("content", ["id,site,y\nA,Ames,1\nB,AMES,2\n", "id,trait,value\nA,Ames,1\nB,Ames.,2\n"])
+def test_one_name_in_two_spellings_is_pointed_out(upload, content):
+    assert "'Ames'" in upload("phenotypes", content).warnings["near_matching_labels"]
+
+
 def test_an_unknown_column_gets_the_closest_names():
     with pytest.raises(InputError, match="Did you mean 'yield'"):
         Phenotypes.of(["a"], **{"yield": [1]}).numbers("Yeild")

@@ -54,6 +54,7 @@ SAVED = {
     "aligned with spaces": lambda rows: quoted(rows, "|").replace("|", "    "),
     "spaces after commas": lambda rows: text(rows, ", "),
     "all quoted": lambda rows: quoted(rows, quoting=csv.QUOTE_ALL),
+    "spaces that do not break": lambda rows: text(rows).decode().replace(" ", "\u00a0"),
     "CRLF": lambda rows: text(rows, end="\r\n"),
     "bare CR": lambda rows: text(rows, end="\r"),
     "no final newline": lambda rows: text(rows)[:-1],

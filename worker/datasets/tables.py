@@ -1,7 +1,7 @@
 """Making a dataset of phenotypes, a pedigree or a kinship."""
 
 from kinfold.core.data import stored
-from kinfold.core.quality.phenotypes import phenotype_quality, suspect_notices
+from kinfold.core.quality.phenotypes import misspelt_labels, phenotype_quality, suspect_notices
 from kinfold.core.quality.relatives import kinship_quality, pedigree_quality
 from kinfold.core.readers.kinships import read_kinship
 from kinfold.core.readers.pedigrees import merge, read_pedigree
@@ -23,7 +23,7 @@ def make_phenotypes(task: Task) -> Result:
         tables,
         reading,
         phenotypes.ids,
-        suspect_notices(tables["suspect_values"]),
+        [*suspect_notices(tables["suspect_values"]), *misspelt_labels(phenotypes)],
         records=len(phenotypes.ids),
         columns=phenotypes.columns,
         levels=dict(tables["columns"].select("column", "distinct").iter_rows()),
