@@ -53,7 +53,9 @@ def _bcf_lines(source: Source, setting: Setting) -> Iterator[Line]:
     (path := setting.scratch / uuid4().hex).symlink_to(source.path.resolve())
     try:
         reader = VCF(str(path), lazy=True)
-        texts = chain(reader.raw_header.splitlines(), (str(record).rstrip("\n") for record in reader))
+        # A text field of BCF can hold line ends, which would start a row that the tokeniser has no room for.
+        records = (str(record).replace("\n", " ").rstrip(" ") for record in reader)
+        texts = chain(reader.raw_header.splitlines(), records)
         yield from (Line(number, text) for number, text in enumerate(texts, 1))
     except Exception as error:  # cyvcf2 raises nothing more particular.
         raise source.error("damaged_file", "cannot be read as BCF. Write it again, or upload it as VCF.") from error
