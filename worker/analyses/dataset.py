@@ -1,6 +1,6 @@
 """Reading a dataset: once, into its stored form, with tables by which to check it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,21 +13,28 @@ from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.containers import unpacked
 from kinfold.core.readers.files import encodings_of
 from kinfold.core.readers.grids import WHOLE_CELL, factorize
+from kinfold.core.readers.profiles import profiles
 from kinfold.core.readers.synonyms import take_synonyms
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
 from kinfold.worker.datasets.brapi import make_from_replies
 from kinfold.worker.datasets.genotypes import make_genotypes
+from kinfold.worker.datasets.memory import ADVICE, memory_to_combine, memory_to_read
 from kinfold.worker.datasets.tables import make_kinship, make_pedigree, make_phenotypes
 from kinfold.worker.datasets.task import Task
 from kinfold.worker.specs.base import DatasetKind
 from kinfold.worker.specs.dataset import DatasetOptions, DatasetSpec, DatasetSummary
 
-__all__ = ["DATASET", "DatasetOptions", "DatasetSpec", "DatasetSummary", "warm_up"]
+__all__ = ["DATASET", "DatasetOptions", "DatasetSpec", "DatasetSummary", "assess_uploads", "warm_up"]
 
 
 def assess(spec: DatasetSpec, inputs: Inputs) -> Cost:
-    """Reading streams, so its memory does not depend on what is combined."""
-    return Cost()
+    """Of combining sources. The cost of reading files cannot be told without a look at them."""
+    summaries = [inputs[source].summary for source in spec.sources]
+    return Cost(memory_to_combine(spec.kind, summaries), advice=ADVICE[spec.kind]) if summaries else Cost()
+
+
+def assess_uploads(spec: DatasetSpec, uploads: Sequence[Path]) -> Cost:
+    return Cost(memory_to_read(spec.kind, profiles(uploads)), advice=ADVICE[spec.kind])
 
 
 def run(spec: DatasetSpec, context: Context) -> Result:

@@ -13,7 +13,7 @@ from kinfold.store.resources import Demand
 from kinfold.store.settings import MB, Settings
 from kinfold.store.tables import Collection, Resource, new_id
 from kinfold.worker.analyses import ANALYSES
-from kinfold.worker.analyses.dataset import DATASET
+from kinfold.worker.analyses.dataset import DATASET, assess_uploads
 from kinfold.worker.analysis import Analysis, Cost, Input, Inputs
 from kinfold.worker.runtime.machine import memory_for_jobs
 from kinfold.worker.specs.base import Reference, Spec
@@ -89,7 +89,10 @@ def demand_of(
     """
     if any(each.status != "succeeded" for each in inputs.values()):
         return Demand()
-    cost = analysis_of(resource.collection, resource.type).assess(spec, as_inputs(inputs))
+    if uploaded and isinstance(spec, DATASET.spec):
+        cost = assess_uploads(spec, [uploaded / file["name"] for file in resource.files])
+    else:
+        cost = analysis_of(resource.collection, resource.type).assess(spec, as_inputs(inputs))
     _check_limits(cost, settings, memory)
     is_long = (
         cost.operations > min(_SMALL_OPERATIONS, settings.shard_operations) or _size(resource.files) > _SMALL_UPLOAD
