@@ -60,5 +60,7 @@ def _restored(kind: Any, value: Any, array: Callable[[str], Array]) -> Any:
     if origin is dict:
         return {key: _restored(arguments[1], part, array) for key, part in value.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{name: _restored(hint, value[name], array) for name, hint in get_type_hints(kind).items()})
+        # A field that a later format added takes its default.
+        stored = {name: hint for name, hint in get_type_hints(kind).items() if name in value}
+        return kind(**{name: _restored(hint, value[name], array) for name, hint in stored.items()})
     return value
