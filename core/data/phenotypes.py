@@ -53,7 +53,7 @@ class Phenotypes:
 
     def labels(self, column: str) -> list[str | None]:
         text = self._text(column)
-        if (errors := text.is_in(SPREADSHEET_ERRORS).fill_null(False).to_numpy()).any():
+        if (errors := spreadsheet_errors(text)).any():
             problem = "which is a spreadsheet's error. Correct it, or upload again with it in the `missing` option."
             raise self._bad_value("spreadsheet_error", column, errors, problem)
         return text.to_list()
@@ -90,9 +90,13 @@ def parsed(text: pl.Series) -> tuple[Floats, Bools]:
     return np.where(usable, values, np.nan), ~usable & text.is_not_null().to_numpy()
 
 
+def spreadsheet_errors(text: pl.Series) -> Bools:
+    return text.is_in(SPREADSHEET_ERRORS).fill_null(False).to_numpy()
+
+
 def missing_value_codes(name: str, values: Floats, not_missing: Sequence[str]) -> Bools:
     """Where a column has a usual code for a missing value, and its other values show that it is not one of them."""
-    true = pl.Series(not_missing, dtype=pl.String).cast(pl.Float64, strict=False).to_numpy()
+    true = parsed(pl.Series(not_missing, dtype=pl.String))[0] if not_missing else []
     negative, low, high = (np.isin(values, codes) & ~np.isin(values, true) for codes in (_NEGATIVE, _LOW, _HIGH))
     rest = values[~np.isnan(values) & ~np.isin(values, _NEGATIVE) & ~high]
     if not len(rest):

@@ -7,7 +7,7 @@ import polars as pl
 
 from kinfold.core.arrays import Bools, Floats
 from kinfold.core.data.columns import is_label, mentions_design
-from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS, Phenotypes, missing_value_codes, parsed
+from kinfold.core.data.phenotypes import Phenotypes, missing_value_codes, parsed, spreadsheet_errors
 from kinfold.core.errors import Notice, quoted
 
 BINS = 30
@@ -35,8 +35,8 @@ def phenotype_quality(phenotypes: Phenotypes) -> dict[str, pl.DataFrame]:
     individual = phenotypes.table[phenotypes.id_column].rank("dense").to_numpy()
     for text in phenotypes.table:
         values, words = parsed(text)
-        errors = text.is_in(SPREADSHEET_ERRORS).fill_null(False).to_numpy()
-        words &= ~errors
+        errors = spreadsheet_errors(text) if words.any() else words
+        words = words & ~errors
         numeric = text.name != phenotypes.id_column and 2 * words.sum() < text.count() - errors.sum()
         counts = text.count(), text.null_count(), text.drop_nulls().n_unique()
         rows["columns"].append((text.name, "number" if numeric else "text", *counts))

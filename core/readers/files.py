@@ -29,7 +29,12 @@ _GZIP = b"\x1f\x8b"
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _WESTERN = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _OTHERS = ["cp1250", "cp1251", "cp1253", "gb18030", "cp932", "cp949"]
-_NOT_WESTERN = re.compile(rb"[\x8d\x8f\x9d\x9f\xa5\xaf]|[\xa3\xb3\xb9\xbe][a-z\xe0-\xff]|[a-z]\xbf|[\x81-\xff]{3}")
+_NOT_WESTERN = re.compile(
+    rb"[\x8a\x8d-\x8f\x9a\x9d-\x9f\xa5]"  # Š, Ž, Ÿ, ¥ and bytes that it lacks
+    rb"|[\xa3\xaf\xb3\xb9\xbe][a-z\xe0-\xff]|[a-z]\xbf"  # a sign within a word
+    rb"|[\x8c\x9c][^uiUI]|\xf8[\xe1\xed]"  # œ and ø where their languages have none
+    rb"|[\x81-\x84\xa1-\xff]{3}"  # another script
+)
 """Windows-1252 that nobody types, such as £ód. Without it the others are no candidates, or Peña could become Peńa."""
 _SAMPLE = 8 * 2**20
 _HEAD_LINES = 40
@@ -128,6 +133,8 @@ class Source:
         if self.given_encoding:
             return self.given_encoding
         sample = self.start(_SAMPLE)
+        if len(sample) == _SAMPLE:
+            sample = sample.rstrip(bytes(range(128, 256)))  # The cut may have fallen inside a character.
         candidates = _WESTERN + _OTHERS if not sample.isascii() and _NOT_WESTERN.search(sample) else _WESTERN
         found = chardet.detect(sample, max_bytes=_SAMPLE, include_encodings=candidates, compat_names=False)["encoding"]
         if found is None:

@@ -133,8 +133,9 @@ def _with_nulls(table: Table, id_column: str, codes: Sequence[str]) -> tuple[Tab
 
 def _columns_of_zeros(table: Table, options: Options) -> list[Notice]:
     """A program that writes formulas into a workbook stores 0 for each, and the library shows only that."""
-    zeros = [column.name for column in table.cells if column.count() > 1 and (column == "0").all()]
-    if not zeros or not table.source.is_workbook or "0" in options.not_missing:
+    if not table.source.is_workbook or "0" in options.not_missing:
+        return []
+    if not (zeros := [column.name for column in table.cells if column.count() > 1 and (column == "0").all()]):
         return []
     message = (
         f"{quoted([table.source.name])} has nothing but 0 in {quoted(zeros)}. If these are formulas, they were never "

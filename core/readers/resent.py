@@ -5,6 +5,8 @@ Such a record would count as a replicate that agrees perfectly, and make every r
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -43,43 +45,76 @@ def check_not_resent(stacked: Phenotypes, origin: pl.Series) -> None:
 def _resent(earlier: pl.DataFrame, later: pl.DataFrame, id_column: str) -> int:
     """The number of records that are in both tables, if chance cannot explain it, and else 0.
 
-    Records are comparable if they agree in the id and in all labels, such as the trial and the block. Scores are often
-    equal by chance, and more often for one individual, so the count is tested against a binomial distribution.
+    Records are comparable if they agree in the id and in all labels, such as the trial and the block.
     """
     shared = [name for name in later.columns if name in earlier]
     traits = [name for name in shared if name != id_column and _is_trait(later[name])]
     labels = [name for name in shared if name not in traits]
-    tables = [_keyed(table, labels, traits) for table in (earlier, later)]
-    groups = _in_both(tables, ["labels"])
-    comparable = int(groups["fewer"].sum())
-    same = int(_in_both(tables, tables[0].columns)["fewer"].sum()) if comparable else 0
-    if same == len(tables[0]) == len(tables[1]) and earlier.width == later.width == len(shared):
-        return same
-    if not same or not traits:
+    if _in_both([_keyed(table, labels, []) for table in (earlier, later)], ["labels"]).is_empty():
         return 0
-
-    def p_value(collision: float) -> float:
-        chance = 1 - (1 - min(collision, 1)) ** groups["more"].to_numpy()
-        return float(bdtrc(same - 1, comparable, np.average(chance, weights=groups["fewer"].to_numpy())))
-
-    # A column that always agrees, like the birth weight on each of a cow's records, says nothing about the others.
-    columns = tables[0].columns[1:]
-    telling = [name for name in columns if _in_both(tables, ["labels", name])["fewer"].sum() < comparable]
-    collision = _collision(pl.concat(tables), telling or columns)
-    if same == comparable:
-        # Little more evidence is needed than that nothing differs, and less if a whole table has come again.
-        plausible = p_value(collision) > (0.25 if same in map(len, tables) else 0.05)
-    elif 2 * same > comparable and _name_the_occasion(labels, collision):
-        plausible = p_value(collision) > 0.01
-    else:
-        plausible = p_value(LIKENESS * collision) > 1e-4
-    return 0 if plausible else same
+    if earlier.shape == later.shape and len(shared) == later.width:
+        everything = [_keyed(table, shared, []) for table in (earlier, later)]
+        if _in_both(everything, ["labels"])["fewer"].sum() == len(later):
+            return len(later)
+    if traits and (matches := _Matches.of(earlier, later, labels, traits)).are_suspect(labels):
+        return matches.same
+    # Of the same plots in the same trial, one trait is enough: the others may have been calculated anew.
+    for trait in traits if _mention(labels, OCCASIONS) and _mention(labels, UNITS) else []:
+        if (matches := _Matches.of(earlier, later, labels, [trait])).are_beyond_doubt():
+            return matches.same
+    return 0
 
 
-def _name_the_occasion(labels: Sequence[str], collision: float) -> bool:
-    """Whether the labels leave little room for an honest repeat. With coarse scores, they must name the plot too."""
-    said = {word for name in labels for word in words(name)}
-    return bool(said & OCCASIONS) and (collision < 0.1 or bool(said & UNITS))
+@dataclass(frozen=True)
+class _Matches:
+    """`same` records are in both tables. `groups` are the counts of those that are comparable, from `_in_both`.
+
+    Scores are often equal by chance, and more often for one individual, so `same` is held against a binomial.
+    """
+
+    same: int
+    groups: pl.DataFrame
+    collision: float
+    whole_table: bool
+
+    @classmethod
+    def of(cls, earlier: pl.DataFrame, later: pl.DataFrame, labels: Sequence[str], traits: Sequence[str]) -> Self:
+        tables = [_keyed(table, labels, traits) for table in (earlier, later)]
+        groups = _in_both(tables, ["labels"])
+        if not (same := int(_in_both(tables, tables[0].columns)["fewer"].sum())):
+            return cls(0, groups, 1, False)
+        # A column that always agrees, like the birth weight on each of a cow's records, says nothing of the others.
+        columns = tables[0].columns[1:]
+        agreeing = {name: _in_both(tables, ["labels", name])["fewer"].sum() for name in columns}
+        telling = [name for name in columns if agreeing[name] != groups["fewer"].sum()]
+        return cls(same, groups, _collision(pl.concat(tables), telling or columns), same in map(len, tables))
+
+    @property
+    def comparable(self) -> int:
+        return int(self.groups["fewer"].sum())
+
+    def are_beyond_doubt(self) -> bool:
+        return self._p_value(LIKENESS * self.collision) < 1e-4
+
+    def are_suspect(self, labels: Sequence[str]) -> bool:
+        """Less evidence is needed where nothing differs, or where the labels leave little room for an honest repeat."""
+        if self.same == self.comparable:
+            return self._p_value(self.collision) < (0.25 if self.whole_table else 0.05)
+        pinned = _mention(labels, OCCASIONS) and (self.collision < 0.1 or _mention(labels, UNITS))
+        if pinned and 2 * self.same > self.comparable:
+            return self._p_value(self.collision) < 0.01
+        return self.are_beyond_doubt()
+
+    def _p_value(self, collision: float) -> float:
+        if not self.same:
+            return 1
+        chance = 1 - (1 - min(collision, 1)) ** self.groups["more"].to_numpy()
+        mean_chance = np.average(chance, weights=self.groups["fewer"].to_numpy())
+        return float(bdtrc(self.same - 1, self.comparable, mean_chance))
+
+
+def _mention(labels: Sequence[str], vocabulary: set[str]) -> bool:
+    return any(word in vocabulary for name in labels for word in words(name))
 
 
 def _is_trait(column: pl.Series) -> bool:

@@ -44,6 +44,11 @@ def test_so_does_a_tiny_table(upload, later):
     assert upload.refusal("phenotypes", "id,y\nA,1\nB,2\n", later).startswith("resent_records")
 
 
+def test_so_do_the_same_plots_with_one_trait_calculated_anew(upload):
+    files = (text([[*HEADER, "kg"], *([*row, row[-1] * area] for row in season(2023))]) for area in (10, 12))
+    assert upload.refusal("phenotypes", *files).startswith("resent_records")
+
+
 def test_so_do_corrected_scores_of_the_same_plots(upload):
     rows = [[f"L{i}", 2024, i, i % 2] for i in range(40)]
     files = (text([["id", "year", "plot", "awns"], *each]) for each in (rows, corrected(rows, 3)))

@@ -137,6 +137,7 @@ def test_utf8_is_never_taken_for_windows_text(upload, name):
     [
         *(("cp1252", [name, "B"]) for name in ["Peña", "Thérèse", "Søren", "Ração", "Œuf", "Größe", "m³", "L’été"]),
         ("cp1250", ["Wałęsa", "Żyto"]),
+        ("cp1250", ["Dvořák", "Kříž"]),
         ("gb18030", ["京科968", "农大108"]),
         ("cp1251", ["Безостая", "Мироновская"]),
     ],
@@ -146,9 +147,16 @@ def test_the_encoding_is_found_and_named(upload, encoding, ids):
     assert (dataset.data.ids, dataset.summary.encoding) == (ids, encoding)
 
 
+def test_the_sample_for_the_encoding_may_end_within_a_character(upload, monkeypatch):
+    for size in (20, 21, 22):
+        monkeypatch.setattr(files, "_SAMPLE", size)
+        for ids in (["小麦小麦小麦小麦"], ["A" * (size - 6) + "é"]):
+            assert upload("phenotypes", f"id,y\n{ids[0]},1\n").data.ids == ids
+
+
 def test_an_encoding_can_be_given(upload):
-    content = "id,y\nDvořák,1\n".encode("cp1250")
-    assert upload("phenotypes", content, encoding="windows-1250").data.ids == ["Dvořák"]
+    content = "id,y\nGyőző,1\n".encode("cp1250")
+    assert upload("phenotypes", content, encoding="windows-1250").data.ids == ["Győző"]
     assert "`encoding`" in upload.refusal("phenotypes", content, encoding="utf-8")
 
 
