@@ -36,6 +36,17 @@ def centre(calls: Array, markers: Ints, individuals: Ints, means: Floats, scales
 
 
 @compiled
+def overlay(dosages: Floats, rows: Ints, columns: Ints, means: Floats, scales: Floats, out: Floats) -> None:
+    """out[j, i] = (dosages[rows[j], columns[i]] - means[j]) scales[j], unless either is -1 or the dosage is NaN."""
+    covered = np.flatnonzero(columns >= 0)
+    for j in np.flatnonzero(rows >= 0):
+        row, mean, scale, target = dosages[rows[j]], means[j], scales[j], out[j]
+        for i in covered:
+            if row[columns[i]] < MISSING:
+                target[i] = (row[columns[i]] - mean) * scale
+
+
+@compiled
 def tally(calls: Array, markers: Ints, individuals: Ints) -> Floats:
     """For each marker, over the individuals with a call: their count, Σx and Σx². Shape (3, markers)."""
     chosen = np.zeros(calls.shape[1], np.bool_)

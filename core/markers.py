@@ -13,6 +13,7 @@ from kinfold.core.arrays import Array, Bools, Floats, Ints
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.errors import InputError, quoted, unknown_name
 from kinfold.core.exclusions import excluded, gather
+from kinfold.core.imputation.patches import Patch
 from kinfold.core.linear import slices
 
 BLOCK_BYTES = 2**25
@@ -34,11 +35,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class Markers:
-    """`used` are the rows of `genotypes` that passed the filters, in ascending order."""
+    """`used` are the rows of `genotypes` that passed the filters, in ascending order.
+
+    `patches` hold imputed dosages. Everything here reads them, but for `calls`, `tally` and `Sample.called`.
+    """
 
     genotypes: Genotypes
     used: Ints
     min_maf: float = 0.0
+    patches: tuple[Patch, ...] = ()
 
     def __len__(self) -> int:
         return len(self.used)
@@ -67,13 +72,23 @@ class Markers:
         calls = np.asarray(self.genotypes.calls)
         if np.array_equal(individuals, np.arange(calls.shape[1])):
             return calls[self.used]
-        return np.array([calls[j].take(individuals) for j in self.used])
+        rows = [calls[j].take(individuals) for j in self.used]
+        return np.array(rows, calls.dtype).reshape(len(self), len(individuals))
 
-    def centred(self, individuals: Ints, dtype: DTypeLike = np.float64, scales: Floats | None = None) -> Floats:
+    def centred(
+        self,
+        individuals: Ints,
+        dtype: DTypeLike = np.float64,
+        scales: Floats | None = None,
+        means: Floats | None = None,
+    ) -> Floats:
         """W' (markers, individuals): dosage less the marker's mean, so 0 for a missing call, times `scales`."""
         out = np.empty((len(self), len(individuals)), dtype)
         scales = np.ones(len(self), dtype) if scales is None else scales.astype(dtype)
-        kernels.centre(*self._kernel_arguments(individuals), self.means.astype(dtype), scales, out)
+        means = (self.means if means is None else means).astype(dtype)
+        kernels.centre(*self._kernel_arguments(individuals), means, scales, out)
+        for patch in self.patches:
+            kernels.overlay(patch.dosages, *patch.places(self.used, individuals), means, scales, out)
         return out
 
     def blocks(self, individuals: int, dtype: DTypeLike, light: bool = False) -> Iterator[slice]:
@@ -81,18 +96,23 @@ class Markers:
         size = BLOCK_BYTES // 8 if light else BLOCK_BYTES
         return slices(len(self), size // (max(individuals, 1) * np.dtype(dtype).itemsize))
 
+    def tally(self, individuals: Ints) -> Floats:
+        """For each marker, over these individuals' stored calls: their count, Σx and Σx²."""
+        return kernels.tally(*self._kernel_arguments(individuals))
+
     def among(self, individuals: Ints) -> Sample:
         table, genotypes = self.table, self.genotypes
         if len(individuals) == len(genotypes.ids):
             variance = table["variance"].to_numpy()
             return Sample(table["called"].to_numpy(), self.means / genotypes.ploidy, variance > 0, variance)
-        count, total, squares = kernels.tally(*self._kernel_arguments(individuals))
+        sums = self.tally(individuals)
+        count, total, squares = sum((patch.tally(self.used, individuals) for patch in self.patches), sums)
         mean = total / np.maximum(count, 1)
         varies = squares - mean * total > 1e-12 * squares
         missing = len(individuals) - count
         filled_mean = (total + missing * self.means) / len(individuals)
         variance = (squares + missing * self.means**2) / len(individuals) - filled_mean**2
-        return Sample(count.astype(np.int64), mean / genotypes.ploidy, varies, np.maximum(variance, 0))
+        return Sample(sums[0].astype(np.int64), mean / genotypes.ploidy, varies, np.maximum(variance, 0))
 
     def testable(self, sample: Sample, trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
         """The markers that a scan of this sample can test, and the others with their reasons."""
@@ -115,10 +135,16 @@ def too_rare(frequency: Floats, min_maf: float) -> Bools:
     return np.minimum(frequency, 1 - frequency) < min_maf - 1e-12
 
 
-def filter_markers(genotypes: Genotypes, min_maf: float, max_missing: float) -> tuple[Markers, pl.DataFrame]:
-    """The markers that vary and pass both limits over all genotyped individuals, and the others with their reasons."""
+def filter_markers(
+    genotypes: Genotypes, min_maf: float, max_missing: float, missing: Floats | None = None
+) -> tuple[Markers, pl.DataFrame]:
+    """The markers that vary and pass both limits, and the others with their reasons.
+
+    `missing` is each one's share of missing calls, by default among all genotyped individuals.
+    """
     table = genotypes.markers
-    missing = 1 - table["called"].to_numpy() / len(genotypes.ids)
+    if missing is None:
+        missing = 1 - table["called"].to_numpy() / len(genotypes.ids)
     failures = {
         "does not vary": table["variance"].to_numpy() == 0,
         f"more than {max_missing:g} of its calls are missing": missing > max_missing + 1e-12,

@@ -4,24 +4,93 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.data.coding import Side, check_coding
 from kinfold.core.data.genotypes import MISSING, Genotypes, flipped
-from kinfold.core.data.matching import MarkerMatch, match_markers
+from kinfold.core.data.matching import Claims, MarkerMatch, match_markers
 from kinfold.core.errors import InputError, Notice
-from kinfold.core.exclusions import gather
+from kinfold.core.exclusions import excluded, gather
+from kinfold.core.imputation.gaps import Gaps, Imputation, gaps_of, usual_call_rate
+from kinfold.core.imputation.imputer import Group, groups_of, patch_for
 from kinfold.core.linear import product
 from kinfold.core.markers import Markers
 from kinfold.core.relationships.genomic import Features
-from kinfold.core.workspace import Workspace
+from kinfold.core.workspace import Progress, Workspace
 
 
-def match_batch(training: Genotypes, needed: Ints, batch: Genotypes) -> MarkerMatch:
-    """Matches the rows `needed` of the training genotypes, and gives its `reference` as rows of those too."""
-    if batch.ploidy != training.ploidy:
-        raise different_ploidy(training.ploidy, batch.ploidy)
-    match = match_markers(training.markers[needed], batch.markers)
-    return replace(match, reference=needed[match.reference])
+@dataclass(frozen=True)
+class NewBatch:
+    """`uploads` numbers the upload that each individual came in, and `training_uploads` is that for the fit's."""
+
+    genotypes: Genotypes
+    uploads: Ints
+    training_uploads: Ints
+    claims: Claims
+    imputation: Imputation
+
+
+@dataclass(frozen=True)
+class MatchedBatch:
+    """`needed` are the rows of the `training` genotypes that the model reads. The others help to impute those."""
+
+    batch: NewBatch
+    training: Markers
+    needed: Ints
+
+    @cached_property
+    def match(self) -> MarkerMatch:
+        training, new = self.training.genotypes, self.batch.genotypes
+        if new.ploidy != training.ploidy:
+            raise different_ploidy(training.ploidy, new.ploidy)
+        return match_markers(training.markers, new.markers, self.batch.claims.flip, self.needed)
+
+    @cached_property
+    def is_needed(self) -> Bools:
+        """For each matched marker."""
+        return np.isin(self.match.reference, self.needed)
+
+    @cached_property
+    def unmatched(self) -> Ints:
+        return np.setdiff1d(self.needed, self.match.reference, assume_unique=True)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """Those with calls to impute."""
+        return groups_of(self._gaps, self.training.genotypes, self.needed, self.batch.imputation)
+
+    def excluded(self) -> pl.DataFrame:
+        """The markers that the model reads and could not match, and those of the batch that it does not read."""
+        names = self.training.genotypes.markers["marker"]
+        unread = np.ones(len(names), bool)
+        unread[self.needed] = False
+        unmatched = self.match.excluded.filter(~pl.col("name").is_in(names.filter(unread).implode()))
+        idle = names.gather(self.match.reference[~self.is_needed])
+        return gather([unmatched, excluded("marker", idle, "the model does not read it")])
+
+    def check_coding(self) -> list[Notice]:
+        match, is_training = self.match, self.batch.genotypes.fingerprint == self.training.genotypes.fingerprint
+        if self.batch.claims.trusted or (is_training and not match.flipped.any()):
+            return []
+        training = Side(self.training.genotypes, match.reference, np.zeros(len(match.reference), bool))
+        return check_coding(training, Side(self.batch.genotypes, match.batch, match.flipped), "the new batch")
+
+    def markers(self, individuals: Ints, progress: Progress) -> Markers:
+        """Some of the batch as the model reads them, with their gaps imputed."""
+        training = self.training.genotypes
+        genotypes = aligned(training, self.batch.genotypes, self.match, individuals)
+        groups = groups_of(self._gaps.of(individuals), training, self.needed, self.batch.imputation)
+        patches = tuple(patch_for(group, genotypes, training, self.needed, progress) for group in groups)
+        return Markers(genotypes, self.training.used, patches=patches)
+
+    @cached_property
+    def _gaps(self) -> Gaps:
+        training, match = self.training.genotypes, self.match
+        varies = training.markers["variance"].to_numpy()[match.reference] > 0
+        usual_rate = usual_call_rate(training, self.batch.training_uploads, match.reference[varies])
+        gaps = gaps_of(self.batch.genotypes, self.batch.uploads, match.batch[varies], usual_rate)
+        return gaps.moved(match.batch, match.reference, len(training.markers))
 
 
 def different_ploidy(training: int, batch: int) -> InputError:
@@ -47,30 +116,12 @@ def restricted(genotypes: Genotypes, rows: Ints, individuals: Ints) -> Genotypes
     return aligned(genotypes, genotypes, MarkerMatch(rows, rows, np.zeros(len(rows), bool), gather([])), individuals)
 
 
-def coding_notices(training: Genotypes, batch: Genotypes, match: MarkerMatch) -> list[Notice]:
-    """Dosage files name no alleles, so a batch that counts the other ones shows only in its frequencies.
-
-    Among relatives of the training set, or even among strangers, the commoner allele tends to stay the commoner.
-    """
-    ours, theirs = training.markers[match.reference], batch.markers[match.batch]
-    before, now = (side["mean"].to_numpy() / training.ploidy - 0.5 for side in (ours, theirs))
-    telling = (np.abs(before) > 0.2) & (theirs["called"].to_numpy() > 0)
-    agreement = (np.sign(before) * np.where(match.flipped, -now, now))[telling]
-    if len(agreement) < 20 or agreement.mean() > -0.1:
-        return []
-    message = (
-        "Alleles that were rare in the fit's genotypes are common in the new ones, which probably count the other "
-        "allele. That would turn the ranking upside down. Recode the batch, or give the alleles of both in their maps."
-    )
-    return [Notice("opposite_coding", message)]
-
-
 @dataclass(frozen=True)
 class BatchRelatives:
     """The relationships of an `aligned` batch to the `training` individuals.
 
-    `absent` is the part of Kii that the markers which the batch lacks would bring. The candidates' values there are
-    unknown, not average, so it is added to their variance and lowers their reliability.
+    `absent` is the part of Kii that the markers which the batch lacks would bring, if they are not imputed. The
+    candidates' values there are unknown, not average, so it is added to their variance and lowers their reliability.
     """
 
     training: Features

@@ -10,13 +10,13 @@ import numpy as np
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.kinship import Kinship
-from kinfold.core.data.matching import MarkerMatch
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
 from kinfold.core.markers import Markers
 from kinfold.core.models.fixed import GenotypeTerms
-from kinfold.core.prediction.batch import BatchRelatives, aligned, match_batch, restricted
+from kinfold.core.prediction.batch import BatchRelatives, MatchedBatch, NewBatch, restricted
+from kinfold.core.prediction.imputed import ImputationError
 from kinfold.core.prediction.predictor import Predictor, Relatives, Scores, joined
 from kinfold.core.prediction.stored import StoredModel, probe_vector
 from kinfold.core.records import positions
@@ -27,12 +27,13 @@ from kinfold.core.relationships.uploaded import UploadedRelationship
 from kinfold.core.workspace import Workspace
 
 CELLS_AT_ONCE = 2**26
+FEWEST_AT_ONCE = 500
 PANEL_SAMPLE = 500
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Everyone in the new `genotypes` if the model reads markers, or else in the new `relationship`.
+    """Everyone in the new `batch` if the model reads markers, or else in the new `relationship`.
 
     A model that has neither scores the individuals `recorded`, none of whom has a genetic value.
     """
@@ -41,9 +42,13 @@ class Candidates:
     predictors: Sequence[Predictor]
     workspace: Workspace
     training: Genotypes | None = None
-    genotypes: Genotypes | None = None
+    batch: NewBatch | None = None
     relationship: Relationship | None = None
     recorded: Sequence[str] = ()
+
+    @property
+    def genotypes(self) -> Genotypes | None:
+        return self.batch.genotypes if self.batch else None
 
     @cached_property
     def ids(self) -> list[str]:
@@ -64,20 +69,36 @@ class Candidates:
         return np.union1d(rows, self.model.used) if reads_all else np.unique(rows)
 
     @cached_property
-    def match(self) -> MarkerMatch | None:
-        return match_batch(self.training, self.needed, self.genotypes) if self.training and self.genotypes else None
+    def matched(self) -> MatchedBatch | None:
+        if not (self.training and self.batch):
+            return None
+        return MatchedBatch(self.batch, self.model.markers(self.training), self.needed)
 
     def scores(self) -> list[Scores]:
         """For each predictor, in the order of `ids`."""
         predictors, parts = self._predictors, []
         for rows, relatives, markers, workspace in self._chunks():
             workspace.progress(0, "scoring the candidates")
-            parts.append([each.score(relatives, rows, self._terms(each, markers, len(rows))) for each in predictors])
+            parts.append([self._score(each, rows, relatives, markers) for each in predictors])
         scores = [joined(list(own)) for own in zip(*parts, strict=True)]
         return [
             replace(own, unexplained=own.unexplained + self._unmatched_variance(predictor))
             for predictor, own in zip(predictors, scores, strict=True)
         ]
+
+    def _score(self, predictor: Predictor, rows: Ints, relatives: Relatives | None, markers: Markers | None) -> Scores:
+        scores = predictor.score(relatives, rows, self._terms(predictor, markers, len(rows)))
+        if markers is None:
+            return scores
+        error = ImputationError(markers, self.model.relationship == "genomic", self.model.scaling, self.model.loadings)
+        return error.added_to(scores, predictor, np.arange(len(rows)))
+
+    @cached_property
+    def _at_the_mean(self) -> Ints:
+        """The rows that the model reads and the batch lacks, if they are not imputed."""
+        if self.matched and self.matched.batch.imputation == "mean":
+            return self.matched.unmatched
+        return np.zeros(0, np.int64)
 
     def _unmatched_variance(self, predictor: Predictor) -> float:
         """The mean square of what the fixed markers and components lose, in the training set, with the batch's panel.
@@ -91,12 +112,12 @@ class Candidates:
 
     @cached_property
     def _panels(self) -> list[Markers]:
-        """If markers are unmatched, some of the fit's genotyped individuals: with them, and without."""
-        if not (self.training and self.match) or len(self.match.reference) == len(self.needed):
+        """If markers are left at the mean, some of the fit's genotyped individuals: with them, and without."""
+        if not (self.matched and len(self._at_the_mean)):
             return []
-        ids = self.training.ids
-        some = np.argsort(ids)[:: math.ceil(len(ids) / PANEL_SAMPLE)]
-        panels = (restricted(self.training, rows, some) for rows in (self.needed, self.match.reference))
+        training = self.matched.training.genotypes
+        some = np.argsort(training.ids)[:: math.ceil(len(training.ids) / PANEL_SAMPLE)]
+        panels = (restricted(training, rows, some) for rows in (self.needed, self.matched.match.reference))
         return [Markers(panel, self.model.used) for panel in panels]
 
     @property
@@ -113,22 +134,20 @@ class Candidates:
         widest = max(4 * len(self.model.training), len(self.training.markers) if self.training else 0)
         related = positions(self.ids, self.relationship.ids) if self.relationship else None
         genotyped = positions(self.ids, self.genotypes.ids if self.genotypes else [])
-        for part in slices(len(self.ids), max(500, CELLS_AT_ONCE // widest)):
+        for part in slices(len(self.ids), max(FEWEST_AT_ONCE, CELLS_AT_ONCE // widest)):
             workspace = self.workspace.within(part.start / len(self.ids), part.stop / len(self.ids))
-            markers = None
-            if self.training and self.genotypes and self.match:
-                markers = Markers(aligned(self.training, self.genotypes, self.match, genotyped[part]), self.model.used)
+            markers = self.matched.markers(genotyped[part], workspace.within(0, 0).progress) if self.matched else None
             if related is not None:
                 yield related[part], self.relationship, markers, workspace
             else:
                 yield np.arange(part.stop - part.start), self._relatives(markers, workspace), markers, workspace
 
     def _relatives(self, batch: Markers | None, workspace: Workspace) -> Relatives | None:
-        if not (self.model.relationship and batch and self.training and self.match):
+        if not (self.model.relationship and batch and self.matched):
             return None
-        markers = Markers(self.training, self.model.used)
+        markers = self.matched.training
         scales = marker_scales(markers, self.model.scaling)
-        absent = ~np.isin(markers.used, self.match.reference)
+        absent = np.isin(markers.used, self._at_the_mean)
         variance = float(scales[absent] ** 2 @ markers.table["variance"].to_numpy()[absent])
         return BatchRelatives(Features(markers, scales, self.model.training), batch, variance, workspace)
 

@@ -37,6 +37,7 @@ class Scores:
     """A row for each candidate. `terms` are its genotype terms, and `random` (1 + environments) its ĝ and deviations.
 
     `kinship` is Kii. `unexplained` and `cross` are σg² Kii - explained(k) and cross'k of `Errors`, NaN without those.
+    `imputed` is the part of Kii that stands for the error of imputed dosages.
     """
 
     terms: Floats
@@ -44,6 +45,7 @@ class Scores:
     kinship: Floats
     unexplained: Floats
     cross: Floats
+    imputed: Floats
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Predictor:
         unexplained = np.full(count, np.nan) if known is None else known.copy()
         if relatives is None:
             unexplained[:] = 0 if errors else np.nan
-            return Scores(terms, np.zeros((count, 1)), np.full(count, np.nan), unexplained, cross)
+            return Scores(terms, np.zeros((count, 1)), np.full(count, np.nan), unexplained, cross, np.zeros(count))
         kinship, todo = relatives.diagonal(rows), np.flatnonzero(np.isnan(unexplained))
         if errors is None:
             random = relatives.times(rows, effects.individuals, effects.genetic)
@@ -84,7 +86,7 @@ class Predictor:
             k = relatives.block(rows[todo], effects.individuals)
             unexplained[todo] = self.variances["genetic"] * kinship[todo] - errors.explained(k)
         # An individual without a single call has Kii = 0, which would pass for certainty.
-        return Scores(terms, random, kinship, np.where(kinship > 0, unexplained, np.nan), cross)
+        return Scores(terms, random, kinship, np.where(kinship > 0, unexplained, np.nan), cross, np.zeros(count))
 
     def genetic_values(self, scores: Scores) -> Floats:
         return np.asarray(scores.random[:, 0] + (scores.terms - self.centres) @ self.effects.fixed[self._background :])

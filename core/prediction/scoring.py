@@ -9,8 +9,8 @@ import polars as pl
 
 from kinfold.core.errors import Notice
 from kinfold.core.exclusions import excluded, gather
+from kinfold.core.imputation.completion import imputation_notices
 from kinfold.core.models.population import unshared
-from kinfold.core.prediction.batch import coding_notices
 from kinfold.core.prediction.candidates import Candidates
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.new_records import new_records, plain_records
@@ -49,12 +49,11 @@ class Scoring:
     def notices(self, summary: pl.DataFrame) -> list[Notice]:
         candidates, needed = self.candidates, len(self.candidates.needed)
         notices = [notice for predictor in candidates.predictors for notice in predictor.notices]
-        if candidates.training and candidates.genotypes and candidates.match:
-            notices += candidates.match.notices
-            notices += coding_notices(candidates.training, candidates.genotypes, candidates.match)
-            if lacking := needed - len(candidates.match.reference):
+        if matched := candidates.matched:
+            if lacking := len(matched.unmatched):
                 message = f"{lacking:,} of the model's {needed:,} markers could not be matched; see `excluded`."
                 notices.append(Notice("unmatched_markers", message))
+            notices += imputation_notices(matched.batch.genotypes.ids, matched.groups)
         if summary["excluded_records"].sum():
             message = "Some planned records could not be predicted; see `excluded`."
             notices.append(Notice("unpredicted_records", message))
@@ -84,7 +83,7 @@ class Scoring:
     def _unscored(self) -> list[pl.DataFrame]:
         """The markers that were not matched, and the individuals that only one of two datasets has."""
         candidates = self.candidates
-        parts = [candidates.match.excluded] if candidates.match else []
+        parts = [candidates.matched.excluded()] if candidates.matched else []
         if candidates.genotypes and candidates.relationship:
             parts.append(unshared(candidates.genotypes.ids, candidates.relationship.ids, candidates.model.relationship))
         return parts
@@ -100,14 +99,14 @@ class Scoring:
         return [excluded("individual", own["id"], reason, own["trait"][0]) for own in failed.partition_by("trait")]
 
     def _summary(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        match, planned = self.candidates.match, 0 if self.planned is None else len(self.planned)
+        matched, planned = self.candidates.matched, 0 if self.planned is None else len(self.planned)
         done = (pl.col("record").is_not_null() & pl.col("predicted").is_not_null()).sum().cast(pl.Int64)
         return predictions.group_by("trait", maintain_order=True).agg(
             individuals=pl.col("id").n_unique().cast(pl.Int64),
             records=done,
             excluded_records=planned - done,
             markers=len(self.candidates.needed),
-            markers_matched=len(match.reference) if match else 0,
-            markers_flipped=int(np.sum(match.flipped)) if match else 0,
+            markers_matched=int(matched.is_needed.sum()) if matched else 0,
+            markers_flipped=int(np.sum(matched.match.flipped & matched.is_needed)) if matched else 0,
             mean_reliability=pl.col("reliability").filter(pl.col("id").is_first_distinct()).mean(),
         )

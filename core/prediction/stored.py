@@ -11,8 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.ids import comparable
 from kinfold.core.errors import InputError
+from kinfold.core.imputation.patches import Imputed
+from kinfold.core.markers import Markers
 from kinfold.core.models.classes import Classes
 from kinfold.core.models.design import Design
 from kinfold.core.models.fixed import RecordTerms
@@ -20,7 +23,7 @@ from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.relationships.genomic import Scaling
 from kinfold.core.trees import open_tree, save_tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class StoredModel:
     """What the traits of a fit share. `ids` is its population, and `used` its markers as rows of its genotypes.
 
     `probe` is K among the `training` individuals times `probe_vector`, by which a later pedigree or kinship is checked.
+    `imputed` has the dosages that were imputed for them, so that the model never depends on imputing them again.
     """
 
     relationship: str | None
@@ -41,6 +45,13 @@ class StoredModel:
     weights: str | None
     training: Ints
     probe: Floats
+    imputed: Imputed | None = None
+
+    def markers(self, genotypes: Genotypes) -> Markers:
+        """The fit's own `genotypes`, as it read them."""
+        if self.imputed is None:
+            return Markers(genotypes, self.used)
+        return Markers(self.imputed.describing(genotypes), self.used, patches=self.imputed.patches)
 
 
 def stored_model(design: Design) -> StoredModel:
@@ -61,7 +72,16 @@ def stored_model(design: Design) -> StoredModel:
         weights=terms.weights,
         training=training,
         probe=probe,
+        imputed=_imputed(markers, design.population.genotype_rows[training]),
     )
+
+
+def _imputed(markers: Markers | None, individuals: Ints) -> Imputed | None:
+    if not (markers and markers.patches):
+        return None
+    mean, variance = (markers.genotypes.markers[name].to_numpy() for name in ("mean", "variance"))
+    patches = (patch.of(individuals) for patch in markers.patches)
+    return Imputed(tuple(patch for patch in patches if len(patch.individuals)), mean, variance)
 
 
 def probe_vector(size: int) -> Floats:
@@ -80,7 +100,7 @@ def save_predictor(predictor: Predictor, index: int, folder: Path) -> None:
 
 def open_model(folder: Path) -> tuple[StoredModel, list[Predictor]]:
     version = json.loads((folder / "model" / "format.json").read_text())["format_version"]
-    if version != FORMAT_VERSION:
+    if version > FORMAT_VERSION:
         message = f"This fit was stored in format {version}, by a later release. Upgrade the workers."
         raise InputError("unknown_format_version", message)
     traits = sorted((folder / "model").glob("trait-*"))

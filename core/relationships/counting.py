@@ -24,16 +24,20 @@ MARKERS_AT_ONCE = 4096
 ROWS_AT_ONCE = 32
 MOST_MISSING = 0.03
 """Past about this share of missing calls, their term costs more than counting saves."""
+MOST_IMPUTED = 0.1
+"""The share of individuals whose imputed dosages may have to be multiplied out afterwards."""
 
 
 def countable(markers: Markers) -> bool:
     genotypes = markers.genotypes
     missing = 1 - markers.table["called"].to_numpy().mean() / len(genotypes.ids)
-    return genotypes.ploidy == 2 and genotypes.calls.dtype == np.uint8 and bool(missing < MOST_MISSING)
+    imputed = sum(len(patch.individuals) for patch in markers.patches) / len(genotypes.ids)
+    whole = genotypes.ploidy == 2 and genotypes.calls.dtype == np.uint8
+    return whole and bool(missing < MOST_MISSING) and imputed < MOST_IMPUTED
 
 
 def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, progress: Progress) -> Floats:
-    """WW' (individuals, individuals)."""
+    """WW' (individuals, individuals), from the stored calls alone."""
     A, blank = np.zeros((len(individuals),) * 2, dtype), np.ones(len(individuals), bool)
     for block in slices(len(markers), MARKERS_AT_ONCE):
         progress(block.start / len(markers), "computing the relationship matrix")

@@ -70,7 +70,12 @@ class Features:
         n, p = len(self.individuals), len(self.markers)
         if is_heavy(n * n * p) and np.ptp(self.scales) == 0 and countable(self.markers):
             K = counted_products(self.markers, self.individuals, precision(n**3, double), workspace.progress)
-            return np.multiply(K, float(self.scales[0]) ** 2, out=K)
+            K *= float(self.scales[0]) ** 2
+            patched = [i for patch in self.markers.patches for i in patch.individuals]
+            if len(imputed := np.flatnonzero(np.isin(self.individuals, patched))):
+                K[imputed] = replace(self, individuals=self.individuals[imputed]).between(self, workspace.within(1, 1))
+                K[:, imputed] = K[imputed].T
+            return K
         dtype = precision(n * n * max(n, p), double)
         K, update = np.zeros((n, n), dtype, order="F"), get_blas_funcs("syrk", dtype=dtype)
         for block in self.markers.blocks(min(n, 5000), dtype):

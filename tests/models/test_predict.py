@@ -40,7 +40,7 @@ def test_swapped_alleles_are_flipped(bench, trained):
 
 def test_contradicting_markers_are_named_and_lower_the_reliability(bench, trained):
     panel, fit = trained
-    done = predict(bench, fit, *lettered(panel, foreign=panel.names[:30]))
+    done = predict(bench, fit, *lettered(panel, foreign=panel.names[:30]), markers={"imputation": "mean"})
     assert done["excluded"]["name"].to_list() == panel.names[:30]
     assert done.warnings["unmatched_markers"].startswith("30 of the model's 120")
     effects = fit["marker_effects"].filter(trait="y")["effect"].to_numpy()
@@ -53,17 +53,10 @@ def test_a_fixed_marker_that_the_batch_lacks_adds_its_variance_to_the_error(benc
     fit = bench.run("fit", data, traits=["y"], model={"method": "ols", "fixed_markers": panel.names[:3]})
     effects = fit["marker_effects"]["effect"]
     assert_allclose(effects, fit["coefficients"]["estimate"][1:])
-    unknown = predict(bench, fit, panel.table().drop(panel.names[0]))
+    unknown = predict(bench, fit, panel.table().drop(panel.names[0]), markers={"imputation": "mean"})
     average = predict(bench, fit, panel.table().with_columns(m0000=panel.filled[:, 0].mean()))
     added = unknown["predictions"]["pev"] - average["predictions"]["pev"]
     assert_allclose(added, effects[0] ** 2 * panel.W[:, 0].var(), rtol=1e-4)
-
-
-def test_a_dosage_batch_that_counts_the_other_alleles_is_pointed_out(bench):
-    panel, _, _, data = routed(bench, "cholesky")
-    fit, family = bench.run("fit", data, traits=["y"]), panel.dosages[:5]
-    assert "opposite_coding" in predict(bench, fit, Panel(2 - family).table()).warnings
-    assert "opposite_coding" not in predict(bench, fit, Panel(family).table()).warnings
 
 
 def test_the_warnings_of_a_fit_come_with_its_predictions(bench):
@@ -94,7 +87,7 @@ def test_a_batch_without_alleles_is_said_to_be_unchecked(bench, trained):
 
 def test_a_batch_of_another_panel_or_ploidy_is_refused(bench, trained):
     panel, fit = trained
-    few = bench.upload("genotypes", panel.table().select("id", *panel.names[:20]))
+    few = bench.upload("genotypes", panel.table().select("id", *panel.names[:9]))
     assert bench.refusal("predict", {"genotypes": few}, fit=fit.id).startswith("too_few_shared_markers")
     tetraploid = bench.upload("genotypes", panel.table(), ploidy=4)
     assert bench.refusal("predict", {"genotypes": tetraploid}, fit=fit.id).startswith("different_ploidy")
@@ -106,7 +99,6 @@ def test_a_sample_without_calls_gets_no_interval(bench, trained):
     dosages[0] = np.nan
     done = predict(bench, fit, Panel(dosages).table())
     assert done["predictions"].select("pev", "reliability", "lower").row(0) == (None, None, None)
-    assert "'L0000'" in done.warnings["low_call_rate"]
 
 
 def test_a_large_batch_is_scored_in_parts_with_the_same_result(bench, trained, monkeypatch):

@@ -70,10 +70,11 @@ def test_later_batches_agree_where_the_first_has_no_call(upload):
     assert upload.combine(*batches).dosages == [[1, None], [1, 0], [1, 2]]
 
 
-def test_dosages_beside_letters_cannot_be_checked_and_say_so(upload):
+def test_dosages_that_cannot_be_checked_say_so(upload):
     dosages, more = upload("genotypes", "id,m\nA,2\n"), upload("genotypes", "id,m\nB,2\n")
     assert "alleles_unchecked" in upload.combine(dosages, upload("genotypes", "id,m\nC,AG\n")).warnings
-    assert not upload.combine(dosages, more).warnings
+    assert "alleles_unchecked" in upload.combine(dosages, more).warnings
+    assert not upload.combine(dosages, more, trust_markers=True).warnings
 
 
 def test_an_individual_in_two_batches(upload):

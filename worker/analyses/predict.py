@@ -1,17 +1,19 @@
 """The `predict` job: score new candidates with a stored fit, without refitting."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.ids import colliding_ids, no_shared_ids
 from kinfold.core.data.kinship import Kinship
+from kinfold.core.data.matching import Claims, check_positions
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree
 from kinfold.core.errors import InputError, unknown_name
 from kinfold.core.exclusions import gather
-from kinfold.core.prediction.batch import different_ploidy
-from kinfold.core.prediction.candidates import Candidates, extended_relationship
+from kinfold.core.prediction.batch import NewBatch, different_ploidy
+from kinfold.core.prediction.candidates import CELLS_AT_ONCE, FEWEST_AT_ONCE, Candidates, extended_relationship
 from kinfold.core.prediction.ranking import index_table
 from kinfold.core.prediction.scoring import Scoring
 from kinfold.core.prediction.stored import open_model
@@ -19,12 +21,13 @@ from kinfold.core.records import Records
 from kinfold.core.study import LEVEL
 from kinfold.worker.analyses.fit import FitSpec, check_index
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
+from kinfold.worker.datasets.batches import has_invented_names
 from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
-from kinfold.worker.specs.data import Data, Direction
+from kinfold.worker.specs.data import Data, Direction, MarkerImputation
 from kinfold.worker.specs.index import Index
-from kinfold.worker.studies.costs import BASELINE
+from kinfold.worker.studies.costs import BASELINE, imputation_cost
 from kinfold.worker.studies.models import terms_of
-from kinfold.worker.studies.opening import call_rate_notices, open_records, unread_markers
+from kinfold.worker.studies.opening import open_records, unread_markers, uploads_of
 
 
 class PredictSpec(Spec):
@@ -43,6 +46,14 @@ class PredictSpec(Spec):
     data: Data
     """The candidates: their `genotypes`, or for a model fitted on a pedigree or kinship, one that adds them to it.
     Optional `phenotypes` are planned records, with the model's columns (such as site) but no need of the traits."""
+    markers: MarkerImputation = MarkerImputation()
+    """What stands for the calls that the new genotypes lack."""
+    flip: bool | Annotated[list[Name], Field(max_length=100_000)] = False
+    """`true` if the new genotypes count the other allele than the fit's do, or a list of the markers at which they do.
+    It does not touch a marker whose alleles both name."""
+    trust_markers: bool = False
+    """Vouches that markers of one name are the same marker and, after `flip`, count the same allele in the new
+    genotypes as in the fit's. That is then not checked against the calls."""
     direction: dict[Name, Direction] = Field(default={}, max_length=100)
     """For each trait, whether `higher` or `lower` values rank first, where that should differ from the fit's."""
     index: Index | None = None
@@ -68,7 +79,7 @@ class PredictSummary(Schema):
     markers: int
     """Markers that the model reads."""
     markers_matched: int
-    """How many of those the new genotypes have. The others are taken as unknown, which lowers reliability."""
+    """How many of those the new genotypes have. The others are imputed, which lowers reliability."""
     markers_flipped: int
     """Matched markers that counted the other allele, and were recoded."""
     mean_reliability: float | None
@@ -80,6 +91,8 @@ def assess(spec: PredictSpec, inputs: Inputs) -> Cost:
     _check_data(spec.data, fit, inputs)
     if spec.data.phenotypes:
         _check_planned(spec.data, fit, inputs)
+    if spec.flip and not spec.data.genotypes:
+        raise InputError("unused_data", "`flip` recodes genotypes, and this fit reads none. Leave it out.")
     if strangers := [trait for trait in spec.direction if trait not in fit.traits]:
         raise unknown_name("trait", strangers[0], fit.traits)
     check_index(spec.index, fit)
@@ -115,12 +128,24 @@ def _cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
     new, traits = [inputs[dataset].summary for dataset in spec.data.given.values()], len(fit.traits)
     count, records, markers = (max(each[size] or 0 for each in new) for size in ("individuals", "records", "markers"))
     training = max(row["individuals"] for row in inputs[spec.fit].summary)
+    markers, imputing = max(markers, inputs[spec.fit].summary[0]["markers"]), _imputation_cost(spec, fit, inputs)
     return Cost(
-        memory=2 * BASELINE + 300 * (count + records) * traits + 1500 * markers,
-        operations=2.0 * count * training * (markers + training * traits),
+        memory=2 * BASELINE + 300 * (count + records) * traits + 1500 * markers + imputing.memory,
+        operations=2.0 * count * training * (markers + training * traits) + imputing.operations,
         rows=(count + records) * traits,
         advice="Score the candidates in several smaller batches.",
     )
+
+
+def _imputation_cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
+    """Candidates are imputed in parts, on the markers of the fit."""
+    if not (fit.data.genotypes and spec.data.genotypes):
+        return Cost()
+    old, new = inputs[fit.data.genotypes].summary, inputs[spec.data.genotypes].summary
+    at_once = min(new["individuals"], max(FEWEST_AT_ONCE, CELLS_AT_ONCE // old["markers"]))
+    share = min(new["markers"] / old["markers"], 1)
+    aligned = {"individuals": at_once, "markers": old["markers"], "call_rate": new["call_rate"] * share}
+    return imputation_cost(aligned, old["individuals"] if share < 1 else 0, spec.markers.imputation)
 
 
 def run(spec: PredictSpec, context: Context) -> Result:
@@ -129,14 +154,14 @@ def run(spec: PredictSpec, context: Context) -> Result:
     related, direction = _related(spec.data, context), fit.direction | spec.direction
     candidates = _candidates(spec, fit, related, planned, context)
     scoring = Scoring(candidates, planned, spec.level, {trait for trait in direction if direction[trait] == "lower"})
+    notices = candidates.matched.check_coding() if candidates.matched else []
     tables = scoring.tables()
-    notices = scoring.notices(tables["summary"])
+    notices += scoring.notices(tables["summary"])
     notices += colliding_ids([*candidates.ids, *(planned.ids if planned else ())])
     if isinstance(related, Kinship) and related.repair:
         notices.append(related.repair)
     if spec.data.genotypes:
         tables["excluded"] = gather([unread_markers(spec.data.genotypes, context), tables["excluded"]])
-        notices += call_rate_notices(spec.data.genotypes, context)
     if index := spec.index or fit.index:
         sds = {predictor.trait: predictor.genetic_sd for predictor in candidates.predictors}
         tables["index"] = index_table(tables["predictions"], index.raw_weights(sds, direction))
@@ -153,12 +178,13 @@ def _candidates(
     spec: PredictSpec, fit: FitSpec, related: Pedigree | Kinship | None, planned: Records | None, context: Context
 ) -> Candidates:
     model, predictors = open_model(context.folder(spec.fit))
+    training = open_genotypes(context.folder(fit.data.genotypes)) if fit.data.genotypes else None
     candidates = Candidates(
         model,
         predictors,
         context.workspace,
-        training=open_genotypes(context.folder(fit.data.genotypes)) if fit.data.genotypes else None,
-        genotypes=open_genotypes(context.folder(spec.data.genotypes)) if spec.data.genotypes else None,
+        training=training,
+        batch=_new_batch(spec, fit, training, context) if training else None,
         relationship=extended_relationship(model, related, context.workspace) if related else None,
         recorded=planned.ids if planned else (),
     )
@@ -166,6 +192,19 @@ def _candidates(
         assert candidates.genotypes and related
         raise no_shared_ids("new genotypes", candidates.genotypes.ids, str(model.relationship), related.ids)
     return candidates
+
+
+def _new_batch(spec: PredictSpec, fit: FitSpec, training: Genotypes, context: Context) -> NewBatch:
+    old, new = fit.data.given["genotypes"], spec.data.given["genotypes"]
+    genotypes = open_genotypes(context.folder(new))
+    if not spec.trust_markers:
+        invented = (
+            has_invented_names(training, context.inputs[old].summary),
+            has_invented_names(genotypes, context.inputs[new].summary),
+        )
+        check_positions(training.markers, genotypes.markers, invented, "the new batch")
+    claims = Claims(spec.flip, spec.trust_markers)
+    return NewBatch(genotypes, uploads_of(new, context), uploads_of(old, context), claims, spec.markers.imputation)
 
 
 PREDICT = Analysis(PredictSpec, PredictSummary, assess, run)

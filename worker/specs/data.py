@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from kinfold.core.imputation.gaps import Imputation
 from kinfold.core.records import Condition
 from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
 
@@ -35,13 +36,23 @@ class Data(Schema):
         return [Reference(f"data.{name}", dataset, (kinds.get(name, name),)) for name, dataset in self.given.items()]
 
 
-class MarkerFilter(Schema):
+class MarkerImputation(Schema):
+    """What stands for a missing call."""
+
+    imputation: Imputation = "auto"
+    """`auto` imputes the markers that a batch lacks, and the calls of any individual with under 60% of the median call
+    rate, from the individuals that have them. Other missing calls take the marker's mean. `all` imputes those too, and
+    `mean` none."""
+
+
+class MarkerFilter(MarkerImputation):
     """Which markers to use. Those that do not vary are always left out, and each one left out is listed."""
 
     min_maf: float = Field(default=0.01, ge=0, le=0.5)
     """The least frequency of a marker's rarer allele, as a fraction. 0 keeps even the rarest."""
     max_missing: float = Field(default=0.5, ge=0, le=1)
-    """The largest fraction of individuals that may lack a call for a marker."""
+    """The largest fraction of individuals that may lack a call for a marker. Unless `imputation` is `mean`, batches
+    without the marker and poorly called individuals do not count."""
 
 
 class Where(Schema):

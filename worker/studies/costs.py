@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kinfold.core.imputation.donors import MOST_DONORS
+from kinfold.core.imputation.gaps import Imputation
+from kinfold.core.imputation.imputer import PREDICTORS
+from kinfold.core.imputation.patches import BYTES_PER_CELL
 from kinfold.core.linear import precision
 from kinfold.core.models.terms import Product, Terms
 from kinfold.core.multitrait.routes import multitrait_cost
@@ -86,7 +90,23 @@ def fit_cost(spec: StudySpec, model: ModelSpec, inputs: Inputs, *, decomposed: b
     if terms.principal_components:
         side = min(sizes.population, sizes.markers)
         memory, operations = memory + 12 * side**2, operations + side * sizes.population * sizes.markers
+    if spec.data.genotypes:
+        genotypes = inputs[spec.data.genotypes].summary
+        donors = genotypes["individuals"] if genotypes["format"] == "combined" else 0
+        imputing = imputation_cost(genotypes, donors, spec.markers.imputation)
+        memory, operations = memory + imputing.memory, operations + imputing.operations
     return Cost(int(BASELINE + memory), operations + 20.0 * traits * sizes.individuals * sizes.markers, advice=ADVICE)
+
+
+def imputation_cost(genotypes: Mapping[str, Any], donors: int, imputation: Imputation) -> Cost:
+    """From a summary of genotypes, any of whose missing calls may be imputed. `donors` serve a smaller panel."""
+    n, p, missing = genotypes["individuals"], genotypes["markers"], 1 - genotypes["call_rate"]
+    if imputation == "mean" or not missing:
+        return Cost()
+    regressions = 8.0 * min(donors, MOST_DONORS) * min(p, PREDICTORS) * p
+    if imputation == "all":
+        return Cost(BYTES_PER_CELL * n * p, regressions + 2e4 * n * p)
+    return Cost(int(BYTES_PER_CELL * missing * n * p), regressions)
 
 
 def _engine(sizes: Sizes, terms: Terms, decomposed: bool) -> tuple[float, float, float]:

@@ -4,17 +4,18 @@ from dataclasses import replace
 
 import polars as pl
 
+from kinfold.core.arrays import Ints
 from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree, open_phenotypes
-from kinfold.core.errors import Notice
 from kinfold.core.exclusions import gather
-from kinfold.core.markers import filter_markers
-from kinfold.core.quality.genotypes import poorly_called
+from kinfold.core.imputation.completion import completed_markers, imputation_notices
+from kinfold.core.markers import Markers
 from kinfold.core.records import Records, all_records
 from kinfold.core.study import Study, study_of
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Context
-from kinfold.worker.specs.data import Data, StudySpec
+from kinfold.worker.datasets.batches import batches_in
+from kinfold.worker.specs.data import Data, MarkerFilter, StudySpec
 from kinfold.worker.views.tables import table_path
 
 
@@ -29,9 +30,22 @@ def unread_markers(genotypes: str, context: Context) -> pl.DataFrame:
     return pl.read_parquet(table_path(context.folder(genotypes), "excluded")).filter(kind="marker")
 
 
-def call_rate_notices(genotypes: str, context: Context) -> list[Notice]:
-    """A job repeats its dataset's warning, since a script may never look at the dataset."""
-    return poorly_called(pl.read_parquet(table_path(context.folder(genotypes), "individuals")))
+def uploads_of(genotypes: str, context: Context) -> Ints:
+    """For each individual, the number of the upload that it came in."""
+    return batches_in(context.folder(genotypes)).to_numpy()
+
+
+def open_markers(genotypes: str, wanted: MarkerFilter, context: Context) -> tuple[Markers, pl.DataFrame]:
+    """The markers to use, with their gaps imputed, and those left out."""
+    markers, filtered = completed_markers(
+        open_genotypes(context.folder(genotypes)),
+        uploads_of(genotypes, context),
+        wanted.imputation,
+        wanted.min_maf,
+        wanted.max_missing,
+        context.workspace.within(0, 0),
+    )
+    return markers, gather([unread_markers(genotypes, context), filtered])
 
 
 def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = None) -> Study:
@@ -39,11 +53,9 @@ def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = 
     data = spec.data
     study = study_of(open_records(data, context), spec.traits, [each.condition() for each in spec.where])
     if data.genotypes:
-        genotypes = open_genotypes(context.folder(data.genotypes))
-        markers, filtered = filter_markers(genotypes, spec.markers.min_maf, spec.markers.max_missing)
-        left_out = gather([study.excluded, unread_markers(data.genotypes, context), filtered])
-        notices = (*study.notices, *call_rate_notices(data.genotypes, context))
-        study = replace(study, markers=markers, excluded=left_out, notices=notices)
+        markers, left_out = open_markers(data.genotypes, spec.markers, context)
+        notices = (*study.notices, *imputation_notices(markers.genotypes.ids, markers.patches))
+        study = replace(study, markers=markers, excluded=gather([study.excluded, left_out]), notices=notices)
     pedigree = open_pedigree(context.folder(data.pedigree)) if data.pedigree else None
     kinship = open_kinship(context.folder(data.kinship)) if data.kinship else None
     opened = study.records, study.markers.genotypes if study.markers else None, pedigree, kinship

@@ -1,0 +1,1 @@
+"""Filling in the calls that a smaller panel, or a poor sample, lacks."""
