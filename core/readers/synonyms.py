@@ -6,6 +6,7 @@ from dataclasses import replace
 from kinfold.core.data.ids import composed
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers import names
+from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import Sheet
@@ -30,7 +31,7 @@ def renamed(ids: Iterable[str], synonyms: Mapping[str, str]) -> list[str]:
 
 def _is_synonym_table(source: Source) -> bool:
     first = source.start(400).replace(b"\0", b"").splitlines()[:1]
-    if not any(word.encode() in line.lower() for line in first for word in _SYNONYM):
+    if is_reply(source) or not any(word.encode() in line.lower() for line in first for word in _SYNONYM):
         return False
     row = Sheet.of(source, Options()).head[0]
     return row.width == 2 and names.find(row.cells, _SYNONYM) is not None
