@@ -18,6 +18,7 @@ from kinfold.core.relationships.pedigree import PedigreeRelationship, with_found
 from kinfold.core.relationships.uploaded import UploadedRelationship
 from kinfold.core.study import Study
 
+MOST_MISSPELT = 0.2
 UNLINKED_FATES = {
     "exclude": "Their records were left out. If they are checks, `unlinked: fixed` in the model keeps them.",
     "fixed": "Their records stay in the model, with a fixed effect for each individual.",
@@ -71,6 +72,22 @@ def unshared(genotyped: list[str], related: list[str], relationship: str | None)
     return gather(excluded("individual", ids, reason) for reason, ids in reasons.items())
 
 
+def check_spellings(recorded: list[str], name: str, ids: list[str]) -> None:
+    """A few ids that nearly match are typing errors. Many are two ways to write them, which unlinks records."""
+    everyone = set(recorded)
+    most = max(MOST_MISSPELT * len(everyone), 10)
+    if not most <= len(everyone - set(ids)) < len(everyone):
+        return
+    near = near_matches(recorded, ids)
+    if (misspelt := len({ours for ours, _ in near})) >= most:
+        raise InputError(
+            "near_matches",
+            f"{misspelt:,} of the {len(everyone):,} individuals with records are in the {name} only under another "
+            f"spelling: {_pairs(near)}. Write them alike, or upload again with the `synonyms` option. If they are "
+            "different individuals, set `near_matches` to `keep`.",
+        )
+
+
 def markers_of(study: Study) -> Markers:
     if study.markers is None:
         raise _needs("genotypes")
@@ -105,10 +122,14 @@ def _check_overlap(study: Study, terms: Terms, name: str, ids: list[str], place:
     else:
         notices = [Notice("partial_overlap", f"{found}: {quoted(absent)}. {UNLINKED_FATES[terms.unlinked]}")]
     if near := near_matches(recorded, ids):
-        pairs = "; ".join(f"{quoted([ours])} and {quoted([theirs])}" for ours, theirs in sorted(near)[:5])
+        found = f"{len(near):,} ids nearly match one in the {name}: {_pairs(near)}"
         advice = "They were not merged. If they are the same, upload again with the `synonyms` option."
-        notices.append(Notice("near_matches", f"{len(near):,} ids nearly match one in the {name}: {pairs}. {advice}"))
+        notices.append(Notice("near_matches", f"{found}. {advice}"))
     return notices
+
+
+def _pairs(near: list[tuple[str, str]]) -> str:
+    return "; ".join(f"{quoted([ours])} and {quoted([theirs])}" for ours, theirs in sorted(near)[:5])
 
 
 def _relationship(study: Study, terms: Terms, linked: Bools, places: dict[str, Ints]) -> Relationship | None:

@@ -99,6 +99,9 @@ class StudySpec(Spec):
     copied_records: Literal["error", "keep", "exclude"] = "error"
     """What to do when the replicates of a trait are copies of one measurement: stop, take them as real measurements, or
     use each value once."""
+    near_matches: Literal["error", "keep"] = "error"
+    """What to do when a fifth or more of the individuals with records have an id that the genotypes, pedigree or
+    kinship spell in another way: stop, or keep them apart as different individuals."""
 
     def references(self) -> list[Reference]:
         return self.data.references()

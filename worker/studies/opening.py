@@ -1,6 +1,7 @@
 """Opens the datasets that a spec names."""
 
 from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
@@ -10,6 +11,7 @@ from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree
 from kinfold.core.exclusions import gather
 from kinfold.core.imputation.completion import completed_markers, imputation_notices
 from kinfold.core.markers import Markers
+from kinfold.core.models.population import check_spellings
 from kinfold.core.records import Records, all_records
 from kinfold.core.study import Study, study_of
 from kinfold.core.workspace import Workspace
@@ -58,6 +60,11 @@ def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = 
         study = replace(study, markers=markers, excluded=gather([study.excluded, left_out]), notices=notices)
     pedigree = open_pedigree(context.folder(data.pedigree)) if data.pedigree else None
     kinship = open_kinship(context.folder(data.kinship)) if data.kinship else None
-    opened = study.records, study.markers.genotypes if study.markers else None, pedigree, kinship
-    notices = (*study.notices, *colliding_ids(name for each in opened if each for name in each.ids))
+    genotypes = study.markers.genotypes if study.markers else None
+    sources = {"genotypes": genotypes, "pedigree": pedigree, "kinship": kinship}
+    listed = {name: source.ids for name, source in sources.items() if source}
+    if spec.near_matches == "error":
+        for name, ids in listed.items():
+            check_spellings(study.records.ids, name, ids)
+    notices = (*study.notices, *colliding_ids(chain(study.records.ids, *listed.values())))
     return replace(study, pedigree=pedigree, kinship=kinship, notices=notices, workspace=workspace or context.workspace)
