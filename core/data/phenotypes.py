@@ -65,7 +65,10 @@ class Phenotypes:
             advice = "Correct it, or upload again with it in the `missing` option if it means that there is no value."
             raise self._bad_value("not_a_number", column, words, f"which is not a usable number. {advice}")
         if (codes := missing_value_codes(column, values, self.not_missing)).any():
-            advice = "Upload again with it in the `missing` option, or in `not_missing` if it is a true value."
+            advice = (
+                "Empty those cells, or upload again with it in the `missing` option, which holds for every column. "
+                "If it is a true value, list it in `not_missing`."
+            )
             problem = f"which lies far outside the other values and looks like a code for a missing one. {advice}"
             raise self._bad_value("suspect_missing_code", column, codes, problem)
         return values
@@ -96,7 +99,7 @@ def spreadsheet_errors(text: pl.Series) -> Bools:
 
 def missing_value_codes(name: str, values: Floats, not_missing: Sequence[str]) -> Bools:
     """Where a column has a usual code for a missing value, and its other values show that it is not one of them."""
-    true = parsed(pl.Series(not_missing, dtype=pl.String))[0] if not_missing else []
+    true = parsed(pl.Series(not_missing))[0] if not_missing else np.zeros(0)
     negative, low, high = (np.isin(values, codes) & ~np.isin(values, true) for codes in (_NEGATIVE, _LOW, _HIGH))
     rest = values[~np.isnan(values) & ~np.isin(values, _NEGATIVE) & ~high]
     if not len(rest):

@@ -78,12 +78,14 @@ def _header(sheet: Sheet, options: Options) -> tuple[Header, list[Notice]]:
         return given, []
     if options.header_row is not None:
         return sheet.header_with_notes(sheet.top_row(options)), []
+    first = next((row for row in sheet.head if len(row.cells) >= 3), sheet.head[0])
     for row in sheet.head:
         named = set(map(names.folded, _parent_columns(row.cells))) - {"p1", "p2"}
-        # A lone "male" is more likely a sex than the name of a column.
-        if row.width > 1 and (row.names_its_ids or (named and named not in ({"male"}, {"female"}))):
+        # A lone "male" is more likely a sex than the name of a column, and a lone "Mae" further down is a cow.
+        among_records = len(row.cells) == 3 and all(row.cells) and _is_a_descent(row, sheet.head)
+        lone = len(named) == 1 and (named <= {"male", "female"} or among_records)
+        if row.width > 1 and (row.names_its_ids or (named and not lone)):
             return sheet.header_with_notes(row), []
-    first = next((row for row in sheet.head if len(row.cells) >= 3), sheet.head[0])
     if len(first.cells) < 3 or max(row.width for row in sheet.head) > 3:
         problem = "has no header that names the parents, and not just three columns. Name them with `columns`"
         raise sheet.source.error("missing_header", f'{problem}, such as ["id", "sire", "dam", "sex"].')
@@ -98,9 +100,9 @@ def _header(sheet: Sheet, options: Options) -> tuple[Header, list[Notice]]:
 
 
 def _is_a_descent(row: Row, head: Sequence[Row]) -> bool:
-    """The names of a header are not numbers or unknown parents, and do not come again below it."""
-    below = {cell for other in head if other.number > row.number for cell in other.cells}
-    return any(cell.isdigit() or cell.casefold() in _UNKNOWN_WORDS or cell in below for cell in row.cells[1:3])
+    """The names of a header are not numbers or unknown parents, and are in no other row."""
+    elsewhere = {cell for other in head if other.cells != row.cells for cell in other.cells}
+    return any(cell.isdigit() or cell.casefold() in _UNKNOWN_WORDS or cell in elsewhere for cell in row.cells[1:3])
 
 
 def _columns(table: Table, options: Options) -> list[str]:
@@ -123,7 +125,10 @@ def _columns(table: Table, options: Options) -> list[str]:
 
 def _parent_columns(columns: Sequence[str]) -> list[str]:
     """Those with a parent's name, or else two with the same word before one, like `Hybrid_Parent1`."""
-    if plain := [name for name in columns if names.folded(name) in _PARENTS or names.folded(name) in ("p1", "p2")]:
+    plain = [name for name in columns if names.folded(name) in _PARENTS or names.folded(name) in ("p1", "p2")]
+    if len(plain) > 2:
+        return [name for name in plain if not names.folded(name).endswith(("no", "code", "tag"))]
+    if plain:
         return plain
     first_words = {name: word for name in columns for word in words(name)[:1]}
     prefixed = [name for name, word in first_words.items() if names.folded(name).removeprefix(word) in _PARENTS]
@@ -208,9 +213,8 @@ def _misspelt_parents(rowless: pl.Series, ids: pl.Series) -> list[Notice]:
         return []
     # Only ids with the same digits, less leading zeros, need to be looked at one by one.
     ours, theirs = (each.str.replace_all(r"\D+0*|^0+", "") for each in (rowless, ids))
-    if not (
-        near := near_matches(rowless.filter(ours.is_in(theirs.implode())), ids.filter(theirs.is_in(ours.implode())))
-    ):
+    near = near_matches(rowless.filter(ours.is_in(theirs.implode())), ids.filter(theirs.is_in(ours.implode())))
+    if not near:
         return []
     pairs = "; ".join(f"{quoted([parent])} and {quoted([name])}" for parent, name in near[:5])
     message = (

@@ -65,8 +65,8 @@ def read_records(sheet: Sheet, header: Header) -> tuple[Table, list[Notice]]:
     names = _told_apart(header.names)
     table = read_table(sheet, replace(header, names=names))
     table = replace(table, cells=pl.DataFrame([composed_cells(column) for column in table.cells]))
-    if all(names[:2]):
-        table = table.where(_filled(pl.DataFrame([table.cells[name] for name in names if name])))
+    if all(names[:2]) and (named := _filled(pl.DataFrame([table.cells[name] for name in names if name]))).any():
+        table = table.where(named)
     if not (renamed := [new for old, new in zip(header.names, names, strict=True) if new != old]):
         return table, []
     message = f"{quoted([sheet.source.name])} repeats the names of columns. The later are called {quoted(renamed, 10)}."

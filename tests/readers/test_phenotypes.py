@@ -64,7 +64,7 @@ NORMAL = np.random.default_rng(0).normal(size=200)
     ],
 )
 def test_a_code_far_from_the_other_values_stops_a_job(values, code):
-    with pytest.raises(InputError, match=r"`missing` option, or in `not_missing`"):
+    with pytest.raises(InputError, match=r"`missing` option.*`not_missing`"):
         with_code(values, code).numbers("y")
 
 

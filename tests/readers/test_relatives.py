@@ -27,6 +27,7 @@ def parents(dataset):
         "3 1 2\n4 3 0\n5 4 4\n",
         *(f"id,sire,dam\n1,{x},{x}\n2,{x},{x}\n3,1,2\n4,3,{x}\n5,4,4\n" for x in ["000", "UNK", "-1", "-9999", "--"]),
         "Year,Cross,Cross_Parent1,Cross_Parent2\n2020,3,1,2\n2021,4,3,\n2022,5,4,4\n2023,5,4,4\n",
+        "id,sire,dam,sire_code\n3,1,2,x\n4,3,,y\n5,4,4,z\n",
         "ID,Name,Vater,Mutter\n11,3,1,2\n12,4,3,\n13,5,4,4\n",
         "1,,\n3,1,2\n4,3,\n5,4,4\n",
     ],
@@ -56,6 +57,14 @@ def test_a_second_parent_under_a_strange_name_is_not_lost(upload):
 def test_only_a_first_row_that_may_be_a_header_is_warned_of(upload):
     assert not upload("pedigree", "A 0 0\nB A 0\n").warnings
     assert "no_header" in upload("pedigree", "lamb ram ewe\nA 0 0\nB A 0\n").warnings
+
+
+def test_a_cow_whose_name_means_mother_is_no_header(upload):
+    assert parents(upload("pedigree", "Bob 0 0\nMae 0 0\nKit Bob Mae\n")) == {
+        "Bob": (),
+        "Mae": (),
+        "Kit": ("Bob", "Mae"),
+    }
 
 
 def test_corrected_parents(upload):
