@@ -113,6 +113,38 @@ def test_plots_that_are_numbered_within_a_replicate_keep_their_own_plants(upload
     assert rows(upload("phenotypes", *files(reply(plants))), "replicate", "height") == [("1", "1"), ("2", "2")]
 
 
+def test_a_plant_finds_its_plot_by_what_little_it_says(upload):
+    plots = [unit(str(k), line, above={"rep": k // 3, "block": 7}) for k, line in enumerate("ABCAB")]
+    plants = [
+        unit("coded", "A", observation("y", 1), level="plant", above={"rep": 1, "plot": 3}),
+        unit("only C", "C", observation("y", 2), level="plant"),
+        unit("either B", "B", observation("y", 3), level="plant"),
+    ]
+    dataset = upload("phenotypes", *files(reply(plots + plants)))
+    assert dataset.data.table["y"].to_list() == [None, None, "2", "1", None]
+    assert "'either B'" in dataset.warnings["units_left_out"]
+
+
+def test_a_plant_stays_in_its_treated_subplot(upload):
+    units = [unit("1", "A")]
+    for name, y in [("wet", 3), ("dry", 4)]:
+        treated = [{"factor": "water", "modality": name}]
+        units.append(unit(name, "A", level="subplot", above={"plot": "1"}, treatments=treated))
+        within = {"observationUnitParent": f"North-{name}"}
+        units.append(unit(f"p{y}", "A", observation("y", y), level="plant", additionalInfo=within))
+    assert rows(upload("phenotypes", *files(reply(units))), "water", "y")[1:] == [("wet", "3"), ("dry", "4")]
+
+
+def test_treated_plants_are_averaged_by_treatment(upload):
+    plants = [
+        unit(f"p{y}", "A", observation("y", y), level="plant", above={"plot": "1"})
+        | {"treatments": [{"factor": "water", "modality": name}]}
+        for name, y in [("wet", 1), ("dry", 10), ("wet", 3), ("dry", 20)]
+    ]
+    dataset = upload("phenotypes", *files(reply([*plants, unit("1", "A")])))
+    assert rows(dataset, "water", "y")[:2] == [("wet", "2"), ("dry", "15")]
+
+
 def test_trees_and_treated_subplots_are_records_and_means_are_not(upload):
     trees = [unit(f"t{k}", "A", observation("y", k), level="plant", study="Orchard") for k in (1, 2)]
     halves = [
@@ -250,6 +282,12 @@ def test_an_unclear_pedigree_string_stops(upload, string):
         "X": "",
         "Y": "A B",
     }
+
+
+def test_germplasm_with_synonyms_is_no_table_of_synonyms(upload):
+    replies = [reply([germplasm(name, synonyms=[{"synonym": "x"}], pedigree="A/B")]) for name in "CD"]
+    dataset = upload("pedigree", *files(*replies), "synonym,id\nA,Z\n")
+    assert parents(dataset) == {"B": "", "Z": "", "C": "B Z", "D": "B Z"}
 
 
 def test_a_paged_matrix_is_the_same_dataset_as_its_vcf(upload):

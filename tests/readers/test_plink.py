@@ -77,6 +77,11 @@ def test_a_negative_position_leaves_a_marker_out(upload, write):
     np.testing.assert_array_equal(dataset.data.calls, whole.data.calls[[0, 2, 3]])
 
 
+def test_a_negative_code_for_no_position_can_be_named(upload):
+    dataset = upload("genotypes", *formats.plink_bed(replace(POPULATION, positions=[5, -9, -9, 9])), missing=[-9])
+    assert dataset.marker_column("position") == [5, None, None, 9]
+
+
 def test_a_pgen_keeps_fractions_that_come_late(upload, monkeypatch):
     monkeypatch.setattr("kinfold.core.readers.genotypes.calls.BLOCK_CELLS", 1)
     dosages = POPULATION.dosages * [1, 1, 1, 0.75]

@@ -30,11 +30,11 @@ ADVICE: dict[DatasetKind, str] = {
 _PER_MARKER = 700
 _PER_MATCHED_MARKER = 100
 _PER_BATCH_CHARACTER = 30
-_PER_ROW = {"phenotypes": 400, "pedigree": 900}
+_PER_ROW = {"phenotypes": 260, "pedigree": 450}
 _PER_CELL = 70
 _PER_TABLE_BYTE = 3
-_PER_XML_BYTE = 4
-_PER_JSON_BYTE = 11
+_PER_XML_BYTE = 5
+_PER_JSON_BYTE = 13
 _PER_RELATIONSHIP = 5 * 8
 
 
@@ -48,14 +48,14 @@ def memory_to_read(kind: DatasetKind, files: Iterable[Profile]) -> int:
 
 
 def memory_to_combine(kind: DatasetKind, sources: Sequence[Mapping[str, Any]]) -> int:
-    individuals = sum(source["individuals"] for source in sources)
+    individuals: int = sum(source["individuals"] for source in sources)
     if kind == "genotypes":
-        markers = [source["markers"] for source in sources]
+        markers: list[int] = [source["markers"] for source in sources]
         described = _PER_MARKER * (max(markers) + individuals) + _PER_MATCHED_MARKER * len(sources) * max(markers)
         return BASELINE + described + _PER_BATCH_CHARACTER * min(individuals * markers[0], BLOCK_CELLS)
     if kind == "pedigree":
         return BASELINE + _PER_ROW[kind] * individuals
-    records = sum(source["records"] for source in sources)
+    records: int = sum(source["records"] for source in sources)
     columns = {name for source in sources for name in source["columns"]}
     return BASELINE + records * (_PER_ROW[kind] + _PER_CELL * len(columns))
 

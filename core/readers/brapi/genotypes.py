@@ -44,7 +44,8 @@ def read_brapi(sources: Sequence[Source], setting: Setting) -> Calls:
 
 def _gather(replies: Replies, setting: Setting) -> tuple[Gathered, dict[str, list[Object]]]:
     """The calls, and the objects of every other kind. Only one page of calls is held at a time."""
-    gathered, others = Gathered(setting.options), defaultdict(list)
+    gathered = Gathered(setting.options)
+    others: dict[str, list[Object]] = defaultdict(list)
     position = {source: i for i, source in enumerate(replies.sources)}
     for page in replies.pages():
         setting.progress(position[page.source] / len(position), "reading")

@@ -15,8 +15,9 @@ from kinfold.core.readers.brapi.observations import (
     settled,
     variable_id,
 )
+from kinfold.core.readers.brapi.plots import Plots, depth_in_plot
 from kinfold.core.readers.brapi.replies import Object, Replies, children, text
-from kinfold.core.readers.brapi.units import DESIGN, Plots, Unit, read_units, unit_id
+from kinfold.core.readers.brapi.units import DESIGN, Unit, read_units, unit_id
 from kinfold.core.readers.options import Options
 
 MAX_CELLS = 50_000_000
@@ -65,16 +66,19 @@ def _variables(objects: Iterable[Object], taken: Sequence[str]) -> dict[str, str
 
 
 def _by_plot(observations: Sequence[Observation], plot_of: Mapping[str, Unit], options: Options) -> dict[str, Records]:
-    """A plot's own value of a variable, or else the mean of its plants."""
-    own = {(each.unit.db_id, each.variable, each.occasion._replace(repeat=1)) for each in observations}
-    values = defaultdict(list)
+    """A plot's own value of a variable, or else the mean of its subplots, or else that of its plants."""
+    groups = defaultdict(list)
     for each in observations:
-        plot = plot_of[each.unit.db_id].db_id
-        if plot == each.unit.db_id or (plot, each.variable, each.occasion._replace(repeat=1)) not in own:
-            values[plot, each.occasion, each.variable].append(each.value)
+        groups[plot_of[each.unit.db_id].db_id, each.occasion._replace(repeat=1), each.variable].append(each)
     by_plot: dict[str, Records] = defaultdict(lambda: defaultdict(dict))
-    for (plot, occasion, variable), found in values.items():
-        by_plot[plot][occasion][variable] = mean_of(found, options)
+    for (plot, _, variable), group in groups.items():
+        nearest = min(depth_in_plot(each.unit) for each in group)
+        values = defaultdict(list)
+        for each in group:
+            if depth_in_plot(each.unit) == nearest:
+                values[each.occasion].append(each.value)
+        for occasion, found in values.items():
+            by_plot[plot][occasion][variable] = mean_of(found, options)
     return by_plot
 
 
@@ -113,7 +117,8 @@ def _notices(observations: Sequence[Observation], plot_of: Mapping[str, Unit], s
         "no_observations": not observations
         and "The units have no observations. Ask for them with includeObservations=true, or add /observations.",
         "units_left_out": lost
-        and f"{len(lost)} measured units have no germplasm or sum up plots, and were left out: {quoted(lost)}.",
+        and f"{len(lost)} measured units were left out, as they have no germplasm, sum up plots, or are plants whose "
+        f"plot cannot be told: {quoted(lost)}.",
         "no_layout": bare
         and f"{len(bare)} units came only with their observations, such as {quoted(bare)}. Their replicate, block and "
         "place are unknown, and a plant counts as a plot unless it is named after one. Add /observationunits.",

@@ -98,7 +98,7 @@ class Replies:
                     yield Page(source, kind, objects, result)
 
     def by_kind(self) -> dict[str, list[Object]]:
-        found = defaultdict(list)
+        found: dict[str, list[Object]] = defaultdict(list)
         for page in self.pages():
             found[page.kind] += page.objects
         return found

@@ -96,7 +96,7 @@ class Letters:
         commonest = counts.max(axis=0)
         is_clear = (commonest > 1) & (3 * commonest > 2 * counts.sum(axis=0))
         own = np.where(is_clear, ploidies[counts.argmax(axis=0)], 0)
-        groups = {ploidy: np.flatnonzero(own == ploidy) for ploidy in ploidies if ploidy in own}
+        groups = {ploidy: np.flatnonzero(own == ploidy).tolist() for ploidy in ploidies if ploidy in own}
         if len(groups) > 1:
             listed = (f"{len(at)} of ploidy {k} ({quoted((ids[i] for i in at), 10)})" for k, at in groups.items())
             advice = "A dataset has one ploidy: upload each group alone, or call all samples at the same ploidy."

@@ -43,7 +43,7 @@ def read_map(sheet: Sheet, options: Options) -> pl.DataFrame:
 def describe_plink(table: Table, options: Options, separator: str) -> pl.DataFrame:
     """From `PLINK_COLUMNS`. Where no marker has a position in base pairs, the centimorgans serve."""
     cells = table.cells
-    dropped = cells["position"].str.contains(r"^-\d")
+    dropped = cells["position"].str.contains(r"^-\d") & ~cells["position"].is_in(options.missing)
     if "cM" in cells and (dropped | (cells["position"] == "0")).all():
         cells = cells.drop("position")
     problem = pl.when(dropped).then(pl.lit("has a negative position, by which PLINK leaves a marker out"))

@@ -97,7 +97,7 @@ def read_markers(source: Source, options: Options) -> pl.DataFrame:
 
 
 def _read_list(source: Source, usual: Sequence[str], headers: tuple[str, ...]) -> Table:
-    """The columns that a header names, or else the `usual` ones. Further columns, as GEMMA's traits, are ignored."""
+    """The columns that a header names, or else the `usual` ones. A .fam may have more, such as GEMMA's traits."""
     lines = [line for line in source.filled_lines(limit=MAX_TABLE) if not line.text.startswith("##")]
     columns = usual
     if lines and lines[0].text.startswith(headers):
@@ -105,7 +105,7 @@ def _read_list(source: Source, usual: Sequence[str], headers: tuple[str, ...]) -
     if not lines:
         raise source.error("empty_file", "has a header but no rows below it.")
     cells = _split(lines, len(columns))
-    width = max(len(columns), len(cells[0]))
+    width = max(len(columns), len(cells[0])) if columns is FAM_COLUMNS else len(columns)
     for i in (cells.list.len() != width).arg_true():
         raise Sheet(source, SPACES).ragged(lines[i].number, len(cells[i]), width)
     wanted = {*usual, *_PVAR_NAMES}

@@ -58,7 +58,8 @@ class DosageField:
         for records in self._records():
             dosages = ploidy - records.dosages if self.counts_ref else records.dosages
             calls = np.where(np.isnan(dosages), records.called, dosages)
-            problem = pl.coalesce("problem", pl.when(pl.Series(records.other_ploidy.any(axis=1))).then(uneven))
+            is_uneven = pl.Series(np.asarray(records.other_ploidy.any(axis=1)))
+            problem = pl.coalesce("problem", pl.when(is_uneven).then(uneven))
             described = markers.slice(start, len(calls)).with_columns(problem=problem)
             yield described, np.nan_to_num(calls, nan=MISSING).astype(np.uint8) if self.dosages.whole else calls
             start += len(calls)
