@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -134,6 +136,14 @@ def test_an_individual_genotyped_twice(upload, content):
     assert upload("genotypes", content, duplicates="first").dosages == [[0], [1]]
     last = upload("genotypes", content, duplicates="last")
     assert (last.data.ids, last.dosages, list(last.excluded)) == (["B", "A"], [[1], [2]], ["A"])
+
+
+def test_stored_ids_that_differ_only_in_their_accents_stay_apart_when_combined(upload):
+    old, twins = upload("genotypes", "id,m\nx,0\ny,2\n"), ["Jos\u00e9", "Jose\u0301"]
+    facts = old.folder / "dataset.json"
+    facts.write_text(json.dumps(json.loads(facts.read_text()) | {"ids": twins}))
+    combined = upload.combine(old, upload("genotypes", "id,m\nz,2\n"))
+    assert (combined.data.ids, "colliding_ids" in combined.warnings) == ([*twins, "z"], True)
 
 
 def test_a_repeated_marker_name_without_a_position_is_refused(upload):
@@ -310,12 +320,19 @@ def test_dartag_doses(upload, stars):
     assert dataset.summary.counted_allele == "the reference allele"
 
 
+def test_a_public_dartag_report_counts_the_allele_whose_reads_it_calls_ref(upload, shared):
+    (path,) = (shared / "data/dart").glob("*Dose_Report*")
+    frequency = upload("genotypes", path, ploidy=4).result.tables["markers"]["frequency"].to_numpy()
+    ref, snp = np.loadtxt(path, delimiter=",", skiprows=8, usecols=(1, 2), unpack=True)
+    assert np.corrcoef(frequency, ref / (ref + snp))[0, 1] > 0
+
+
 def test_blupf90_fractions(upload):
     assert upload("genotypes", "  7 0.252.005.00\n 12 1.500.001.00\n").dosages == [[0.25, 2, None], [1.5, 0, 1]]
     assert upload.refusal("genotypes", "7 0.252.00\n8 1.500.00\n9 1.500.0\n").startswith("ragged_row: Row 3")
 
 
-BIMBAM = "rs1, A, T, 0.25, 2, NA\nrs2 G C 1 0.5 0\n"
+BIMBAM = 'rs1, A, T, 0.25, 2, NA\n"rs2" "G" "C" 1 0.5 0\n'
 
 
 @pytest.mark.parametrize("ids", ["x\ny\nz\n", "ID\r\nx\r\ny\r\nz", "f x 0 0 1 2.5\nf y 0 0 1 NA\nf z 0 0 1 1\n"])

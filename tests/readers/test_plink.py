@@ -10,6 +10,7 @@ from tests.readers import formats
 from tests.readers.formats import Population, text
 
 POPULATION = Population.random(0, n=6, p=4)
+WITH_POSITIONS = [formats.plink_bed, formats.plink_pgen, formats.plink_ped, formats.plink_tped]
 IN_FAMILIES = [(family, str(number)) for family in ("north", "south") for number in (1, 2, 3)]
 
 
@@ -41,7 +42,7 @@ def test_a_fam_may_have_further_traits(upload, separator):
     assert upload("genotypes", *(content for _, content in files)).data.ids == POPULATION.ids
 
 
-@pytest.mark.parametrize("write", [write for write in formats.WRITERS if "plink" in write.__name__ != "plink_zip"])
+@pytest.mark.parametrize("write", [*WITH_POSITIONS, formats.plink_raw, formats.plink_traw])
 def test_ids_need_only_be_unique_within_a_family(upload, write):
     files = named(write, IN_FAMILIES)
     for options in ({}, {"duplicates": "first"}):
@@ -69,7 +70,7 @@ def test_the_ids_of_a_traw(upload, columns, ids):
     assert (dataset.data.ids, dataset.summary.ploidy) == (ids, 2)
 
 
-@pytest.mark.parametrize("write", [formats.plink_bed, formats.plink_pgen, formats.plink_ped, formats.plink_tped])
+@pytest.mark.parametrize("write", WITH_POSITIONS)
 def test_a_negative_position_leaves_a_marker_out(upload, write):
     dataset = upload("genotypes", *write(replace(POPULATION, positions=[5, -7, 0, 9])))
     whole = upload("genotypes", *write(POPULATION))

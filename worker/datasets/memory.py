@@ -91,7 +91,7 @@ def _is_allele_matrix(file: Profile) -> bool:
 
 
 def _of_kinship(file: Profile) -> float:
-    """A larger one is refused before it is read. GCTA's triangle has 4 bytes a value."""
+    """A larger one is refused before it is read. GCTA's triangle has 4 bytes a value, and pairs are a table."""
     if file.is_workbook or file.is_json:
         return (_PER_XML_BYTE if file.is_workbook else _PER_JSON_BYTE) * min(file.size, MAX_TABLE)
     name = file.name.lower().removesuffix(".gz")
@@ -102,7 +102,7 @@ def _of_kinship(file: Profile) -> float:
     elif file.columns > 5:
         n = file.columns
     else:
-        return file.rows * _PER_ROW["phenotypes"] if file.size <= MAX_TABLE else 0
+        return _held("phenotypes", file)
     return _PER_RELATIONSHIP * n**2 if n <= MAX_INDIVIDUALS + 2 else 0
 
 

@@ -41,7 +41,7 @@ def read_bimbam(sources: Sequence[Source], setting: Setting) -> Calls:
         problem = f"is in BIMBAM's format, which names no individuals. Upload it with one file of its {n} ids"
         raise source.error("missing_file", f"{problem}, a line each and in the same order, and at most one map.")
     ids, notices = _read_ids(lists[0], n, setting.options)
-    lines = (Line(number, text.replace(",", " ")) for number, text in source.filled_lines(setting.progress))
+    lines = (Line(number, _spaced(text)) for number, text in source.filled_lines(setting.progress))
     batches = Grid(Sheet(source, SPACES), 3, ids).batches(lines)
     ploidy = setting.options.ploidy or 2
     dosages = read_dosages(batches, setting, by_individual=False, ploidy=ploidy, missing=(*MISSING_WORDS, "?", "??"))
@@ -53,12 +53,16 @@ def read_bimbam(sources: Sequence[Source], setting: Setting) -> Calls:
 
 
 def _cells(text: str) -> list[str]:
-    """Commas and spaces separate alike."""
-    return text.replace(",", " ").split()
+    return _spaced(text).split()
+
+
+def _spaced(text: str) -> str:
+    """Commas, semicolons and spaces separate alike, and R quotes the names."""
+    return text.replace(",", " ").replace(";", " ").replace('"', "")
 
 
 def _is_map(source: Source) -> bool:
-    first = _cells(source.head[0].text.replace(";", ","))
+    first = _cells(source.head[0].text)
     placed = len(first) in (3, 4) and any(is_number(cell) or cell in MISSING_WORDS for cell in first[1:])
     return (len(first) > 1 and names_a_map(first)) or placed
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from kinfold.core.data import stored
 from kinfold.core.data.genotypes import Genotypes, marker_table
+from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.tally import Tally
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import SCHEMA, excluded, gather
@@ -35,7 +36,7 @@ class Written:
 
 
 def write_genotypes(folder: Path, calls: Calls, options: Options, progress: Progress) -> Written:
-    all_ids = renamed(calls.ids, options.synonyms)
+    all_ids = _ids(calls, options)
     kept = _kept_individuals(all_ids, options)
     ids = [all_ids[i] for i in kept]
     tally, digest, described, done = Tally(len(ids), calls.ploidy), hashlib.sha256(), [], 0
@@ -60,8 +61,16 @@ def write_genotypes(folder: Path, calls: Calls, options: Options, progress: Prog
         faulty.select(kind=pl.lit("marker"), name="marker", trait=None, reason="problem").cast(SCHEMA),
         excluded("individual", twice, f"genotyped more than once: all but the {options.duplicates} are left out"),
     ]
-    reading = replace(calls.reading, notices=[*calls.reading.notices, *_notices(faulty, twice, options)])
+    notices = [*calls.reading.notices, *_notices(faulty, twice, options), *colliding_ids(ids)]
+    reading = replace(calls.reading, notices=notices)
     return Written(stored.open_genotypes(folder), tally, gather(left_out), reading, kept)
+
+
+def _ids(calls: Calls, options: Options) -> list[str]:
+    """Those of stored datasets are comparable already, and any that were kept apart there must stay so."""
+    if calls.reading.format == "combined":
+        return [options.synonyms.get(name, name) for name in calls.ids]
+    return renamed(calls.ids, options.synonyms)
 
 
 def _kept_individuals(ids: Sequence[str], options: Options) -> list[int]:
