@@ -14,6 +14,7 @@ from kinfold.core.models.model import TraitFit
 from kinfold.core.models.population import markers_of
 from kinfold.core.models.variances import variance_table
 from kinfold.core.prediction.forecast import NewRecords, forecast
+from kinfold.core.prediction.imputed import ImputationError
 from kinfold.core.prediction.predictor import Predictor, Scores, joined
 from kinfold.core.prediction.ranking import candidate_table, environment_table, reliability
 from kinfold.core.relationships.genomic import GenomicRelationship, marker_scales
@@ -61,7 +62,11 @@ def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
     for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.effects.individuals) + 1000)):
         design.study.workspace.within(0.9, 1).progress(part.start / len(everyone), "scoring the candidates")
         parts.append(predictor.score(design.relationship, everyone[part], design.scores[part], known[part]))
-    return joined(parts)
+    if design.study.markers is None:
+        return joined(parts)
+    terms, genomic = design.genotype_terms, design.terms.relationship == "genomic"
+    error = ImputationError(design.study.markers, genomic, terms.scaling, terms.loadings)
+    return error.added_to(joined(parts), predictor, design.population.genotype_rows)
 
 
 def _coefficients(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
@@ -120,7 +125,9 @@ def _environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_
         for part in slices(len(ids), 2**24 // len(fit.training.y)):
             design.study.workspace.progress(1, "scoring the candidates in each environment")
             pev[part] = fit.inference.environment_pev(np.arange(len(ids))[part])
-    prior = (predictor.variances["genetic"] + predictor.variances["gxe"]) * scores.kinship[:, None]
+    variance = predictor.variances["genetic"] + predictor.variances["gxe"]
+    pev += variance * scores.imputed[:, None]
+    prior = variance * scores.kinship[:, None]
     columns = {"records": counts, "pev": pev, "reliability": reliability(pev, prior)}
     table = environment_table(predictor, ids, scores, labels, lower_is_better)
     table = table.with_columns(**{name: values.T.ravel() for name, values in columns.items()})
