@@ -107,7 +107,7 @@ def check_coding(reference: Side, batch: Side, name: str) -> list[Notice]:
     frequencies, linkage = _frequencies(reference, batch), _linkage(reference, batch)
     if _are_opposed(reference, batch.lean):
         raise _all_flipped(name)
-    if _each_counts_its_minor_allele(reference.lean, batch.lean):
+    if _each_counts_its_minor_allele(reference, batch):
         raise _own_minor_alleles(name)
     if frequencies.shows_flips:
         raise _some_flipped(name, batch, frequencies)
@@ -142,12 +142,16 @@ def _are_scrambled(reference: Side, batch: Side, linkage: Evidence) -> bool:
     return bool(diverse and unrelated and len(linkage.mirrored) > 20 + 0.7 * linkage.kept)
 
 
-def _each_counts_its_minor_allele(reference: Floats, batch: Floats) -> bool:
-    """Or each its major one. Under one coding, sampling would take some frequencies near a half across it."""
-    leans = np.concatenate([reference, batch])
+def _each_counts_its_minor_allele(reference: Side, batch: Side) -> bool:
+    """Or each its major one. Under one coding, sampling would take some frequencies near a half across it.
+
+    It could not in a testcross, where a half means that all are heterozygous.
+    """
+    leans = np.concatenate([reference.lean, batch.lean])
     one_sided = leans.max() < 1e-6 or leans.min() > -1e-6
-    near_a_half = np.abs(reference) < np.std(reference - batch)
-    return bool(one_sided and near_a_half.sum() > max(100, 0.02 * len(reference)))
+    near_a_half = np.abs(reference.lean) < np.std(reference.lean - batch.lean)
+    segregates = reference.column(pl.col("variance")).to_numpy() > reference.genotypes.ploidy / 6
+    return bool(one_sided and np.sum(near_a_half & segregates) > max(100, 0.02 * len(near_a_half)))
 
 
 def _frequencies(reference: Side, batch: Side) -> Evidence:

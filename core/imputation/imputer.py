@@ -53,7 +53,8 @@ def patch_for(group: Group, genotypes: Genotypes, source: Genotypes, needed: Int
 def _groups(gaps: Gaps, varies: Bools, everything: bool) -> Iterator[Group]:
     """An individual without a single call is in none."""
     every_row, panel_shares = np.flatnonzero(varies), gaps.panels[:, varies].sum(axis=1) / max(varies.sum(), 1)
-    well_called = (gaps.call_rate > 0) & ~gaps.poorly_called
+    complete = (gaps.call_rate == 1) & (panel_shares[gaps.batch] == 1)
+    well_called = (gaps.call_rate > 0) & ~gaps.poorly_called & ~complete
     for number in np.unique(gaps.batch[well_called]):
         members, panel = np.flatnonzero(well_called & (gaps.batch == number)), gaps.panels[number]
         rows = every_row if everything else np.flatnonzero(varies & ~panel)

@@ -69,6 +69,14 @@ def test_files_that_each_count_their_own_minor_allele_are_stopped():
         warnings_of(earlier, np.where(batch.mean(axis=0) > 1, 2 - batch, batch))
 
 
+def test_backcrosses_and_testcrosses_pass_although_no_frequency_is_above_a_half():
+    rng = np.random.default_rng(0)
+    for frequency in (0.5, rng.beta(0.3, 0.3, 3000)):
+        crosses = (rng.random((120, 3000)) < frequency).astype(float)
+        for size in (1, 20):
+            assert set(warnings_of(crosses[:100], crosses[-size:])) <= {"alleles_unchecked"}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_families_strangers_and_tiny_batches_pass(seed):
     rng = np.random.default_rng(seed)
