@@ -115,6 +115,8 @@ def _copy_all(backend: Backend, target: Path) -> Backup:
     with backend.database.write() as session:
         backup = _dump(session.connection())
     deleted = {resource["id"] for resource in backup["resources"] if not _copy(backend, resource, target)}
+    for resource_id in deleted:
+        shutil.rmtree(target / resource_id, ignore_errors=True)
     for name in (table.__tablename__ for table in _TABLES):
         backup[name] = [row for row in backup[name] if not _refers_to(row, deleted)]
     return backup

@@ -1,4 +1,4 @@
-"""Downloads that never end: their tables are replaced by named pipes, at which a reader waits for ever."""
+"""Downloads and plots that never end: their tables are replaced by named pipes, at which a reader waits for ever."""
 
 import os
 import socket
@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 import httpx
 import pytest
 
-from tests.harness import work
-from tests.harness.api import eventually, path_of
+from tests.harness.api import accepted, eventually, path_of
 
 pytestmark = pytest.mark.xdist_group("guarded")
+
+WORKBOOK, PLOT = "tables/markers?format=xlsx", "plots/marker_call_rate"
 
 
 def helpers(service):
@@ -22,28 +23,39 @@ def drafts(service):
 
 
 @contextmanager
-def endless_downloads(service, caller, count):
-    """The clients leave when the block ends."""
-    datasets = [caller.records("phenotypes", work.RECORDS) for _ in range(count)]
+def endless(service, caller, view, count):
+    """Requests for this view of as many datasets, whose clients leave when the block ends."""
+    datasets = [genotypes(caller) for _ in range(count)]
     with ExitStack() as clients:
         for dataset in datasets:
-            [table] = service.data.glob(f"blobs/*/{dataset}/*/tables/columns.parquet")
-            table.unlink()
-            os.mkfifo(table)
+            for table in list(service.data.glob(f"blobs/*/{dataset}/*/tables/*.parquet")):
+                table.unlink()
+                os.mkfifo(table)
             client = clients.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(caller.url).port)))
-            head = f"GET {path_of(dataset)}/tables/columns?format=xlsx HTTP/1.1\r\nHost: localhost\r\n"
+            head = f"GET {path_of(dataset)}/{view} HTTP/1.1\r\nHost: localhost\r\n"
             client.sendall(f"{head}Authorization: {caller.http.headers['authorization']}\r\n\r\n".encode())
         yield
 
 
-def test_downloads_hold_up_no_plot_and_stop_when_their_clients_leave(guarded):
+def genotypes(caller):
+    files = {"file": ("calls.csv", b"id,m1,m2\nA,0,2\nB,2,1\nC,1,0\n")}
+    return caller.succeeded(accepted(caller.http.post("/v1/datasets", data={"kind": "genotypes"}, files=files)))["id"]
+
+
+def gets(caller, view):
+    return caller.http.get(f"{path_of(genotypes(caller))}/{view}", timeout=90).status_code == 200
+
+
+def test_no_project_takes_every_helper_and_work_stops_when_its_client_leaves(guarded):
     greedy, other = guarded.caller("greedy"), guarded.caller("other")
-    plotted = [caller.get(work.population(caller, 40, 60)["genotypes"]) for caller in (greedy, other)]
-    with endless_downloads(guarded, greedy, 3), endless_downloads(guarded, other, 2):
-        eventually(lambda: len(drafts(guarded)) == 5, 60)
-        for caller, dataset in zip((greedy, other), plotted, strict=True):
-            assert caller.http.get(dataset["plots"][0]["url"], timeout=90).status_code == 200
-        working = helpers(guarded)
-        assert len(drafts(guarded)) == 5
+    with endless(guarded, greedy, WORKBOOK, 3):
+        eventually(lambda: len(drafts(guarded)) == 3, 60)
+        assert gets(greedy, PLOT)
+        with endless(guarded, greedy, PLOT, 2):
+            eventually(lambda: len(drafts(guarded)) == 5, 60)
+            assert gets(other, PLOT)
+            assert gets(other, WORKBOOK)
+            working = helpers(guarded)
+            assert len(drafts(guarded)) >= 5
     eventually(lambda: not drafts(guarded) and len(working - helpers(guarded)) >= 2, 60)
-    assert other.http.get(plotted[1]["tables"][0]["url"], params={"format": "xlsx"}).status_code == 200
+    assert gets(greedy, WORKBOOK)

@@ -35,7 +35,7 @@ def test_a_405_lists_every_method_of_the_path(api, path, methods):
         ("/v1/jobs?status=queued&status=running", "status"),
         ("/v1/datasets?kind=genotypes&label=a=b&label=c=d&kind=pedigree", "kind"),
         ("{}/tables/markers?sort=marker&sort=position", "sort"),
-        ("{}/plots/call_rates?format=png&format=svg", "format"),
+        ("{}/plots/marker_call_rate?format=png&format=svg", "format"),
     ],
 )
 def test_two_values_for_one_parameter_are_refused(api, data, path, field):

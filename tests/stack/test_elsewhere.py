@@ -19,6 +19,7 @@ from tests.harness import work
 from tests.harness.api import accepted, eventually, path_of
 from tests.harness.processes import KINFOLD, Process, Service, environment, free_port, kinfold, kinfold_here
 from tests.harness.servers import PgBouncer, Postgres, TlsRedis
+from tests.stack.conftest import catch
 from tests.store.conftest import new_backend
 
 FOREIGN = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
@@ -131,7 +132,7 @@ def test_a_small_job_runs_while_a_long_one_holds_the_memory(service):
     api = with_worker(service)
     data = work.population(api)
     long = api.submit(work.endless(data))
-    eventually(lambda: api.get(long)["status"] == "running")
+    catch([service.worker], long, step="shard")  # Or the small job could slip in between two shards.
     small = api.submit(work.scan(data), headers={"Prefer": "wait=60"})
     assert (small["status"], api.get(long)["status"]) == ("succeeded", "running")
     api.http.delete(path_of(long))
@@ -146,7 +147,8 @@ def nowhere_to_write(tmp_path):
         (package.parent / "__pycache__").touch()
     (tmp_path / "file").touch()
     path = os.pathsep.join([str(tmp_path / "installed"), os.environ.get("PYTHONPATH", "")])
-    return {"PYTHONPATH": path, "HOME": tmp_path / "file/home", "XDG_CACHE_HOME": "", "NUMBA_CACHE_DIR": ""}
+    home = tmp_path / "file/home"
+    return {"PYTHONPATH": path, "HOME": home, "XDG_CACHE_HOME": home / ".cache", "NUMBA_CACHE_DIR": ""}
 
 
 def test_the_api_needs_no_writable_home_or_installation(tmp_path, nowhere_to_write):

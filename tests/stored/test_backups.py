@@ -14,6 +14,7 @@ from alembic.script import ScriptDirectory
 from numpy.testing import assert_allclose
 
 from kinfold.store import migrations
+from tests.harness import work
 from tests.harness.api import Api
 from tests.harness.problems import problem
 from tests.harness.processes import Service, kinfold, kinfold_here
@@ -131,3 +132,17 @@ def test_files_that_the_storage_has_lost_fail_the_backup(data, tmp_path, lost):
     next(data.rglob(lost)).unlink()
     assert lost in refusal("backup", tmp_path / "backup", data_dir=data)
     assert not (tmp_path / "backup").exists()
+
+
+def test_every_kind_of_sound_data_passes_the_checks(service, api, tmp_path):
+    """Whatever other tests have left in the service is backed up too."""
+    made = api.run(work.TINY | {"traits": ["y", "z"]})["datasets"]
+    data = {kind: api.succeeded(dataset)["id"] for kind, dataset in made.items()}
+    (tmp_path / "kinship.csv").write_text("id,A,B\nA,1,0.5\nB,0.5,1\n")
+    api.upload("kinship", tmp_path / "kinship.csv")
+    data = {kind: data[kind] for kind in ("genotypes", "phenotypes")}
+    for method in ("gblup", "multitrait_gblup"):
+        api.run({"type": "fit", "data": data, "traits": ["y", "z"], "model": {"method": method}})
+    run("backup", tmp_path / "backup", **service.settings)
+    assert "is whole" in run("backup", "--verify", tmp_path / "backup")
+    shutil.rmtree(tmp_path / "backup")

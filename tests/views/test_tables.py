@@ -115,3 +115,11 @@ def test_bad_parameters_are_explained(table, parameters, words):
 def test_only_a_table_of_plain_types_may_be_sent_as_it_is_stored(tmp_path, dtype, plain):
     pl.DataFrame({"value": [0.5], "code": ["1"]}).cast({"code": dtype}).write_parquet(path := tmp_path / "t.parquet")
     assert has_plain_types(path) == plain
+
+
+def test_a_page_of_a_wide_table_is_shorter_than_asked_and_leads_on(tmp_path):
+    pl.DataFrame({f"trait{number}": range(2100) for number in range(500)}).write_parquet(path := tmp_path / "wide")
+    first = page(path, limit=10_000)
+    rest = page(path, limit=10_000, cursor=first.next)
+    assert [row["trait0"] for row in (*first.rows, *rest.rows)] == list(range(2100))
+    assert (len(first.rows), rest.next) == (2000, None)
