@@ -153,6 +153,13 @@ def brapi_matrix(folder: Path, pages: int) -> list[Path]:
     return replies(folder, [*map(page, range(0, 8000, step)), call_sets])
 
 
+def brapi_calls(folder: Path) -> list[Path]:
+    def call(i: int, j: int) -> dict[str, object]:
+        return {"callSetDbId": i, "callSetName": f"L{i}", "variantDbId": j, "genotypeValue": f"0/{i * j % 2}"}
+
+    return replies(folder, ({"data": [call(i, j) for j in range(2000)]} for i in range(250)))
+
+
 CASES: dict[str, tuple[str, Writer]] = {
     "small": ("genotypes", lambda folder: write_csv(folder, 200, 1000)),
     "csv": ("genotypes", lambda folder: write_csv(folder, 2000, 50_000)),
@@ -166,6 +173,7 @@ CASES: dict[str, tuple[str, Writer]] = {
     "final_report_gz": ("genotypes", gzipped(final_report)),
     "brapi_pages": ("genotypes", lambda folder: brapi_matrix(folder, 40)),
     "brapi_one_page": ("genotypes", lambda folder: brapi_matrix(folder, 1)),
+    "brapi_calls": ("genotypes", brapi_calls),
     "plots": ("phenotypes", lambda folder: saved(folder / "plots.csv", plots(700_000, 3))),
     "wide_plots_gz": ("phenotypes", gzipped(lambda folder: saved(folder / "plots.csv", plots(20_000, 300)))),
     "long_plots": ("phenotypes", long_plots),

@@ -18,7 +18,7 @@ from kinfold.core.readers.profiles import Profile
 from kinfold.core.readers.sheets import Row
 from kinfold.worker.specs.base import DatasetKind
 
-BASELINE = 300 * 2**20
+BASELINE = 320 * 2**20
 """The interpreter and its libraries."""
 ADVICE: dict[DatasetKind, str] = {
     "genotypes": "Upload fewer markers, or text or PLINK files rather than a workbook or JSON.",
@@ -67,8 +67,8 @@ def _held(kind: DatasetKind, file: Profile) -> float:
     if file.is_workbook:
         return _PER_XML_BYTE * size
     if file.is_json:
-        # A page of an allele matrix is let go once its calls are coded, at a few bytes each.
-        return size * (1 if _is_allele_matrix(file) else _PER_JSON_BYTE)
+        # A page of BrAPI calls is let go once its calls are coded, at a few bytes each.
+        return size * (1 if _is_page_of_calls(file) else _PER_JSON_BYTE)
     if kind == "genotypes":
         return _of_calls(file)
     rows = file.rows * size / max(file.size, 1)
@@ -76,7 +76,7 @@ def _held(kind: DatasetKind, file: Profile) -> float:
 
 
 def _passing(kind: DatasetKind, file: Profile) -> float:
-    if _is_allele_matrix(file):
+    if _is_page_of_calls(file):
         return _PER_JSON_BYTE * min(file.size, MAX_TABLE) + _PER_BATCH_CHARACTER * min(file.size, BLOCK_CELLS / 2)
     if file.is_json or kind not in ("genotypes", "kinship"):
         return 0
@@ -86,8 +86,12 @@ def _passing(kind: DatasetKind, file: Profile) -> float:
     return _PER_BATCH_CHARACTER * batch + (0 if by_marker else 2 * min(file.size / 2, TILE_BYTES))
 
 
-def _is_allele_matrix(file: Profile) -> bool:
-    return file.is_json and re.search(rb'"(dataMatrices|callSetDbIds|variantDbIds)"', file.sample) is not None
+def _is_page_of_calls(file: Profile) -> bool:
+    return (
+        file.is_json
+        and re.search(rb'"(dataMatrices|callSetDbIds|variantDbIds|genotypeValue)"|"genotype"\s*:\s*\{', file.sample)
+        is not None
+    )
 
 
 def _of_kinship(file: Profile) -> float:
