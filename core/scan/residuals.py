@@ -9,15 +9,16 @@ the correlation of the two are
 An extreme record moves z by cᵢ times as much as it moves uᵢ, which is how the saddlepoint test weighs the residuals.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.linear import product
+from kinfold.core.linear import product, slices
 from kinfold.core.markers import Markers
-from kinfold.core.scan.saddlepoint import Cumulants, sums_of, two_sided
+from kinfold.core.scan.saddlepoint import Cumulants, Sums, sums_of, two_sided
 from kinfold.core.scan.scanner import Scanner, Tests, scan
 from kinfold.core.scan.significance import neg_log10_p
 
@@ -30,6 +31,7 @@ RETESTED_BELOW = 0.05
 """The saddlepoint test replaces the t test's p-values below this. It costs two further products for each marker."""
 DECISIVE_BELOW = 1e-12
 """A marker with such a saddlepoint p-value, which leaves near-normal residuals, is a major gene: its t test holds."""
+MARKERS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,26 @@ class MarkerTests:
 class _Residuals:
     """u and diag(P), for the individuals who are `free`: those whose records the fixed effects do not use up."""
 
+    scanner: Scanner
     free: Bools
     u: Floats
     diagonal: Floats
     sigma: float
+
+    def blocks(self, markers: Markers) -> Iterator[slice]:
+        """Small ones, since several arrays of a block's size are held at once."""
+        return markers.blocks(len(self.free), np.float64, light=True)
+
+    def weights(self, markers: Markers) -> tuple[Floats, Floats]:
+        """c (markers, free individuals), and √(x'Px)."""
+        form, A = self.scanner.form, self.scanner.fixed[0]
+        x = markers.centred(self.scanner.individuals)
+        x -= x.mean(axis=1, keepdims=True)
+        Px = x * form.diagonal[0] - x @ A @ A.T
+        if form.factor.size:
+            Px += product(form.factor.T, form.weights[0][:, None] * product(form.factor, x.T)).T
+        lengths = np.sqrt(np.einsum("ij,ij->i", x, Px))
+        return Px.compress(self.free, axis=1) / np.outer(lengths, np.sqrt(self.diagonal)), lengths
 
 
 def near_normal(skewness: float | Floats, excess_kurtosis: float | Floats) -> Bools:
@@ -89,35 +107,39 @@ def marker_tests(
     effect, se = tests.effect[0], tests.se[0]
     strength = neg_log10_p(effect / se, scanner.df[0])
     saddlepoint = (strength > -np.log10(RETESTED_BELOW)) & (shape.test == "saddlepoint")
-    if len(again := np.flatnonzero(saddlepoint)):
-        some = markers.subset(again)
-        r_squared = scan(scanner, some).r_squared[0] if per_marker else tests.r_squared[0, again]
-        z = np.sign(effect[again]) * np.sqrt((scanner.df[0] + 1) * np.nan_to_num(r_squared))
-        retested, major_gene = _saddlepoint_tests(scanner, shape, some, z)
-        strength[again] = np.where(major_gene, strength[again], retested)
-        saddlepoint[again] = ~major_gene
+    if len(candidates := np.flatnonzero(saddlepoint)):
+        residuals = _residuals(scanner)
+        cumulants = Cumulants.of(residuals.u)
+        for part in slices(len(candidates), MARKERS_AT_ONCE):
+            again = candidates[part]
+            some = markers.subset(again)
+            r_squared = scan(scanner, some).r_squared[0] if per_marker else tests.r_squared[0, again]
+            z = np.sign(effect[again]) * np.sqrt((scanner.df[0] + 1) * np.nan_to_num(r_squared))
+            retested = _saddlepoint_tests(residuals, cumulants, shape.step, some, z)
+            major_gene = retested > -np.log10(DECISIVE_BELOW)
+            major_gene[major_gene] = _leave_near_normal(residuals, some.subset(major_gene), z[major_gene])
+            strength[again] = np.where(major_gene, strength[again], retested)
+            saddlepoint[again] = ~major_gene
     return MarkerTests(markers.used, effect, se, tests.r_squared[0], tests.residual_variance[0], strength, saddlepoint)
 
 
-def _saddlepoint_tests(scanner: Scanner, shape: Shape, markers: Markers, z: Floats) -> tuple[Floats, Bools]:
-    """-log₁₀ p for each marker, and whether it is a major gene."""
-    residuals = _residuals(scanner)
-    cumulants = Cumulants.of(residuals.u)
-    # Half of what one step in one copy of an allele adds to the score: the continuity correction.
-    half_step = shape.step * residuals.diagonal.mean() / residuals.sigma / 2
-    strength, major_gene = np.empty(len(markers)), np.zeros(len(markers), bool)
-    for block in markers.blocks(len(scanner.individuals), np.float64, light=not scanner.form.factor.size):
-        x = markers.subset(block).centred(scanner.individuals)
-        x -= x.mean(axis=1, keepdims=True)
-        Px = _projected(scanner, x)
-        length = np.sqrt(np.einsum("ij,ij->i", x, Px))
-        c = Px.compress(residuals.free, axis=1) / np.sqrt(residuals.diagonal) / length[:, None]
-        corrected = np.maximum(np.abs(z[block]) - half_step / length, 0)
-        strength[block] = two_sided(corrected, sums_of(c, cumulants.variance), cumulants)
-        decisive = strength[block] > -np.log10(DECISIVE_BELOW)
-        left = residuals.u - z[block][decisive, None] * c[decisive]
-        major_gene[block][decisive] = near_normal(*_skewness_and_kurtosis(left))
-    return strength, major_gene
+def _saddlepoint_tests(residuals: _Residuals, cumulants: Cumulants, step: float, markers: Markers, z: Floats) -> Floats:
+    """-log₁₀ p. The continuity correction is half of what one `step` adds to the score for one copy of an allele."""
+    sums, lengths = [], np.empty(len(markers))
+    for block in residuals.blocks(markers):
+        c, lengths[block] = residuals.weights(markers.subset(block))
+        sums.append(sums_of(c, cumulants.variance))
+    correction = step * residuals.diagonal.mean() / (2 * residuals.sigma * lengths)
+    return two_sided(np.maximum(np.abs(z) - correction, 0), Sums.joined(sums), cumulants)
+
+
+def _leave_near_normal(residuals: _Residuals, markers: Markers, z: Floats) -> Bools:
+    """Whether the residuals are near normal once each marker is fitted, which takes zc from them."""
+    normal = np.empty(len(markers), bool)
+    for block in residuals.blocks(markers):
+        c, _ = residuals.weights(markers.subset(block))
+        normal[block] = near_normal(*_skewness_and_kurtosis(residuals.u - z[block, None] * c))
+    return normal
 
 
 def _residuals(scanner: Scanner) -> _Residuals:
@@ -127,7 +149,8 @@ def _residuals(scanner: Scanner) -> _Residuals:
     diagonal = whole - np.square(scanner.fixed[0]).sum(axis=1)
     free = diagonal > scanner.least_share * whole
     sigma = float(np.sqrt(scanner.total[0] / (scanner.df[0] + 1)))
-    return _Residuals(free, scanner.response[0, free] / np.sqrt(diagonal[free]) / sigma, diagonal[free], sigma)
+    u = scanner.response[0, free] / np.sqrt(diagonal[free]) / sigma
+    return _Residuals(scanner, free, u, diagonal[free], sigma)
 
 
 def _skewness_and_kurtosis(u: Floats) -> tuple[Floats, Floats]:
@@ -138,12 +161,3 @@ def _skewness_and_kurtosis(u: Floats) -> tuple[Floats, Floats]:
     standard = (u - u.mean(axis=-1, keepdims=True)) / np.where(spread > 0.01, spread, np.nan)
     square = standard**2
     return np.mean(square * standard, axis=-1), np.mean(square**2, axis=-1) - 3
-
-
-def _projected(scanner: Scanner, x: Floats) -> Floats:
-    """Px for each row of x (b, m)."""
-    form, A = scanner.form, scanner.fixed[0]
-    Px = x * form.diagonal[0] - x @ A @ A.T
-    if form.factor.size:
-        Px += product(form.factor.T, form.weights[0][:, None] * product(form.factor, x.T)).T
-    return np.asarray(Px)

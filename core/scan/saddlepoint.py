@@ -12,6 +12,7 @@ At the saddlepoint t, where K'(t) = z, Barndorff-Nielsen's formula gives
 Unlike the normal curve's, its relative error stays small far into the tail.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,6 +67,10 @@ class Sums:
     weights: Floats
     counts: Floats
     remainder: Floats
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sums"]) -> "Sums":
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
 
 
 def sums_of(c: Floats, residual_variance: float) -> Sums:
