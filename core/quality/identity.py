@@ -1,12 +1,12 @@
 """Whether samples are who they are said to be: duplicates, and parents that the markers contradict."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Bools
+from kinfold.core.arrays import Array, Bools, Ints
 from kinfold.core.data.genotypes import MISSING, compact
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
 from kinfold.core.linear import slices
@@ -20,6 +20,12 @@ CONFLICT_RATE = 0.05
 """Genotyping errors stay well below this. A wrong parent, even a sib of the right one, lies well above."""
 MOST_DUPLICATES = 20
 """For each individual, so that a collection of clones does not list every pair."""
+GENOTYPING_ERROR = 0.02, 0.05
+"""The share of their calls in which two runs of one sample may differ: always the first, and never past the second."""
+SCREEN_SIZE = 96
+"""Markers. Every pair is compared at these, and only the likely pairs at the whole panel."""
+MOST_LIKELY = 500
+"""For each individual."""
 
 _DUPLICATES = pl.Schema({"id": pl.String, "other_id": pl.String, "markers": pl.Int64, "concordance": pl.Float64})
 _CONFLICTS = pl.Schema({"id": pl.String, "parent": pl.String, "markers": pl.Int64, "conflicts": pl.Int64})
@@ -40,14 +46,15 @@ class Panel:
     ploidy: int
 
     @classmethod
-    def of(cls, markers: Markers) -> "Panel":
+    def of(cls, markers: Markers, individuals: Ints) -> "Panel":
         variance = markers.table["variance"].to_numpy()
         plenty = len(markers) > PANEL_SIZE / 4 and markers.genotypes.ploidy <= 2
         useful = markers.used[variance >= (np.median(variance) if plenty else 0)]
         chosen = useful[np.linspace(0, len(useful) - 1, min(len(useful), PANEL_SIZE)).astype(int)]
-        calls = markers.genotypes.calls[chosen]
+        calls = replace(markers, used=chosen).calls(individuals)
         whole = calls if calls.dtype == np.uint8 else compact(calls.round())
-        return cls(markers.genotypes.ids, np.ascontiguousarray(whole.T), markers.genotypes.ploidy)
+        ids = [markers.genotypes.ids[i] for i in individuals]
+        return cls(ids, np.ascontiguousarray(whole.T), markers.genotypes.ploidy)
 
     def is_homozygous(self, i: int) -> Bools:
         return np.asarray((self.calls[i] == 0) | (self.calls[i] == self.ploidy))
@@ -61,23 +68,60 @@ class Panel:
         return np.asarray((observed > 0) & (observed >= 0.6 * expected))
 
 
+def error_concordance(panel: Panel) -> float:
+    """The least concordance of samples that differ only by genotyping error.
+
+    Among inbred lines, sisters can be nearly as alike as two runs of one line, and only the least error is allowed for.
+    Elsewhere it may reach an eighth of the typical distance from a sample to its nearest distinct relative.
+    """
+    least, most = GENOTYPING_ERROR
+    by_id = np.argsort(panel.ids)
+    probes = panel.calls[by_id[:: max(1, len(by_id) // 64)]]
+    nearest = np.ones(len(probes))
+    for part in slices(len(by_id), 2048):
+        equal, compared = _agreement(probes, panel.calls[part], panel.ploidy)
+        distance = 1 - equal / np.maximum(compared, 1)
+        nearest = np.minimum(nearest, distance.min(axis=1, where=distance > most, initial=1))
+    return 1 - float(np.clip(np.median(nearest) / 8, least, most))
+
+
 def likely_duplicates(panel: Panel, least_concordance: float, progress: Progress) -> pl.DataFrame:
     """Concordance is the share of equal calls among the markers that both samples have."""
-    n, pairs = len(panel.ids), list[tuple[str, str, int, float]]()
-    for rows in slices(n, min(1024, 2**24 // n)):
-        progress(1 - (1 - rows.start / n) ** 2, "comparing samples")
-        later = [
-            _agreement(panel.calls[rows], panel.calls[rows.start :][part], panel.ploidy)
-            for part in slices(n - rows.start, 2048)
-        ]
-        equal, compared = (np.hstack(parts) for parts in zip(*later, strict=True))
-        alike = np.triu((equal >= least_concordance * compared) & (compared >= LEAST_COMPARED), 1)
-        for i in np.flatnonzero(alike.any(axis=1)):
-            for j in np.flatnonzero(alike[i])[:MOST_DUPLICATES]:
-                first, second = sorted(panel.ids[rows.start + k] for k in (i, j))
-                pairs.append((first, second, int(compared[i, j]), int(equal[i, j]) / int(compared[i, j])))
+    pairs = []
+    for i, others in _likely_pairs(panel, least_concordance, progress):
+        both = (panel.calls[others] != MISSING) & (panel.calls[i] != MISSING)
+        compared = np.count_nonzero(both, axis=1)
+        equal = np.count_nonzero(both & (panel.calls[others] == panel.calls[i]), axis=1)
+        alike = (equal >= least_concordance * compared) & (compared >= LEAST_COMPARED)
+        for k in np.flatnonzero(alike)[:MOST_DUPLICATES]:
+            first, second = sorted([panel.ids[i], panel.ids[others[k]]])
+            pairs.append((first, second, int(compared[k]), int(equal[k]) / int(compared[k])))
     table = pl.DataFrame(pairs, _DUPLICATES, orient="row")
     return table.sort("concordance", "id", "other_id", descending=[True, False, False])
+
+
+def _likely_pairs(panel: Panel, least_concordance: float, progress: Progress) -> Iterator[tuple[int, Ints]]:
+    """Each sample with the later ones that may be its duplicates, the likeliest first.
+
+    One product gives `equal - bar · compared` for every pair. The bar is 4.5 standard errors under the least
+    concordance, so the screen loses no duplicate.
+    """
+    n, markers = panel.calls.shape
+    screen = panel.calls[:, np.linspace(0, markers - 1, min(markers, SCREEN_SIZE)).astype(int)]
+    share = np.clip(least_concordance, 0.5, 0.98)
+    bar = np.float32(share - 4.5 * np.sqrt(share * (1 - share) / SCREEN_SIZE))
+    dosages = np.setdiff1d(screen, [MISSING])
+    has = (screen[:, :, None] == dosages).astype(np.float32)
+    gains = has - bar * (screen != MISSING)[:, :, None]
+    has, gains = has.reshape(n, -1), gains.reshape(n, -1)
+    for rows in slices(n, min(512, 2**24 // n)):
+        progress(1 - (1 - rows.start / n) ** 2, "comparing samples")
+        surplus = gains[rows] @ has[rows.start :].T
+        surplus[np.tril_indices(len(surplus))] = -1
+        for i in np.flatnonzero(surplus.max(axis=1) >= 0):
+            likely = np.flatnonzero(surplus[i] >= 0)
+            likeliest = likely[np.argsort(-surplus[i, likely].round(2), kind="stable")[:MOST_LIKELY]]
+            yield rows.start + int(i), rows.start + likeliest
 
 
 def _agreement(A: Array, B: Array, ploidy: int) -> tuple[Array, Array]:

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
 
 from kinfold.core.arrays import Floats, Ints
-from kinfold.core.study import LEVEL
-from kinfold.core.validation.bootstrap import repeats_of, resampled, score, small_folds
+from kinfold.core.validation.bootstrap import WITHIN_FOLDS, repeats_of, resampled, score, small_folds, unseen_variances
+from kinfold.core.validation.intervals import AGREEMENT, Uncertainty, described, intervals_table
 from kinfold.core.validation.layouts import codes
-from kinfold.core.validation.metrics import METRICS, Metric, Pairs, Top, score_splits
+from kinfold.core.validation.metrics import METRICS, Pairs, Top, score_splits
+from kinfold.core.validation.targets import Strata, numbered
 from kinfold.core.workspace import Progress, Workspace
-
-UNBIASED: dict[Metric, float] = {"bias": 0, "alpha": 0, "beta": 1, "genetic_beta": 1}
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class Assessment:
     splits: pl.DataFrame
     repeats: pl.DataFrame
     samples: Floats
+    uncertainty: Uncertainty
     individuals: int
     pooled: bool
 
@@ -62,9 +61,8 @@ def assess(
 
 def pairs_of(table: pl.DataFrame) -> Pairs:
     values = table.select("observed", "predicted", "baseline", "genetic_value", "adjusted").cast(pl.Float64)
-    ids = table["id"].unique().sort()
-    individual = table["id"].cast(pl.Enum(ids)).to_physical().to_numpy().astype(int)
-    return Pairs(individual, *(column.to_numpy() for column in values))
+    strata = Strata(table.select("family", "level"))
+    return Pairs(numbered(table["id"]).to_numpy(), strata.family, strata.level, *(each.to_numpy() for each in values))
 
 
 def on_common_cells(models: Sequence[Pairs]) -> list[Pairs]:
@@ -89,42 +87,42 @@ def assess_one(table: pl.DataFrame, pairs: Pairs, top: Top, resampling: Resampli
     individuals = int(pairs.individual.max()) + 1
     repeats = repeats_of(pairs, repeat, fold, top)
     scores = score(repeats, np.ones((individuals, 1)))[:, :, 0]
+    samples = resampled(repeats, individuals, resampling.samples, resampling.seed, progress)
+    centre = pl.DataFrame(for_inference(scores), orient="col").fill_nan(None).mean().to_numpy().ravel()
+    # With more than one split, the records that are tested in one train the models in another.
+    doubled = AGREEMENT & (len(first) > 1)
     return Assessment(
         model=table["model"][0],
         trait=table["trait"][0],
         splits=splits.fill_nan(None),
-        repeats=score_table("repeat", table["repeat"].unique().sort().to_numpy(), scores),
-        samples=resampled(repeats, individuals, resampling.samples, resampling.seed, progress),
+        repeats=score_table("repeat", table["repeat"].unique().sort().to_numpy(), scores[: len(METRICS)]),
+        samples=samples[: len(METRICS)],
+        uncertainty=Uncertainty(centre, for_inference(samples), unseen_variances(repeats, individuals), doubled),
         individuals=individuals,
         pooled=len(first) > len(repeats) and bool(small_folds(pairs.individual, split).mean() > 0.5),
     )
+
+
+def for_inference(scores: Floats) -> Floats:
+    """A row for each metric, with the line within folds in place of the pooled one."""
+    rows = dict(zip((*METRICS, *WITHIN_FOLDS), scores, strict=True))
+    return np.array([rows[metric] for metric in METRICS])
 
 
 def score_table(name: str, numbers: Ints, scores: Floats) -> pl.DataFrame:
     return pl.DataFrame({name: numbers, **dict(zip(METRICS, scores, strict=True))}).fill_nan(None)
 
 
-def distribution(samples: Floats) -> pl.DataFrame:
-    """A row for each metric, from its (metrics, samples) bootstrap values. The interval is the percentile one."""
-    quantiles = {"lower": (1 - LEVEL) / 2, "upper": (1 + LEVEL) / 2, "median": 0.5, "min": 0, "max": 1}
-    rows = np.full((len(samples), len(quantiles) + 1), np.nan)
-    for row, values in zip(rows, samples, strict=True):
-        if len(known := values[~np.isnan(values)]) > 1:
-            row[:] = *np.quantile(known, list(quantiles.values())), known.std(ddof=1)
-    return pl.DataFrame(rows, [*quantiles, "se"], orient="row")
-
-
-@np.errstate(divide="ignore", invalid="ignore")
 def metrics_table(assessment: Assessment) -> pl.DataFrame:
-    """`p_value` tests for the value that unbiased predictions have, by `(estimate - value) / se` as a normal deviate.
-
-    `repeat_sd` is a spread and no standard error, since the repeats reuse the same records.
-    """
-    spread = distribution(assessment.samples)
-    z = (assessment.estimates - [UNBIASED.get(metric, np.nan) for metric in METRICS]) / spread["se"].to_numpy()
-    table = pl.DataFrame({"metric": METRICS, "estimate": assessment.estimates}).hstack(spread)
-    repeat_sd = assessment.repeats.select(METRICS).std().to_numpy()[0]
-    return assessment.labelled(table.with_columns(p_value=2 * ndtr(-abs(z)), repeat_sd=repeat_sd)).fill_nan(None)
+    """`repeat_sd` is a spread and no standard error, since the repeats reuse the same records."""
+    intervals = intervals_table(assessment.estimates, assessment.uncertainty)
+    table = pl.DataFrame({"metric": METRICS, "estimate": assessment.estimates}).with_columns(
+        *intervals.select("lower", "upper"),
+        *described(assessment.samples).select("median", "min", "max"),
+        *intervals.select("se", "p_value"),
+        repeat_sd=assessment.repeats.select(METRICS).std().to_numpy()[0],
+    )
+    return assessment.labelled(table).fill_nan(None)
 
 
 def samples_table(assessment: Assessment) -> pl.DataFrame:

@@ -10,16 +10,22 @@ import numpy as np
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.linear import slices
 from kinfold.core.threads import side_by_side
-from kinfold.core.validation.layouts import codes, stream
+from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.metrics import (
     METRICS,
+    Individuals,
+    Metric,
     Pairs,
     Top,
+    among_individuals,
+    crossed,
     genetic_metrics,
     individuals_of,
+    line_within_folds,
     record_metrics,
     record_terms,
     totals,
+    within_families,
 )
 from kinfold.core.workspace import Progress
 
@@ -28,6 +34,8 @@ SMALL_FOLD = 5
 MOST_SAMPLES = 100_000
 BLOCK_COUNTS = 4_000_000
 BLOCK_SCORES = 10_000
+WITHIN_FOLDS: tuple[Metric, ...] = ("alpha", "beta")
+"""Scores have a row for each metric, and then one for each of these as it is within folds."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +51,36 @@ class Terms:
 
 @dataclass(frozen=True)
 class Repeat:
-    """The test predictions of one repeat: all its records, and the individuals of each fold."""
+    """The test predictions of one repeat: the records of each fold, and the individuals of each fold."""
 
-    records: Terms
-    folds: Sequence[Terms]
+    records: Sequence[Terms]
+    individuals: Sequence[Terms]
+
+
+def fold_sums(repeats: Sequence[Sequence[Terms]], counts: Floats) -> Floats:
+    """(k, folds, repeats, samples)."""
+    sums = np.zeros((len(repeats[0][0].terms), max(map(len, repeats)), len(repeats), counts.shape[1]))
+    for r, folds in enumerate(repeats):
+        for f, fold in enumerate(folds):
+            sums[:, f, r] = fold.sums(counts)
+    return sums
 
 
 def score(repeats: Sequence[Repeat], counts: Floats) -> Floats:
-    """(metrics, repeats, samples), from (individuals, samples) counts."""
-    shape = len(repeats[0].folds[0].terms), max(len(repeat.folds) for repeat in repeats), len(repeats), counts.shape[1]
-    by_fold = np.zeros(shape)
-    for r, repeat in enumerate(repeats):
-        for f, fold in enumerate(repeat.folds):
-            by_fold[:, f, r] = fold.sums(counts)
-    by_repeat = np.stack([repeat.records.sums(counts) for repeat in repeats], axis=1)
-    scores = record_metrics(by_repeat) | genetic_metrics(by_fold)
-    return np.array([scores[metric] for metric in METRICS])
+    """(scores, repeats, samples), from (individuals, samples) counts."""
+    of_records = fold_sums([repeat.records for repeat in repeats], counts)
+    of_individuals = fold_sums([repeat.individuals for repeat in repeats], counts)
+    scores = record_metrics(of_records.sum(axis=1)) | genetic_metrics(of_individuals)
+    line = line_within_folds(of_records)
+    return np.array([*(scores[metric] for metric in METRICS), *(line[metric] for metric in WITHIN_FOLDS)])
+
+
+def unseen_variances(repeats: Sequence[Repeat], individuals: int) -> Floats:
+    """(metrics,): the variance that no sample shows, since a fold of constant genetic values scores 0 in them all."""
+    sums = fold_sums([repeat.individuals for repeat in repeats], np.ones((individuals, 1)))
+    abilities = {"predictive_ability": among_individuals(sums), "within_family_ability": within_families(sums)}
+    variances = {metric: np.nan_to_num(folds.unseen_variance()).mean() for metric, folds in abilities.items()}
+    return np.array([variances.get(metric, 0) for metric in METRICS])
 
 
 def small_folds(individual: Ints, split: Ints) -> Ints:
@@ -71,14 +93,25 @@ def small_folds(individual: Ints, split: Ints) -> Ints:
 def repeats_of(pairs: Pairs, repeat: Ints, fold: Ints, top: Top) -> list[Repeat]:
     """`repeat` numbers the repeats from 0, and the rows are sorted by it."""
     width, count = fold.max(initial=0) + 2, repeat.max(initial=0) + 1
-    small = small_folds(pairs.individual, codes(repeat * width + fold))
-    scored = individuals_of(pairs, repeat * width + np.where(small, 0, fold + 1), top)
-    terms, repeats = record_terms(pairs), []
-    for rows, members in zip(runs(repeat, count), runs(scored.group // width, count), strict=True):
+    split = crossed(repeat, fold)
+    group = repeat * width + np.where(small_folds(pairs.individual, split), 0, fold + 1)
+    records = by_individual(record_terms(pairs, split), pairs.individual, group)
+    individuals = individuals_of(pairs, group, split, top)
+    return list(map(Repeat, by_fold(records, width, count), by_fold(individuals, width, count)))
+
+
+def by_individual(terms: Floats, individual: Ints, group: Ints) -> Individuals:
+    place = crossed(group, individual)
+    _, first = np.unique(place, return_index=True)
+    return Individuals(group[first], individual[first], totals(terms, place, len(first)))
+
+
+def by_fold(scored: Individuals, width: int, repeats: int) -> Iterator[list[Terms]]:
+    """The folds of each repeat. A group's number is its repeat's times `width`, plus its fold's."""
+    for members in runs(scored.group // width, repeats):
         cuts = np.flatnonzero(np.diff(scored.group[members])) + 1
-        folds = map(Terms, np.split(scored.individual[members], cuts), np.split(scored.terms[:, members], cuts, axis=1))
-        repeats.append(Repeat(by_individual(pairs.individual[rows], terms[:, rows]), list(folds)))
-    return repeats
+        individuals, terms = scored.individual[members], scored.terms[:, members]
+        yield list(map(Terms, np.split(individuals, cuts), np.split(terms, cuts, axis=1)))
 
 
 def runs(ordered: Ints, count: int) -> list[slice]:
@@ -86,20 +119,16 @@ def runs(ordered: Ints, count: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(np.searchsorted(ordered, np.arange(count + 1)))]
 
 
-def by_individual(individual: Ints, terms: Floats) -> Terms:
-    distinct, place = np.unique(individual, return_inverse=True)
-    return Terms(distinct, totals(terms, place, len(distinct)))
-
-
 def resampled(repeats: Sequence[Repeat], individuals: int, samples: int, seed: int, progress: Progress) -> Floats:
-    """(metrics, samples): each metric's mean over the repeats, in each bootstrap sample of the individuals.
+    """(scores, samples): each score's mean over the repeats, in each bootstrap sample of the individuals.
 
     A sample serves every repeat, since repeats reuse the same individuals, and every model, which pairs comparisons.
     """
-    blocks = [np.empty((len(METRICS), 0))]
+    rows = len(METRICS) + len(WITHIN_FOLDS)
+    blocks = [np.empty((rows, 0))]
     for start, counts in count_blocks(individuals, samples, seed):
-        parts = list(slices(len(repeats), BLOCK_SCORES // (counts.shape[1] * len(repeats[0].folds))))
-        total, known = sums = np.zeros((2, len(METRICS), counts.shape[1]))
+        parts = list(slices(len(repeats), BLOCK_SCORES // (counts.shape[1] * len(repeats[0].records))))
+        total, known = sums = np.zeros((2, rows, counts.shape[1]))
         for done, each in enumerate(side_by_side(partial(summed, counts), (repeats[part] for part in parts))):
             progress((start + counts.shape[1] * done / len(parts)) / samples, "bootstrap")
             sums += each
@@ -108,7 +137,7 @@ def resampled(repeats: Sequence[Repeat], individuals: int, samples: int, seed: i
 
 
 def summed(counts: Floats, repeats: Sequence[Repeat]) -> Floats:
-    """(2, metrics, samples): the total of the repeats' scores, and how many have one."""
+    """(2, scores, samples): the total of the repeats' scores, and how many have one."""
     scores = score(repeats, counts)
     finite = np.isfinite(scores)
     return np.array([scores.sum(axis=1, where=finite), finite.sum(axis=1)])

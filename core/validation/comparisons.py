@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats
-from kinfold.core.validation.assessment import UNBIASED, Assessment, distribution
+from kinfold.core.validation.assessment import Assessment
+from kinfold.core.validation.intervals import UNBIASED
 from kinfold.core.validation.metrics import METRICS, Metric
 
 IDEAL: dict[Metric, float] = UNBIASED | {"mse": 0, "rmse": 0, "mae": 0, "error_skewness": 0, "error_kurtosis": 0}
@@ -23,18 +24,19 @@ def comparisons_table(assessments: Sequence[Assessment]) -> pl.DataFrame:
 
 
 def compare(one: Assessment, other: Assessment) -> pl.DataFrame:
-    interval = distribution(one.samples - other.samples)
+    difference = one.estimates - other.estimates
+    lower, upper = one.uncertainty.less(other.uncertainty).interval(difference)
     return pl.DataFrame(
         {
             "trait": one.trait,
             "model": one.model,
             "other_model": other.model,
             "metric": METRICS,
-            "difference": one.estimates - other.estimates,
-            "lower": interval["lower"],
-            "upper": interval["upper"],
+            "difference": difference,
+            "lower": lower,
+            "upper": upper,
             "win_rate": share_won(*(each.splits.select(METRICS).to_numpy().T for each in (one, other))),
-            "probability_better": share_won(one.samples, other.samples),
+            "probability_better": share_won(one.uncertainty.widened_samples(), other.uncertainty.widened_samples()),
         }
     ).fill_nan(None)
 

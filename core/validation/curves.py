@@ -2,6 +2,7 @@
 
 A repeat puts the individuals and the markers in a random order. Each training set is the first so many individuals,
 and its test set is taken from the other end. So the sets are nested, and every model sees the same ones.
+Duplicate samples stand side by side, and none is tested if another of them trains.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,10 +22,10 @@ from kinfold.core.validation.expected import EXPECTED, Truth
 from kinfold.core.validation.layouts import Cells, codes, stream
 from kinfold.core.validation.learners import Draw, Learner, Run
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
-from kinfold.core.validation.rebinding import adjusted_phenotypes
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.routes import Route
 from kinfold.core.validation.running import ROWS_AT_ONCE, Tables
+from kinfold.core.validation.targets import Strata, adjusted_phenotypes
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Curves:
     study: Study
     learners: Sequence[Learner]
     cells: Cells
+    strata: Strata
     grid: Grid
     tops: Sequence[Top]
     refits: Refits
@@ -69,6 +71,16 @@ class Curves:
         return codes(self.cells.individual[self.records])
 
     @cached_property
+    def genotype(self) -> Ints:
+        """Of each individual that can be tested."""
+        return codes(self.cells.genotype[self.records[np.unique(self.owner, return_index=True)[1]]])
+
+    @cached_property
+    def copy(self) -> Ints:
+        """For each of them, how many others of its genotype come before it."""
+        return pl.DataFrame({"of": self.genotype}).select(pl.int_range(pl.len()).over("of")).to_series().to_numpy()
+
+    @cached_property
     def individuals(self) -> int:
         return int(self.owner.max()) + 1
 
@@ -78,22 +90,29 @@ class Curves:
         markers = markers_of(self.study)
         return markers.subset(markers.table["marker"].arg_sort().to_numpy())
 
+    def places(self, turn: Ints) -> tuple[Ints, Ints]:
+        """From each individual's genotype's turn: the place of that genotype's first sample, and its own place."""
+        sizes = np.bincount(turn)
+        earliest = (sizes.cumsum() - sizes)[turn]
+        return earliest, earliest + self.copy
+
     def draws(self, repeat: int) -> Iterator[Draw]:
         rng, count = stream(self.grid.seed, "curve", repeat), self.individuals
-        place = rng.permutation(count)[self.owner]
+        turn = rng.permutation(self.genotype.max() + 1)[self.genotype]
+        earliest, place = (each[self.owner] for each in self.places(turn))
         markers = (
             self.panel.subset(rng.permutation(len(self.panel))[: self.grid.markers]) if self.grid.markers else None
         )
         for size in self.grid.sizes:
             tested = self.grid.test_size or min(size, count - size)
-            train, test = self.records[place < size], self.records[place >= count - tested]
+            train, test = self.records[place < size], self.records[(place >= count - tested) & (earliest >= size)]
             yield Draw(size, repeat, train, test, markers, self.grid.seed)
 
     def prepare(self) -> Floats:
         """Leaves in the cache what all the runs share, and gives the adjusted phenotypes."""
         self.relate()
         self.refits.refitting(0, "estimating the non-genetic effects")
-        return adjusted_phenotypes([learner.design for learner in self.learners])
+        return adjusted_phenotypes([learner.entrant.model for learner in self.learners])
 
     def relate(self) -> None:
         self.refits.sharing(0, 0)
@@ -125,7 +144,8 @@ class Curves:
         y, target = (
             np.where(self.cells.testable[record], each[record, trait], np.nan) for each in (self.cells.y, adjusted)
         )
-        pairs = Pairs(self.cells.individual[record], y, predicted, baseline, genetic, target)
+        places = self.cells.individual[record], self.strata.family[record], self.strata.level[record]
+        pairs = Pairs(*places, y, predicted, baseline, genetic, target)
         tested = np.concatenate([np.arange(len(run.records)) >= run.trained for run in runs])
         table = labels_of(runs, self.study.traits[trait])
         for side, rows in (("train", ~tested), ("test", tested)):

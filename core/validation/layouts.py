@@ -8,6 +8,7 @@ import numpy as np
 from kinfold.core.arrays import Array, Bools, Floats, Ints
 
 NEVER_TESTED = -1
+NO_FAMILY = -1
 
 
 def stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
@@ -26,11 +27,13 @@ class Cells:
 
     `individual` numbers each record's individual in the order of the ids, so no split depends on the order of rows.
     `testable` is false for the records of individuals that no model can predict, such as checks without genotypes.
+    `genotype` is like `individual`, but samples that differ only by genotyping error all have the number of the first.
     """
 
     y: Floats
     individual: Ints
     testable: Bools
+    genotype: Ints
 
     @cached_property
     def observed(self) -> Bools:
@@ -59,8 +62,8 @@ class Layout:
         return np.asarray(own >= fold if self.forward else own == fold)
 
     def seen(self, cells: Cells) -> Bools:
-        """For each cell, whether its individual has some phenotype in the training set of its fold."""
-        first, last = self.span(cells.individual, cells.observed)[:, cells.individual, None]
+        """For each cell, whether its individual, under any id, has some phenotype in the training set of its fold."""
+        first, last = self.span(cells.genotype, cells.observed)[:, cells.genotype, None]
         return ~(self.hides(first, self.fold) & self.hides(last, self.fold))
 
     def training_individuals(self, cells: Cells, trait: int) -> Ints:

@@ -1,26 +1,29 @@
-"""Models derived from a job's own: for one trait, for the fixed effects alone, and to adjust the phenotypes."""
+"""Models derived from a job's own: for one trait, for the fixed effects alone, and with fewer random terms."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import fields, replace
 from typing import TypeVar
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
-from kinfold.core.models.design import Design, design_of
+from kinfold.core.models.design import Design
 from kinfold.core.models.fixed import GenotypeTerms
 from kinfold.core.models.linear import LinearModel
 from kinfold.core.models.model import Model
 from kinfold.core.models.terms import Terms
-from kinfold.core.validation.layouts import stream
 
 ModelT = TypeVar("ModelT", bound=Model)
 
 
+def wrapped(model: Model) -> dict[str, Model]:
+    """The models that this one is built on, by the names of their fields."""
+    values = {field.name: getattr(model, field.name) for field in fields(model)}
+    return {name: value for name, value in values.items() if isinstance(value, Model)}
+
+
 def on_design(model: ModelT, design: Design) -> ModelT:
     """The same method, and any that it wraps, bound to another design."""
-    values = {field.name: getattr(model, field.name) for field in fields(model)}
-    inner = {name: on_design(value, design) for name, value in values.items() if isinstance(value, Model)}
+    inner = {name: on_design(each, design) for name, each in wrapped(model).items()}
     return replace(model, design=design, **inner)
 
 
@@ -48,38 +51,21 @@ def fixed_effects_alone(design: Design) -> LinearModel:
     )
 
 
-def adjusting_terms(models: Sequence[Terms]) -> Terms:
-    """The non-genetic terms of all the models that give genetic values, beside the first one's relationships."""
-    genetic = [terms for terms in models if terms.relationship or terms.uses_genotypes] or list(models)
-    first = next((terms for terms in genetic if terms.relationship), genetic[0])
-    factors = {frozenset(product): product for terms in genetic for product in terms.factors}
-    random = {frozenset(product): product for terms in genetic for product in terms.random}
-    return Terms(
-        first.relationship,
-        first.marker_scaling,
-        tuple(factors.values()),
-        tuple(dict.fromkeys(slope for terms in genetic for slope in terms.covariates)),
-        random=tuple(product for columns, product in random.items() if columns not in factors),
-        individual_effect=first.individual_effect if first.relationship else False,
-        weights=first.weights,
-        unlinked=first.unlinked,
+def with_random_terms(model: ModelT, names: Collection[str]) -> ModelT:
+    """With only these of the model's `random_terms`."""
+    design, gxe = model.design, "gxe" in names
+    random = tuple(classes for classes in design.random if classes.name in names)
+    terms = replace(
+        design.terms,
+        random=tuple(classes.columns for classes in random),
+        individual_effect=design.terms.individual_effect if "individual" in names else False,
+        gxe=design.terms.gxe if gxe else None,
     )
+    simpler = replace(design, terms=terms, random=random, codes={each.name: design.codes[each.name] for each in random})
+    return on_design(model, simpler if gxe else replace(simpler, environments=None, environment=None))
 
 
-def adjusted_phenotypes(designs: Sequence[Design]) -> Floats:
-    """y (records, traits) less its non-genetic effects, estimated from all the records.
-
-    It is what genetic values are scored against, and no model sees it. It is the same for every model, or one could
-    look better only for having a less noisy target.
-    """
-    study, terms = designs[0].study, adjusting_terms([design.terms for design in designs])
-    if not (terms.factors or terms.covariates or terms.random):
-        return np.asarray(study.y - np.nanmean(study.y, axis=0))
-    design = design_of(study, terms)
-    if relationship := next((each.relationship for each in designs if each.relationship), None):
-        design = design.with_relationship(relationship)
-    usable, adjusted = np.flatnonzero(design.usable), np.full(study.y.shape, np.nan)
-    adjusted[usable] = (
-        study.y[usable] - LinearModel(design).fit(study.y, stream(0, "unused")).predict(usable).background
-    )
-    return adjusted
+def random_terms(design: Design) -> list[str]:
+    """The variances that a model may have beside the genetic and the residual."""
+    own = {"individual": design.terms.individual_effect is not False, "gxe": design.terms.gxe is not None}
+    return [*(name for name, present in own.items() if present), *design.codes]

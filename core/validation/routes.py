@@ -14,22 +14,23 @@ from kinfold.core.relationships.genomic import GenomicRelationship
 from kinfold.core.validation.costs import Dimensions
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.plan import Batch, Tick
+from kinfold.core.validation.separable import INSEPARABLE, separable_fit
 from kinfold.core.validation.shortcuts import ExactGblup, ExactLeastSquares
 
-UNFIT_TRAINING_SETS = ("too_few_records", "constant_trait", "perfect_fit", "identical_individuals")
+UNFIT_TRAINING_SETS = ("too_few_records", "constant_trait", "perfect_fit", "identical_individuals", INSEPARABLE)
 """These faults of one training set make its predictions null. Any other error is the whole job's."""
 
 
 def refit(model: Model, y: Floats, records: Ints, rng: Generator) -> tuple[Floats, list[Notice]]:
     """The route for every method. Gives (2, records, traits) predicted and genetic values, and what went wrong."""
     try:
-        fit = model.fit(y, rng)
+        fit, troubles = separable_fit(model, y, rng)
     except InputError as error:
         if error.code not in UNFIT_TRAINING_SETS:
             raise
         return np.full((2, len(records), y.shape[1]), np.nan), [Notice("not_fitted", error.message)]
     prediction = fit.predict(records)
-    troubles = [notice for notice in fit.notices if notice.code == "not_converged"]
+    troubles += [notice for notice in fit.notices if notice.code == "not_converged"]
     return np.array([prediction.predicted, prediction.genetic]), troubles
 
 

@@ -15,11 +15,13 @@ from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
 from kinfold.core.models.model import Model
 from kinfold.core.threads import threads_for
+from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.plan import Batch, Plan, Tick, holds
-from kinfold.core.validation.rebinding import adjusted_phenotypes, fixed_effects_alone, for_trait
+from kinfold.core.validation.rebinding import fixed_effects_alone, for_trait
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.routes import Route, route_of, troubles_table
+from kinfold.core.validation.targets import Strata, adjusted_phenotypes
 
 ROWS_AT_ONCE = 200_000
 Tables = Mapping[str, pl.DataFrame]
@@ -37,6 +39,11 @@ class Entrant:
         traits = list(range(len(self.model.design.study.traits)))
         return [(traits, self.model)] if self.joint else [([j], for_trait(self.model, j)) for j in traits]
 
+    def check_fits_all_records(self) -> None:
+        """For a model that no training set could fit as it stands: if all the records cannot, the fault is its own."""
+        with blaming(self.name):
+            self.model.fit(self.model.design.study.y, stream(0, "unused"))
+
 
 def scores_training(folds: int, records: int) -> bool:
     """Leave-one-out on many records has a training set for each, all but identical, and they are not scored."""
@@ -52,6 +59,7 @@ class Heat:
     traits: Sequence[int]
     plan: Plan
     adjusted: Floats
+    strata: Strata
     tops: Sequence[Top]
 
     def run(self, numbers: range, progress: Callable[[float], None]) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -71,7 +79,8 @@ class Heat:
             known = cells.candidates[record, trait]
             s, r, (predicted, genetic) = split[known], record[known], values[:, known, j]
             baseline = self.baselines[j].predict(batch.of_trait(j), s, r, lambda _: tick(count - 1))[0][0, :, 0]
-            pairs = Pairs(cells.individual[r], cells.y[r, trait], predicted, baseline, genetic, self.adjusted[r, trait])
+            places = cells.individual[r], self.strata.family[r], self.strata.level[r]
+            pairs = Pairs(*places, cells.y[r, trait], predicted, baseline, genetic, self.adjusted[r, trait])
             test, train = holds(batch.tested[j], s, r), ~holds(batch.hidden[j], s, r)
             columns = {"split": batch.numbers[s], "row": r, "predicted": predicted, "genetic_value": genetic}
             tested = pl.DataFrame(columns | {"baseline": baseline}).filter(test)
@@ -94,6 +103,7 @@ class Validation:
 
     entrants: Sequence[Entrant]
     plan: Plan
+    strata: Strata
     tops: Sequence[Top]
     refits: Refits
     hold_variances: bool = False
@@ -105,7 +115,7 @@ class Validation:
             with blaming(name):
                 self.route(model).prepare()
         self.refits.refitting(1, "estimating the non-genetic effects")
-        return adjusted_phenotypes([entrant.model.design for entrant in self.entrants])
+        return adjusted_phenotypes([entrant.model for entrant in self.entrants])
 
     def work(self) -> list[tuple[str, list[int], Model]]:
         return [(entrant.name, *each) for entrant in self.entrants for each in entrant.by_traits()]
@@ -135,7 +145,7 @@ class Validation:
         progress(0)
         baselines = [self.route(for_trait(fixed_effects_alone(model.design), j)) for j in range(len(traits))]
         route = route.holding_variances(self.plan.seed) if self.hold_variances else route
-        return Heat(route, baselines, traits, self.plan, adjusted, self.tops)
+        return Heat(route, baselines, traits, self.plan, adjusted, self.strata, self.tops)
 
 
 @contextmanager

@@ -18,10 +18,14 @@ class Scheme(Protocol):
 
 @dataclass(frozen=True)
 class Units:
-    """What a random scheme hides as a whole. `of_cell` is (records, traits), and `owner` is each unit's individual."""
+    """What a random scheme hides as a whole. `of_cell` is (records, traits), and `owner` is each unit's genotype.
+
+    A unit's size is 1, or the number of samples that share it.
+    """
 
     of_cell: Ints
     owner: Ints
+    sizes: Ints
     noun: str
 
     def __len__(self) -> int:
@@ -37,17 +41,21 @@ def units_by(cells: Cells, key: Ints, noun: str) -> Units:
     candidates, key = cells.candidates, np.broadcast_to(key, cells.y.shape)
     keys, first = np.unique(key[candidates], return_index=True)
     of_cell = np.where(np.isin(key, keys), np.searchsorted(keys, key), NEVER_TESTED)
-    return Units(of_cell, codes(cells.individual[np.nonzero(candidates)[0]][first]), noun)
+    record = np.nonzero(candidates)[0]
+    width = cells.individual.max() + 1
+    sizes = np.bincount(np.unique(of_cell[candidates] * width + cells.individual[record]) // width)
+    noun = f"distinct {noun}" if (sizes > 1).any() else noun
+    return Units(of_cell, codes(cells.genotype[record][first]), sizes, noun)
 
 
 def whole_individuals(cells: Cells) -> Units:
-    return units_by(cells, cells.individual[:, None], "individuals")
+    return units_by(cells, cells.genotype[:, None], "individuals")
 
 
 def sparse_cells(cells: Cells, environment: Ints) -> Units:
     """A unit is one trait of one individual in one environment, so replicates of a plot stay together."""
     traits = cells.y.shape[1]
-    place = cells.individual * (environment.max() + 1) + environment
+    place = cells.genotype * (environment.max() + 1) + environment
     units = units_by(cells, place[:, None] * traits + np.arange(traits), "cells")
     if len(units) == units.owner[-1] + 1:
         raise InputError(
@@ -76,7 +84,16 @@ class KFold:
     def draw(self, rng: Generator) -> Layout:
         owner = self.units.owner
         order = np.argsort(rng.permutation(owner[-1] + 1)[owner] + rng.random(len(owner)))
-        return self.units.layout(np.argsort(order) % self.folds, self.folds)
+        sizes = self.units.sizes
+        fold, filled = np.empty(len(order), int), np.zeros(self.folds, int)
+        for unit in order[sizes[order] > 1]:
+            fold[unit] = filled.argmin()
+            filled[fold[unit]] += sizes[unit]
+        singles = order[sizes[order] == 1]
+        # Each round of the deal passes over the folds that duplicates have filled beyond it.
+        rounds = np.arange(sizes.sum() // self.folds + 1)
+        fold[singles] = np.nonzero(rounds[:, None] >= filled)[1][: len(singles)]
+        return self.units.layout(fold, self.folds)
 
 
 @dataclass(frozen=True)
@@ -87,19 +104,27 @@ class RandomSplit:
     test_size: float
 
     def __post_init__(self) -> None:
-        if self.size >= len(self.units):
+        if self.size >= self.units.sizes.sum() or len(self.units) < 2:
             raise too_few(f"{self.size} in test and the rest in training", len(self.units), self.units.noun)
 
     @property
     def size(self) -> int:
-        return int(self.test_size) if self.test_size >= 1 else max(1, round(self.test_size * len(self.units)))
+        total = int(self.units.sizes.sum())
+        return int(self.test_size) if self.test_size >= 1 else max(1, round(self.test_size * total))
 
     def draw(self, rng: Generator) -> Layout:
         owner, turn = self.units.owner, rng.random(len(self.units))
         last = turn == np.maximum.reduceat(turn, np.flatnonzero(np.diff(owner, prepend=-1)))[owner]
         fold = np.full(len(turn), NEVER_TESTED)
-        fold[np.argpartition(turn + last, self.size)[: self.size]] = 0
+        fold[self.filling(np.argsort(turn + last))] = 0
         return self.units.layout(fold, 1)
+
+    def filling(self, order: Ints) -> Ints:
+        """The first units that fit in the test set, and then single ones for the places that are left."""
+        sizes = self.units.sizes[order]
+        count = max(1, int(np.searchsorted(sizes.cumsum(), self.size, side="right")))
+        left = max(0, self.size - sizes[:count].sum())
+        return np.append(order[:count], order[count:][sizes[count:] == 1][:left])
 
 
 @dataclass(frozen=True)
@@ -133,8 +158,9 @@ def by_group(cells: Cells, group: Ints, labels: list[str], forward: bool) -> Giv
 
 
 def holdout(cells: Cells, tested: Bools) -> Given:
-    """`tested` marks records."""
-    return Given(Layout(np.broadcast_to(np.where(tested, 0, NEVER_TESTED)[:, None], cells.y.shape), 1))
+    """`tested` marks records. Their duplicates are hidden with them."""
+    hidden = np.isin(cells.genotype, cells.genotype[tested])
+    return Given(Layout(np.broadcast_to(np.where(hidden, 0, NEVER_TESTED)[:, None], cells.y.shape), 1))
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Bools, Ints
+from kinfold.core.data.ids import comparable
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import excluded, gather
 from kinfold.core.models.classes import classes_of
@@ -22,8 +23,8 @@ def cells_of(designs: Sequence[Design]) -> Cells:
     study = designs[0].study
     used = np.any([design.usable for design in designs], axis=0)
     testable = np.all([design.usable & (design.individual >= 0) for design in designs], axis=0)
-    ids = study.records.ids
-    cells = Cells(np.where(used[:, None], study.y, np.nan), positions(ids, sorted(set(ids))), testable)
+    individual = positions(study.records.ids, sorted(set(study.records.ids)))
+    cells = Cells(np.where(used[:, None], study.y, np.nan), individual, testable, genotype=individual)
     if lacking := [trait for j, trait in enumerate(study.traits) if not cells.candidates[:, j].any()]:
         raise InputError(
             "nothing_to_test",
@@ -96,6 +97,7 @@ def _places(labels: list[str], order: Sequence[str | float], column: str) -> lis
 
 def records_of(study: Study, cells: Cells, ids: Sequence[str]) -> tuple[Bools, list[Notice]]:
     """Marks the records of the individuals listed for a test."""
+    ids = comparable(list(ids))
     known = {*study.records.phenotypes.ids, *(study.markers.genotypes.ids if study.markers else ())}
     if unknown := [name for name in ids if name not in known]:
         raise InputError(

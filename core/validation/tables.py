@@ -12,6 +12,7 @@ from kinfold.core.study import Study
 from kinfold.core.validation.assessment import Assessment
 from kinfold.core.validation.metrics import METRICS
 from kinfold.core.validation.plan import Plan
+from kinfold.core.validation.targets import Strata
 
 SPLIT = ("model", "trait", "repeat", "fold")
 
@@ -29,21 +30,22 @@ def named(table: pl.DataFrame, study: Study, plan: Plan) -> pl.DataFrame:
 
 
 def predictions_table(
-    values: pl.DataFrame, models: Sequence[str], study: Study, plan: Plan, adjusted: Floats, new_only: bool
+    values: pl.DataFrame, models: Sequence[str], study: Study, plan: Plan, adjusted: Floats, strata: Strata
 ) -> pl.DataFrame:
     """Has `train_individuals` too, which is for `splits_table`."""
     table = values.sort(pl.col("model").cast(pl.Enum(models)), "trait", "split", "row")
     row, trait = table["row"].to_numpy(), table["trait"].to_numpy()
     table = named(table, study, plan).with_columns(
+        *strata.labels[row],
         record=study.records.numbering[row],
         id=pl.Series(study.records.ids).gather(row),
         observed=study.y[row, trait],
         error=study.y[row, trait] - table["predicted"].to_numpy(),
         adjusted=adjusted[row, trait],
-        scored=~pl.col("seen") | (not new_only),
     )
     numbers = "observed", "predicted", "error", "genetic_value", "adjusted", "baseline"
-    return table.select(*SPLIT, "group", "record", "id", *numbers, "seen", "scored", "train_individuals").fill_nan(None)
+    places = "group", "record", "id"
+    return table.select(*SPLIT, *places, *numbers, "family", "level", "seen", "train_individuals").fill_nan(None)
 
 
 def splits_table(predictions: pl.DataFrame, training: pl.DataFrame, assessments: Sequence[Assessment]) -> pl.DataFrame:
@@ -100,7 +102,7 @@ def unpredicted(predictions: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:
                 "not_predicted",
                 f"Model {quoted([model])} could not predict {table['record'].n_unique():,} test records of "
                 f"{quoted([trait])}, as {cause}. They count towards no model's errors. Where they have genetic values "
-                "they do count towards `predictive_ability`, `genetic_beta` and `top_overlap`.",
+                "they do count towards the abilities, `genetic_beta`, `top_overlap` and, within their level, `skill`.",
             )
         )
     return gather(parts), notices

@@ -15,7 +15,8 @@ def learning_curve(outcome: Outcome) -> Iterator[Finding]:
             continue
         best = scored.sort("size", "test_mse_mean", descending=[True, False]).row(0, named=True)
         curve = scored.filter(pl.col("markers").eq_missing(best["markers"])).sort("size")
-        columns = ("size", "markers", "test_mse_mean", "test_mse_sd", "test_predictive_ability_mean", "train_mse_mean")
+        abilities = "test_predictive_ability_mean", "test_within_family_ability_mean"
+        columns = ("size", "markers", "test_mse_mean", "test_mse_sd", *abilities, "train_mse_mean")
         details = [*last_step(curve), f"Each point is the mean of {counted(best['repeats'], 'random split')}."]
         if scored["markers"].n_unique() > 1:
             details.insert(0, f"This is with {counted(best['markers'], 'marker')}, the best count at the largest size.")

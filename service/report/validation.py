@@ -1,6 +1,7 @@
 """The answer of a `validate` or `bootstrap` job: which model predicts best, how surely, and with what bias.
 
-Verdicts rest on `predictive_ability`, `skill` and `genetic_beta`, which site or sex effects cannot flatter.
+Verdicts rest on `predictive_ability`, `skill` and `genetic_beta`, which site or sex effects cannot flatter, and on
+`within_family_ability`, which family means cannot.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from kinfold.service.report.models import allowances
 from kinfold.service.report.story import Finding, Outcome, Row, Tone, counted, excerpt, listed
 from kinfold.worker.specs.model import ModelSpec
 
-LEAGUE = ("rank", "model", "predictive_ability", "skill", "genetic_beta", "mse", "alpha", "beta")
+WITHIN = "within_family_ability"
+LEAGUE = ("rank", "model", "predictive_ability", WITHIN, "skill", "genetic_beta", "mse", "alpha", "beta")
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:
@@ -52,8 +54,11 @@ def accuracy(models: pl.DataFrame, metrics: Metrics, outcome: Outcome) -> Findin
     basis = "mse" if best["verdict_metric"] == "skill" else "predictive_ability"
     leads = leads_of(best, basis, outcome)
     details = [*scores(best, metrics, outcome), *margins(basis, leads), *lowest_error(models), *design(best, outcome)]
-    tone: Tone = "good" if verdict.above(0) else "caution"
     headline = f"{best['trait']}: {ruling(best, verdict, leads)}"
+    tone: Tone = "good" if verdict.above(0) else "caution"
+    if (within := metrics.get(WITHIN)) and within.has_interval and verdict.has_interval and basis != "mse":
+        headline += within_families(verdict, within)
+        tone = tone if within.above(0) else "caution"
     return Finding(headline, details, tone, excerpt("Models", models, *LEAGUE, most=30))
 
 
@@ -83,6 +88,15 @@ def ruling(best: Row, verdict: Estimate, leads: Metrics) -> str:
     return contest(model, leads) if leads else f"{model} is shown to predict {feat}"
 
 
+def within_families(pooled: Estimate, within: Estimate) -> str:
+    """The end of a headline."""
+    if not within.above(0):
+        return "; it is not shown to rank sibs within a family" if pooled.above(0) else ""
+    if not pooled.above(0):
+        return "; it does rank sibs within a family"
+    return f"; its ability is {within.value:.2f} within families, and {pooled.value:.2f} over all"
+
+
 def contest(model: str, leads: Metrics) -> str:
     if rivals := [other for other, lead in leads.items() if not lead.above(0)]:
         return f"{model} scores best, but is not clearly better than {listed(rivals)}"
@@ -99,11 +113,25 @@ def scores(best: Row, metrics: Metrics, outcome: Outcome) -> Iterator[str]:
             f"The predictive ability of {best['model']} is {ability:.2f}. That is the correlation between its genetic "
             "values and records that it had not seen, once non-genetic effects are taken out."
         )
+    yield from family_means(best, metrics)
     if skill.value is not None:
         yield f"Its skill is {skill:.0%}: the share of squared error that it removes, beyond the fixed effects alone."
+        if outcome.warns("not_predicted"):
+            yield "Nothing predicts the mean of a new site or year, so there skill counts the differences within it."
         if model.random:
             yield "That share includes what its random terms, such as blocks, explain, so it is not all genetic."
     yield from allowances(model)
+
+
+def family_means(summary: Row, metrics: Metrics) -> Iterator[str]:
+    source = summary.get("family_source")
+    if (within := metrics.get(WITHIN)) and within.value is not None:
+        yield (
+            f"Within families{f', taken from {source},' if source else ''} the ability is {within:.2f}. Expect that "
+            "when choosing among sibs: the overall figure also counts the differences of families and generations."
+        )
+    elif source:
+        yield "The test sets hold too few sibs to say how much of that is only differences between families."
 
 
 def margins(metric: str, leads: Metrics) -> Iterator[str]:
@@ -126,7 +154,7 @@ def design(best: Row, outcome: Outcome) -> Iterator[str]:
     if best["seen_individuals"]:
         yield (
             f"Of those, {best['seen_individuals']:,} also had records in training, from another environment, year or "
-            "trait. Candidates that were never tested will be predicted less well than this."
+            "trait, or from a duplicate sample. Candidates that were never tested will be predicted less well."
         )
 
 
@@ -169,6 +197,7 @@ def main_figure(model: str, metrics: Metrics, fitted: bool) -> str:
 def resampled(summary: Row, metrics: Metrics, fitted: bool) -> Iterator[str]:
     if fitted:
         yield "The model was fitted to these same records. A validate job gives its error on new ones, which is larger."
+    yield from family_means(summary, metrics)
     if metrics["correlation"].value is not None:
         yield (
             f"Observed and predicted values correlate at {metrics['correlation']:.2f}. That includes any differences "

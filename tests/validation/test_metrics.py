@@ -20,6 +20,7 @@ def predictions(seed=0, individuals=60, records=2, folds=3, noise=1.0, slope=1.0
         {"model": "m", "trait": "y", "repeat": 1, "fold": 1 + individual % folds, "scored": True}
         | {"id": [f"L{i:04}" for i in individual], "observed": observed, "predicted": 5 + g, "baseline": 5.1}
         | {"genetic_value": g, "adjusted": observed - 5}
+        | {"family": [f"F{i // 12}" for i in individual], "level": "here"}
     )
 
 
@@ -34,11 +35,13 @@ def estimates(table, **options):
 def textbook(table, lowest=False):
     o, p = table["observed"].to_numpy(), table["predicted"].to_numpy()
     line, mse = stats.linregress(p, o), np.mean((o - p) ** 2)
-    means = table.group_by("fold", "id").agg(a=pl.mean("adjusted"), g=pl.mean("genetic_value"))
+    means = table.group_by("fold", "id").agg(pl.first("family"), a=pl.mean("adjusted"), g=pl.mean("genetic_value"))
     folds = means.partition_by("fold")
     centred = means.select(pl.col("a", "g") - pl.col("a", "g").mean().over("fold"))
     tops = [[set(fold.top_k(round(len(fold) / 5), by=x, reverse=lowest)["id"]) for x in "ag"] for fold in folds]
     abilities = [stats.pearsonr(fold["a"], fold["g"])[0] for fold in folds]
+    sibs = [fold.with_columns(pl.col("a", "g") - pl.col("a", "g").mean().over("family")) for fold in folds]
+    within = [stats.pearsonr(fold["a"], fold["g"])[0] for fold in sibs]
     return {
         "mse": mse,
         "rmse": np.sqrt(mse),
@@ -50,6 +53,7 @@ def textbook(table, lowest=False):
         "beta": line.slope,
         "skill": 1 - mse / np.mean((o - table["baseline"].to_numpy()) ** 2),
         "predictive_ability": np.average(abilities, weights=list(map(len, folds))),
+        "within_family_ability": np.average(within, weights=[len(fold) - fold["family"].n_unique() for fold in sibs]),
         "genetic_beta": stats.linregress(centred["g"], centred["a"]).slope,
         "top_overlap": sum(len(a & g) for a, g in tops) / sum(len(g) for _, g in tops),
         "error_skewness": stats.skew(o - p),
@@ -88,7 +92,8 @@ def test_constant_predictions_have_no_slope_and_no_ability():
 
 def test_folds_of_under_five_individuals_are_pooled():
     small, whole = predictions(folds=15), predictions(folds=1)
-    assert estimates(small) == pytest.approx(textbook(whole))
+    apart = {"within_family_ability": 0}
+    assert estimates(small) | apart == pytest.approx(textbook(whole) | apart)
     assert assessed(small)[0].pooled and not assessed(predictions(folds=12))[0].pooled
 
 
@@ -99,7 +104,8 @@ def test_a_bootstrap_sample_is_the_metric_of_the_individuals_drawn(monkeypatch):
     sample = pl.DataFrame(drawn, ["id", "copy"], orient="row").join(table, "id").with_columns(id="copy")
     monkeypatch.setattr(bootstrap, "BLOCK_COUNTS", 120)
     scores = dict(zip(METRICS, assessed(table, samples=5)[0].samples[:, 4], strict=True))
-    assert scores | {"top_overlap": 0} == pytest.approx(textbook(sample) | {"top_overlap": 0})
+    settled_once = {"top_overlap": 0, "within_family_ability": 0}
+    assert scores | settled_once == pytest.approx(textbook(sample) | settled_once)
 
 
 def test_repeating_the_same_predictions_does_not_narrow_an_interval():
@@ -109,8 +115,8 @@ def test_repeating_the_same_predictions_does_not_narrow_an_interval():
 
 
 def test_intervals_cover_and_bias_tests_hold_their_level_with_repeated_records():
-    """150 data sets give a standard error of 0.018 on a rate of 0.05."""
-    tables = pl.concat(metrics_table(assessed(predictions(seed, 200, 4), 200)[0]) for seed in range(150))
+    """One test set. 150 data sets give a standard error of 0.018 on a rate of 0.05."""
+    tables = pl.concat(metrics_table(assessed(predictions(seed, 200, 4, folds=1), 200)[0]) for seed in range(150))
     mse = tables.filter(metric="mse")
     assert 0.88 < ((mse["lower"] < 2) & (mse["upper"] > 2)).mean() < 0.99
     for metric in ("bias", "alpha", "beta", "genetic_beta"):

@@ -8,7 +8,7 @@ from kinfold.core.validation.plan import Plan
 
 INDIVIDUAL, SITE = np.repeat(np.arange(20), 6), np.tile([0, 0, 1, 1, 2, 2], 20)
 Y = np.where(np.random.default_rng(0).random((120, 2)) < 0.1, np.nan, np.random.default_rng(1).normal(size=(120, 2)))
-CELLS = Cells(Y, INDIVIDUAL, testable=INDIVIDUAL != 7)
+CELLS = Cells(Y, INDIVIDUAL, INDIVIDUAL != 7, INDIVIDUAL)
 
 SCHEMES = {
     "kfold": lambda cells, site: schemes.KFold(schemes.whole_individuals(cells), 4),
@@ -38,7 +38,7 @@ def individuals_in(cells):
 @pytest.mark.parametrize("name", SCHEMES)
 def test_the_order_of_rows_changes_no_split(name):
     order = np.random.default_rng(2).permutation(120)
-    shuffled = SCHEMES[name](Cells(Y[order], INDIVIDUAL[order], CELLS.testable[order]), SITE[order])
+    shuffled = SCHEMES[name](Cells(Y[order], INDIVIDUAL[order], CELLS.testable[order], INDIVIDUAL[order]), SITE[order])
     assert np.array_equal(shuffled.draw(stream(1, "splits", 0)).fold, layout(name).fold[order])
 
 
@@ -88,11 +88,11 @@ def test_a_scheme_that_the_data_cannot_fill_is_refused():
         with pytest.raises(InputError, match="only 19 individuals"):
             build()
     with pytest.raises(InputError, match="environment"):
-        schemes.sparse_cells(Cells(Y[:, :1], INDIVIDUAL, CELLS.testable), 0 * SITE)
+        schemes.sparse_cells(Cells(Y[:, :1], INDIVIDUAL, CELLS.testable, INDIVIDUAL), 0 * SITE)
 
 
 def test_a_record_that_cannot_be_scored_is_hidden_with_the_rest_of_its_individual():
-    cells = Cells(Y, INDIVIDUAL, testable=SITE != 0)
+    cells = Cells(Y, INDIVIDUAL, SITE != 0, INDIVIDUAL)
     for name in ("kfold", "split", "leave one out", "truncation"):
         fold = SCHEMES[name](cells, SITE).draw(stream(1, "splits", 0)).fold
         assert not np.ptp(fold.reshape(20, 6, 2), axis=1).any()

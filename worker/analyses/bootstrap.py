@@ -14,12 +14,15 @@ from kinfold.core.validation import assessment
 from kinfold.core.validation.bootstrap import MOST_SAMPLES
 from kinfold.core.validation.comparisons import comparisons_table
 from kinfold.core.validation.metrics import FEWEST_TO_CORRELATE, Top
+from kinfold.core.validation.targets import numbered
 from kinfold.worker.analyses.validate import ValidateSpec
 from kinfold.worker.analysis import Analysis, Context, Cost, Input, Inputs, Result
 from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Seed, Spec, random_seed
 from kinfold.worker.specs.validation import CalibrationSummary
 from kinfold.worker.studies import verdicts
 from kinfold.worker.views.tables import table_path
+
+ONE = pl.lit(1, pl.Int64)
 
 
 class Source(Schema):
@@ -33,10 +36,14 @@ class Source(Schema):
     """The dataset's column of observed values."""
     predicted: Name | None = None
     """The dataset's column of predicted values."""
+    fold: Name | None = None
+    """If the dataset's predictions are from a cross-validation, its column of folds. The intervals and tests then allow
+    for them, as those of `validate` do."""
 
     @model_validator(mode="after")
     def _is_one_source(self) -> Self:
-        if {name for name, value in self if value} not in ({"job"}, {"dataset", "observed", "predicted"}):
+        given = {name for name, value in self if value}
+        if given != {"job"} and given - {"fold"} != {"dataset", "observed", "predicted"}:
             raise ValueError("Give `job` alone, or `dataset` with `observed` and `predicted`.")
         if self.dataset and self.observed == self.predicted:
             raise ValueError("`observed` and `predicted` must be two different columns.")
@@ -78,7 +85,7 @@ class BootstrapSummary(CalibrationSummary):
 
 def assess(spec: BootstrapSpec, inputs: Inputs) -> Cost:
     source = inputs[spec.source.id]
-    for column in (spec.source.observed, spec.source.predicted):
+    for column in (spec.source.observed, spec.source.predicted, spec.source.fold):
         if column and column not in source.summary["columns"]:
             raise unknown_name("column", column, source.summary["columns"])
     pairs, sets = size_of(source)
@@ -114,19 +121,23 @@ def open_source(spec: Source, context: Context) -> Sourced:
         phenotypes = open_phenotypes(folder)
         pairs = {"observed": phenotypes.numbers(spec.observed), "predicted": phenotypes.numbers(spec.predicted)}
         table = pl.DataFrame({"record": np.arange(len(phenotypes.ids)) + 1, "id": phenotypes.ids, **pairs})
+        folds = pl.Series(phenotypes.labels(spec.fold), dtype=pl.String).fill_null("") if spec.fold else None
+        table = table.with_columns(fold=ONE if folds is None else numbered(folds) + 1)
         return bare(table.with_columns(model=pl.lit(spec.predicted), trait=pl.lit(spec.observed)), gather([]))
     left_out = pl.read_parquet(table_path(folder, "excluded")).filter(kind="record")
     if source.type == "validate":
         predictions = pl.read_parquet(table_path(folder, "predictions"))
+        lacking = [name for name in ("family", "level") if name not in predictions.columns]
+        predictions = predictions.with_columns(pl.lit(None, pl.String).alias(name) for name in lacking)
         return Sourced(predictions, left_out, ValidateSpec.model_validate(source.spec).tops)
     residuals = pl.read_parquet(table_path(folder, "residuals"))
     message = "These errors are those of the records that the model was fitted to. New records will have larger ones."
-    table = residuals.with_columns(model=pl.lit("fit"), predicted="fitted")
+    table = residuals.with_columns(model=pl.lit("fit"), predicted="fitted", fold=ONE)
     return bare(table, left_out, Notice("fitted_values", message))
 
 
 def bare(pairs: pl.DataFrame, left_out: pl.DataFrame, *notices: Notice) -> Sourced:
-    """From pairs that come without folds, genetic values or a baseline."""
+    """From pairs that come without genetic values or a baseline."""
     error, parts = pl.col("observed") - pl.col("predicted"), [left_out]
     for (trait,), table in pairs.fill_nan(None).group_by("trait", maintain_order=True):
         if table.filter(error.is_not_null())["id"].n_unique() < FEWEST_TO_CORRELATE:
@@ -139,9 +150,9 @@ def bare(pairs: pl.DataFrame, left_out: pl.DataFrame, *notices: Notice) -> Sourc
         incomplete = table.filter(error.is_null())["record"]
         parts.append(excluded("record", incomplete, "lacks its observed or its predicted value", trait))
     unknown = dict.fromkeys(("genetic_value", "adjusted", "baseline"), pl.lit(None, pl.Float64))
-    one = pl.lit(1, pl.Int64)
+    unknown |= dict.fromkeys(("family", "level"), pl.lit(None, pl.String))
     predictions = pairs.fill_nan(None).select(
-        "model", "trait", one.alias("repeat"), one.alias("fold"), "record", "id", "observed", "predicted", error=error
+        "model", "trait", ONE.alias("repeat"), "fold", "record", "id", "observed", "predicted", error=error
     )
     predictions = predictions.drop_nulls("error").with_columns(**unknown, scored=True)
     return Sourced(predictions, gather(parts), dict.fromkeys(pairs["trait"].unique(), Top()), notices)
@@ -151,6 +162,9 @@ def run(spec: BootstrapSpec, context: Context) -> Result:
     source, resampling = open_source(spec.source, context), assessment.Resampling(spec.samples, spec.seed)
     assessments = assessment.assess(source.predictions, source.tops, resampling, context.workspace)
     metrics = pl.concat(map(assessment.metrics_table, assessments))
+    if context.inputs[spec.source.id].type == "fit":
+        # A right model shrinks its fitted values, so their slope is above 1 and a test would reject it.
+        metrics = metrics.with_columns(p_value=pl.lit(None, pl.Float64))
     tables = {
         "summary": summarise(source, verdicts.headlines(assessments, metrics), spec.samples),
         "metrics": metrics,

@@ -13,17 +13,18 @@ from kinfold.core.models.design import design_of
 from kinfold.core.shares import Share
 from kinfold.core.validation.costs import SECOND, Dimensions
 from kinfold.core.validation.curves import Curves, Grid, curve_table, truth_of
+from kinfold.core.validation.duplicates import duplicates_table
 from kinfold.core.validation.learners import Learner
 from kinfold.core.validation.rebinding import on_design
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.running import Entrant
-from kinfold.core.validation.staging import cells_of, left_out
+from kinfold.core.validation.staging import left_out
 from kinfold.core.validation.tables import trouble_notices
+from kinfold.core.validation.targets import Strata
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
 from kinfold.worker.specs.base import Name
 from kinfold.worker.specs.validation import ContestSpec, SkillSummary
 from kinfold.worker.studies import contests
-from kinfold.worker.studies.checks import check_study
 from kinfold.worker.studies.costs import fit_cost
 from kinfold.worker.studies.models import terms_of
 from kinfold.worker.studies.opening import open_study
@@ -98,7 +99,7 @@ class LearningCurveSummary(SkillSummary):
 
 
 def assess(spec: LearningCurveSpec, inputs: Inputs) -> Cost:
-    check_study(spec, spec.models.values(), inputs, columns=[*spec.truth.values()], scanned=bool(spec.marker_counts))
+    contests.check_contest(spec, inputs, [*spec.truth.values()], scanned=bool(spec.marker_counts))
     summaries = {kind: inputs[dataset].summary for kind, dataset in spec.data.given.items()}
     individuals = summaries["phenotypes"]["individuals"]
     sizes = spec.sizes_among(individuals)
@@ -139,10 +140,11 @@ def stage(spec: LearningCurveSpec, context: Context) -> Curves:
     refits = Refits(context.workspace)
     study = open_study(spec, context, refits.workspace)
     learners = [learner_of(spec, entrant) for entrant in contests.entrants_of(spec, study)]
-    cells = cells_of([learner.design for learner in learners])
+    designs = [learner.design for learner in learners]
+    cells, families = contests.cells_for(spec, designs), contests.families_for(spec, study)
     sizes = spec.sizes_among(len(set(cells.individual[cells.testable])))
     grid = Grid(sizes, spec.test_size, max(spec.marker_counts or [0]), spec.seed)
-    return Curves(study, learners, cells, grid, list(spec.tops.values()), refits)
+    return Curves(study, learners, cells, Strata.of(designs, families), grid, list(spec.tops.values()), refits)
 
 
 def learner_of(spec: LearningCurveSpec, entrant: Entrant) -> Learner:
@@ -172,22 +174,28 @@ def combine(spec: LearningCurveSpec, context: Context, parts: Sequence[Tables]) 
 def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame) -> Result:
     order = pl.col("model").cast(pl.Enum(list(spec.models))), pl.col("trait").cast(pl.Enum(spec.traits))
     runs = runs.sort(*order, "size", "markers", "repeat")
+    faults = runs.with_row_index("split").drop_nulls("code")
+    entrants = [learner.entrant for learner in curves.learners]
+    contests.check_own_faults(entrants, faults, dict(runs["model"].value_counts().rows()))
     for (model, trait), table in runs.group_by(KEYS, maintain_order=True):
         if table["test_mse"].is_null().all() and table["test_predictive_ability"].is_null().all():
             cause = table["message"].item(-1) or "No test record has the trait."
             raise InputError("not_fitted", f"Model {quoted([model])} has no run to score on {quoted([trait])}. {cause}")
-    faults, runs = runs.with_row_index("split").drop_nulls("code"), runs.drop("code", "message")
+    runs, duplicates = runs.drop("code", "message"), duplicates_table(curves.cells, curves.study)
     curve, designs = curve_table(runs), [learner.design for learner in curves.learners]
-    tables = {"summary": summarise(curves, curve), "curve": curve, "runs": runs}
+    tables = {"summary": summarise(curves, curve), "curve": curve, "runs": runs, "duplicates": duplicates}
     notices = [*contests.notices_of(designs), *trouble_notices(faults, "runs")]
+    notices += contests.duplicate_notices(duplicates, kept_together=True)
     return Result(tables | {"excluded": left_out(designs, curves.cells)}, notices)
 
 
 def summarise(curves: Curves, curve: pl.DataFrame) -> pl.DataFrame:
-    means = {metric: pl.last(f"test_{metric}_mean") for metric in ("mse", "skill", "predictive_ability")}
+    metrics = "mse", "skill", "predictive_ability", "within_family_ability"
+    means = {metric: pl.last(f"test_{metric}_mean") for metric in metrics}
     last = curve.group_by(KEYS).agg(pl.last("size", "markers"), runs=pl.sum("repeats"), **means)
     summary = contests.record_counts([learner.entrant for learner in curves.learners])
     summary = summary.join(last, KEYS, maintain_order="left").with_columns(individuals=curves.individuals)
+    summary = summary.with_columns(family_source=pl.lit(curves.strata.family_source, pl.String))
     return summary.select(*LearningCurveSummary.model_fields)
 
 

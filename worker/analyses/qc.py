@@ -4,19 +4,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 import polars as pl
 from pydantic import ConfigDict, Field, model_validator
 
 from kinfold.core.data import stored
 from kinfold.core.data.genotypes import Genotypes
-from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.data.ids import colliding_ids, no_shared_ids
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.phenotypes import Phenotypes
 from kinfold.core.errors import Notice
 from kinfold.core.exclusions import gather
 from kinfold.core.markers import Markers, filter_markers
-from kinfold.core.quality.identity import LEAST_COMPARED, PANEL_SIZE, Panel, likely_duplicates, pedigree_conflicts
+from kinfold.core.quality.identity import (
+    LEAST_COMPARED,
+    PANEL_SIZE,
+    Panel,
+    error_concordance,
+    likely_duplicates,
+    pedigree_conflicts,
+)
 from kinfold.core.quality.overlap import overlap_tables
 from kinfold.core.relationships.components import principal_components
 from kinfold.core.workspace import Workspace
@@ -54,8 +62,9 @@ class QcSpec(Spec):
     """The datasets to check: genotypes alone, or any two or more."""
     markers: MarkerFilter = MarkerFilter()
     """Which markers to use."""
-    min_concordance: float = Field(default=0.95, ge=0.5, le=1)
-    """Two samples are listed as duplicates if at least this share of their calls is the same."""
+    min_concordance: float | None = Field(default=None, ge=0.5, le=1)
+    """Two samples are listed as duplicates if at least this share of their calls is the same. By default it is what
+    genotyping error explains: 0.98 where close relatives are much alike, as inbred lines are, and down to 0.95."""
 
     def references(self) -> list[Reference]:
         return self.data.references()
@@ -105,10 +114,11 @@ def run(spec: QcSpec, context: Context) -> Result:
     tables, counts, names = overlap_tables(ids) | {"excluded": gather([])}, {}, []
     if isinstance(genotypes := datasets.get("genotypes"), Genotypes):
         markers, unused = filter_markers(genotypes, spec.markers.min_maf, spec.markers.max_missing)
-        panel, names = Panel.of(markers), genotypes.markers["marker"].to_list()
+        panel, names = Panel.of(markers, np.arange(len(genotypes.ids))), genotypes.markers["marker"].to_list()
         unread = pl.read_parquet(context.folder(spec.data.given["genotypes"]) / "tables/excluded.parquet", glob=False)
         tables["excluded"], counts["markers"] = gather([unread, unused]), len(markers)
-        tables["duplicates"] = likely_duplicates(panel, spec.min_concordance, context.workspace.within(0, 0.3).progress)
+        concordance = spec.min_concordance or error_concordance(panel)
+        tables["duplicates"] = likely_duplicates(panel, concordance, context.workspace.within(0, 0.3).progress)
         tables |= _structure(markers, context.workspace.within(0.3, 1))
         if isinstance(pedigree := datasets.get("pedigree"), Pedigree):
             tables["pedigree_conflicts"], counts["pedigree_links_checked"] = pedigree_conflicts(panel, pedigree)
@@ -118,7 +128,8 @@ def run(spec: QcSpec, context: Context) -> Result:
         individuals=len(set.union(*sets)), shared_individuals=len(set.intersection(*sets)), **counts, **found
     )
     tables["summary"] = pl.DataFrame([summary.model_dump()], dict.fromkeys(QcSummary.model_fields, pl.Int64))
-    return Result(tables, [*_disjoint(tables["overlap"], ids, names), *_notices(found, summary)])
+    collisions = colliding_ids(sorted(set.union(*sets)))
+    return Result(tables, [*collisions, *_disjoint(tables["overlap"], ids, names), *_notices(found, summary)])
 
 
 def _structure(markers: Markers, workspace: Workspace) -> Tables:

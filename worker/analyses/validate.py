@@ -1,7 +1,7 @@
 """The `validate` job: hides phenotypes, predicts them, and says how far the predictions can be trusted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import polars as pl
@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 from pydantic.config import JsonDict
 
 from kinfold.core.arrays import Floats
+from kinfold.core.data.ids import comparable
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import gather
 from kinfold.core.models.design import Design
@@ -17,17 +18,18 @@ from kinfold.core.validation import assessment, tables
 from kinfold.core.validation.bootstrap import MOST_SAMPLES
 from kinfold.core.validation.comparisons import comparisons_table
 from kinfold.core.validation.costs import SECOND
+from kinfold.core.validation.duplicates import duplicates_table
 from kinfold.core.validation.plan import Plan
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.running import Validation, scores_training
-from kinfold.core.validation.staging import cells_of, left_out, with_values_in
+from kinfold.core.validation.staging import left_out, with_values_in
+from kinfold.core.validation.targets import Strata
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
 from kinfold.worker.specs.model import ModelSpec
-from kinfold.worker.specs.scheme import ColumnScheme, KFold, RandomSplits, Scheme, Truncation
+from kinfold.worker.specs.scheme import ColumnScheme, Holdout, KFold, LeaveOneOut, RandomSplits, Scheme, Truncation
 from kinfold.worker.specs.validation import CalibrationSummary, ContestSpec, Requirement, SkillSummary
 from kinfold.worker.studies import contests, verdicts
-from kinfold.worker.studies.checks import check_study
 from kinfold.worker.studies.costs import fit_cost
 from kinfold.worker.studies.models import terms_of
 from kinfold.worker.studies.opening import open_study
@@ -74,6 +76,19 @@ class ValidateSpec(ContestSpec):
     def new_individuals_only(self) -> bool:
         return isinstance(self.scheme, ColumnScheme) and self.scheme.new_individuals_only
 
+    @property
+    def keeps_duplicates_together(self) -> bool:
+        """A column or a ranking may part them. So does leave-one-out, which is one id at a time unless told so."""
+        vouched = isinstance(self.scheme, LeaveOneOut) and self.duplicates == "together"
+        return vouched or isinstance(self.scheme, KFold | RandomSplits | Holdout)
+
+    @property
+    def scored(self) -> pl.Expr:
+        """Which of the hidden records are scored."""
+        if isinstance(self.scheme, Holdout):
+            return pl.col("id").is_in(comparable(self.scheme.test_ids))
+        return ~pl.col("seen") | (not self.new_individuals_only)
+
     @model_validator(mode="after")
     def _names_its_own(self) -> Self:
         traits = [each.trait for each in (*self.require, self.scheme) if isinstance(each, Requirement | Truncation)]
@@ -106,7 +121,7 @@ class ValidateSummary(CalibrationSummary, SkillSummary):
 
 
 def assess(spec: ValidateSpec, inputs: Inputs) -> Cost:
-    check_study(spec, spec.models.values(), inputs, columns=[spec.column] if spec.column else [])
+    contests.check_contest(spec, inputs, [spec.column] if spec.column else [])
     phenotypes = inputs[spec.data.given["phenotypes"]]
     folds, tested = expected_shape(spec.scheme, phenotypes, len(spec.traits))
     splits, curves = spec.repeats * folds, len(spec.models) * len(spec.traits)
@@ -161,10 +176,12 @@ def stage(spec: ValidateSpec, context: Context, workspace: Workspace) -> Staged:
     study = with_values_in(study, spec.column) if spec.column else study
     entrants = contests.entrants_of(spec, study)
     designs = [entrant.model.design for entrant in entrants]
-    cells = cells_of(designs)
-    scheme, notices = scheme_of(spec.scheme, spec.column, study, cells)
+    cells, families = contests.cells_for(spec, designs), contests.families_for(spec, study)
+    dealt = cells if spec.keeps_duplicates_together else replace(cells, genotype=cells.individual)
+    scheme, notices = scheme_of(spec.scheme, spec.column, study, dealt)
     plan = Plan(cells, scheme, spec.repeats, spec.seed)
-    validation = Validation(entrants, plan, list(spec.tops.values()), refits, spec.variance == "full_data")
+    strata = Strata.of(designs, families)
+    validation = Validation(entrants, plan, strata, list(spec.tops.values()), refits, spec.variance == "full_data")
     return Staged(validation, designs, [*contests.notices_of(designs), *notices])
 
 
@@ -197,14 +214,18 @@ def combine(spec: ValidateSpec, context: Context, parts: Sequence[Tables]) -> Re
 
 def conclude(spec: ValidateSpec, staged: Staged, outcome: Tables, adjusted: Floats, workspace: Workspace) -> Result:
     study, plan, models = staged.designs[0].study, staged.validation.plan, list(spec.models)
-    predictions = tables.predictions_table(outcome["values"], models, study, plan, adjusted, spec.new_individuals_only)
+    predictions = tables.predictions_table(outcome["values"], models, study, plan, adjusted, staged.validation.strata)
+    predictions = predictions.with_columns(scored=spec.scored)
     troubles = outcome["troubles"].sort("model", "split", "code", "message")
+    contests.check_own_faults(staged.validation.entrants, troubles, dict.fromkeys(models, plan.splits))
     tables.check_predicted(predictions, troubles, spec.traits)
     assessments = assessment.assess(predictions, spec.tops, assessment.Resampling(spec.bootstrap, spec.seed), workspace)
     metrics = pl.concat(map(assessment.metrics_table, assessments)).drop("median", "min", "max")
     summary = summarise(staged, predictions, verdicts.headlines(assessments, metrics))
     unpredicted, notices = tables.unpredicted(predictions)
     notices += [*tables.trouble_notices(troubles, "training sets"), *verdicts.small_fold_notices(assessments)]
+    duplicates = duplicates_table(plan.cells, study)
+    notices += contests.duplicate_notices(duplicates, spec.keeps_duplicates_together)
     checks = verdicts.checks_table(spec.require, metrics)
     result = {
         "summary": summary,
@@ -214,6 +235,7 @@ def conclude(spec: ValidateSpec, staged: Staged, outcome: Tables, adjusted: Floa
         "repeats": pl.concat(each.labelled(each.repeats) for each in assessments),
         "splits": tables.splits_table(predictions, tables.named(outcome["training"], study, plan), assessments),
         "predictions": predictions.drop("train_individuals"),
+        "duplicates": duplicates,
         "excluded": gather([left_out(staged.designs, plan.cells), unpredicted]),
     }
     passed = bool(checks["passed"].all()) if spec.require else None
@@ -227,6 +249,7 @@ def summarise(staged: Staged, predictions: pl.DataFrame, headlines: pl.DataFrame
     summary = contests.record_counts(staged.validation.entrants)
     for table in (verdicts.ranked(headlines), seen):
         summary = summary.join(table, verdicts.KEYS, maintain_order="left")
+    summary = summary.with_columns(family_source=pl.lit(staged.validation.strata.family_source, pl.String))
     return summary.select(*ValidateSummary.model_fields)
 
 
@@ -234,8 +257,8 @@ def scheme_notices(spec: ValidateSpec, summary: pl.DataFrame) -> list[Notice]:
     notices = []
     if isinstance(spec.scheme, ColumnScheme) and (seen := max(summary["seen_individuals"])):
         message = (
-            f"{seen:,} test individuals have training records under another {quoted([spec.column])}, so the metrics "
-            "overstate how well new candidates are predicted. `new_individuals_only` scores the others alone."
+            f"{seen:,} test individuals have training records under another {quoted([spec.column])} or id, so the "
+            "metrics overstate how well new candidates are predicted. `new_individuals_only` scores the others."
         )
         notices.append(Notice("seen_individuals", message))
     if spec.variance == "full_data":

@@ -10,6 +10,13 @@ from kinfold.worker.specs.data import RankedStudySpec
 from kinfold.worker.specs.model import ModelSpec
 
 
+class FamilyColumn(Schema):
+    """Families as a column gives them."""
+
+    column: Name
+    """The column that names each individual's family."""
+
+
 class ContestSpec(RankedStudySpec):
     """The base of the jobs that put models to the same test."""
 
@@ -17,8 +24,18 @@ class ContestSpec(RankedStudySpec):
     """The models to test, each under a name of your choice. They all see the same splits."""
     top_fraction: float = Field(default=0.2, gt=0, lt=1)
     """The share of candidates that would be selected, for the metric `top_overlap`."""
+    families: Literal["auto", "pedigree", "relationships"] | FamilyColumn = "auto"
+    """The families of the metric `within_family_ability`: a column, the sibs of `data.pedigree`, or clusters of the
+    relationships. `auto` takes a column named like `family` or `cross`, or else the first of the others that it can."""
+    duplicates: Literal["check", "together", "ignore"] = "check"
+    """What to do with samples that differ only by genotyping error. `check` keeps them on one side of a random split,
+    and stops if their records are copies too. `together` vouches for the records. `ignore` takes them as distinct."""
     seed: Seed = Field(default_factory=random_seed)
     """The same seed gives the same splits and tables. By default one is drawn, and returned in the job's spec."""
+
+    @property
+    def family_column(self) -> str | None:
+        return self.families.column if isinstance(self.families, FamilyColumn) else None
 
     @property
     def tops(self) -> dict[str, Top]:
@@ -84,3 +101,8 @@ class SkillSummary(ModelSummary):
     predictive_ability: float | None
     """The correlation of predicted genetic values with phenotypes freed of effects such as site. 0 is no ability to
     rank candidates, and higher is better. Noise in the phenotypes keeps even a perfect model well under 1."""
+    within_family_ability: float | None = None
+    """The same among the sibs of a test set, so that differences between families add nothing. It is what selection
+    within a cross or litter can expect. Null where no families are known, or test sets have no sibs."""
+    family_source: str | None = None
+    """Where the families came from, in words."""

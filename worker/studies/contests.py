@@ -6,15 +6,20 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats
-from kinfold.core.errors import Notice
+from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.models.design import Design
 from kinfold.core.multitrait.routes import multitrait_cost
 from kinfold.core.study import Study
 from kinfold.core.validation.costs import SECOND, Dimensions
+from kinfold.core.validation.duplicates import check_no_copies, with_duplicates
+from kinfold.core.validation.families import Families, families_of
+from kinfold.core.validation.layouts import Cells
 from kinfold.core.validation.running import Entrant
+from kinfold.core.validation.staging import cells_of
 from kinfold.worker.analysis import Context, Inputs, Shards, Tables
 from kinfold.worker.specs.model import ModelSpec
 from kinfold.worker.specs.validation import ContestSpec
+from kinfold.worker.studies.checks import check_study
 from kinfold.worker.studies.costs import sizes_of
 from kinfold.worker.studies.models import model_of, terms_of
 
@@ -27,6 +32,52 @@ def entrants_of(spec: ContestSpec, study: Study) -> list[Entrant]:
         Entrant(name, model_of(model, study), joint=model.method == "multitrait_gblup")
         for name, model in spec.models.items()
     ]
+
+
+def check_contest(spec: ContestSpec, inputs: Inputs, columns: Sequence[str], scanned: bool = False) -> None:
+    """`columns` are those that the job reads beside its models' own and its families'."""
+    given = spec.data.given
+    sources = {"pedigree": ["pedigree"], "relationships": ["genotypes", "kinship"]}.get(str(spec.families), [])
+    if sources and not given.keys() & set(sources):
+        needed = " or ".join(f"`data.{kind}`" for kind in sources)
+        raise InputError("missing_data", f"Families from the {spec.families} need {needed}.")
+    if spec.families == "pedigree" and all(terms_of(each).relationship != "pedigree" for each in spec.models.values()):
+        spec = spec.model_copy(update={"data": spec.data.model_copy(update={"pedigree": None})})
+    columns = [*columns, *filter(None, [spec.family_column])]
+    check_study(spec, spec.models.values(), inputs, columns=columns, scanned=scanned)
+
+
+def cells_for(spec: ContestSpec, designs: Sequence[Design]) -> Cells:
+    cells, study = cells_of(designs), designs[0].study
+    if spec.duplicates != "ignore":
+        cells = with_duplicates(cells, study)
+    if spec.duplicates == "check":
+        check_no_copies(cells, study)
+    return cells
+
+
+def families_for(spec: ContestSpec, study: Study) -> Families:
+    return families_of(study, spec.families if isinstance(spec.families, str) else "auto", spec.family_column)
+
+
+def duplicate_notices(duplicates: pl.DataFrame, kept_together: bool) -> list[Notice]:
+    if duplicates.is_empty():
+        return []
+    fate = "stayed on one side of each split" if kept_together else "count as seen where the scheme parts them"
+    message = (
+        f"{len(duplicates):,} samples differ from another only as genotyping errors do: {quoted(duplicates['id'])}. "
+        f"Such duplicates {fate}. The table `duplicates` lists them."
+    )
+    return [Notice("duplicates", message)]
+
+
+def check_own_faults(entrants: Sequence[Entrant], troubles: pl.DataFrame, fits: Mapping[str, int]) -> None:
+    """`troubles` has a row for each fault of a `split`, and `fits` says how many splits each model had."""
+    failed = troubles.filter(pl.col("code").is_in(["terms_dropped", "not_fitted"]))
+    for entrant in entrants:
+        own = failed.filter(model=entrant.name)
+        if own["split"].n_unique() == fits[entrant.name]:
+            entrant.check_fits_all_records()
 
 
 def notices_of(designs: Sequence[Design]) -> list[Notice]:

@@ -30,10 +30,12 @@ def ranked(summary: pl.DataFrame) -> pl.DataFrame:
     """By predictive ability, unless folds are too small for it or no model has any genetic values.
 
     Under `skill` the order is that of `mse`: the same where the fixed effects are, and still fair where they differ.
+    In new environments there is no `mse`, and `skill` itself decides.
     """
     no_ability = (pl.col("predictive_ability").fill_null(0) == 0).all().over("trait")
     by_skill = pl.col("pooled") | no_ability
-    loss = pl.when(by_skill).then("mse").otherwise(-pl.col("predictive_ability"))
+    error = pl.when(pl.col("mse").is_null().all().over("trait")).then(-pl.col("skill")).otherwise("mse")
+    loss = pl.when(by_skill).then(error).otherwise(-pl.col("predictive_ability"))
     return summary.with_columns(
         verdict_metric=pl.when(by_skill).then(pl.lit("skill")).otherwise(pl.lit("predictive_ability")),
         rank=loss.round_sig_figs(10).rank("min").over("trait").cast(pl.Int64),

@@ -110,6 +110,17 @@ PLOTS = (
         shape="low",
     ),
     Plot(
+        "within_family_ability",
+        JUDGED,
+        "metrics",
+        ("estimate",),
+        partial(metric_by_model, "Ability within families, with its 95% interval"),
+        "How well each model ranks the sibs of one family, to which differences between families add nothing.",
+        uses=("model", "lower", "upper"),
+        where={"metric": "within_family_ability"},
+        shape="low",
+    ),
+    Plot(
         "skill",
         JUDGED,
         "metrics",
@@ -183,7 +194,7 @@ PLOTS = (
         "samples",
         ("correlation",),
         partial(bootstrap_samples, "correlation", "Correlation of observed and predicted"),
-        "The correlation as it might have come out with other individuals.",
+        "The correlation as it might have come out with other individuals. The dashed lines mark its 95% interval.",
         by=("trait", "model"),
     ),
 )

@@ -1,0 +1,170 @@
+"""Who belongs to which family: by a column, by the pedigree, or by the relationships.
+
+Each function gives a label for each individual, and None for one whose family is not known.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.data.pedigree import UNKNOWN, Pedigree
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.mixed.structure import incidence
+from kinfold.core.records import Records, positions
+from kinfold.core.relationships.base import Relationship
+from kinfold.core.relationships.genomic import GenomicRelationship
+from kinfold.core.relationships.uploaded import UploadedRelationship
+from kinfold.core.study import Study
+from kinfold.core.validation.duplicates import FEWEST_MARKERS
+from kinfold.core.validation.layouts import stream
+from kinfold.core.workspace import Workspace, content_key
+
+Labels = list[str | None]
+Source = Literal["auto", "pedigree", "relationships"]
+
+FAMILY_COLUMN = re.compile(r"(full[\W_]*sib[\W_]*)?(family|fam|cross)[\W_]*(id|name|code|no|number)?", re.IGNORECASE)
+MOST_CLUSTERED = 2500
+MOST_MARKERS = 1500
+SIB_CORRELATIONS = 0.3, 0.15
+"""The least mean correlation in K within a family of full sibs, and of half sibs. They expect 0.5 and 0.25."""
+DISTINCT = 0.15
+"""The least mean silhouette of true families. The clusters that chance makes inside one large family stay under it."""
+
+
+@dataclass(frozen=True)
+class Families:
+    """`labels` has one for each record. `source` says in words where they came from, if from anywhere."""
+
+    labels: Labels
+    source: str | None
+
+
+def families_of(study: Study, source: Source, column: str | None) -> Families:
+    """From the `column` or `source` that is given, or else from the first in which most individuals have a sib."""
+    ids = sorted(set(study.records.ids))
+    for words, labels in _candidates(study, ids, source, column):
+        if column or source != "auto" or _mostly_sibs(labels):
+            return Families([labels[i] for i in positions(study.records.ids, ids)], words)
+    return Families([None] * len(study.records), None)
+
+
+def _candidates(study: Study, ids: list[str], source: Source, column: str | None) -> Iterator[tuple[str, Labels]]:
+    if column:
+        if mixed := _in_several(study.records, column):
+            raise InputError(
+                "several_families",
+                f"{quoted([column])} cannot give the families, since {quoted(mixed)} have more than one value in it.",
+            )
+        yield f"the column {column}", _by_column(study.records, column, ids)
+    if source == "auto":
+        for name in filter(FAMILY_COLUMN.fullmatch, study.records.columns):
+            unambiguous = study.records.columns.count(name) == 1 and name not in study.traits
+            if unambiguous and not _in_several(study.records, name):
+                yield f"the column {name}", _by_column(study.records, name, ids)
+    if source != "relationships" and study.pedigree:
+        yield _by_pedigree(study.pedigree, ids)
+    if source != "pedigree" and (labels := _by_relationships(study, ids)):
+        yield "the relationships", labels
+
+
+def _with_sibs(labels: Labels) -> int:
+    return sum(size for label, size in Counter(labels).items() if label is not None and size > 1)
+
+
+def _mostly_sibs(labels: Labels) -> bool:
+    return 2 * _with_sibs(labels) >= len(labels)
+
+
+def _in_several(records: Records, column: str) -> list[str]:
+    memberships = set(zip(records.ids, records.labels(column), strict=True))
+    counts = Counter(name for name, label in memberships if label is not None)
+    return sorted(name for name, count in counts.items() if count > 1)
+
+
+def _by_column(records: Records, column: str, ids: list[str]) -> Labels:
+    known = {name: label for name, label in zip(records.ids, records.labels(column), strict=True) if label is not None}
+    return [known.get(name) for name in ids]
+
+
+def _by_pedigree(pedigree: Pedigree, ids: list[str]) -> tuple[str, Labels]:
+    """Full sibs if most individuals have one, and otherwise half sibs, through the parent that gives more of them."""
+    parents = np.vstack([pedigree.parents, [UNKNOWN, UNKNOWN]])[positions(ids, pedigree.ids)].tolist()
+    names = [[None if k == UNKNOWN else pedigree.ids[k] for k in pair] for pair in parents]
+    full: Labels = [" x ".join(sorted([one, other])) if one and other else None for one, other in names]
+    if _mostly_sibs(full):
+        return "the full sibs of the pedigree", full
+    sides: list[Labels] = [[pair[side] for pair in names] for side in (0, 1)]
+    return "the half sibs of the pedigree", max(sides, key=_with_sibs)
+
+
+def _by_relationships(study: Study, ids: list[str]) -> Labels:
+    """Empty if there are none. A sample of the individuals is clustered, and each other joins the nearest cluster."""
+    if study.markers and len(study.markers) >= FEWEST_MARKERS:
+        place = positions(ids, study.markers.genotypes.ids)
+    elif study.kinship:
+        place = positions(ids, study.kinship.ids)
+    else:
+        return []
+    rows = place[place >= 0]
+    if len(rows) < 3:
+        return []
+    sample = np.sort(stream(0, "families").permutation(len(rows))[:MOST_CLUSTERED])
+    relationship = _relationship(study, rows[sample])
+    key = content_key("families", relationship.key, rows)
+    found = study.workspace.remembered(key, lambda: {"cluster": _clusters(relationship, rows, sample)})
+    clusters = iter(found["cluster"].tolist())
+    return [f"cluster {next(clusters) + 1}" if row >= 0 else None for row in place]
+
+
+def _relationship(study: Study, members: Ints) -> Relationship:
+    """A thinned panel tells sibs from strangers as well as the whole, at a small part of the cost."""
+    if study.markers and len(study.markers) >= FEWEST_MARKERS:
+        by_name = study.markers.table["marker"].arg_sort().to_numpy()
+        thinned = study.markers.subset(np.sort(by_name[:: 1 + len(by_name) // MOST_MARKERS]))
+        return GenomicRelationship(thinned.genotypes.ids, members, Workspace(), thinned, "centered")
+    assert study.kinship
+    return UploadedRelationship(study.kinship.ids, members, Workspace(), study.kinship.matrix)
+
+
+def _clusters(relationship: Relationship, rows: Ints, sample: Ints) -> Ints:
+    """K is centred on these individuals, so that the kinship which they all share makes no family."""
+    K = relationship.block(rows[sample], rows[sample]).astype(np.float32)
+    means = K.mean(axis=0)
+    K -= means + means[:, None] - means.mean()
+    scale = 1 / np.sqrt(np.maximum(np.diag(K), 1e-12))
+    cluster = np.empty(len(rows), int)
+    cluster[sample] = _sibships(1 - K * scale * scale[:, None])
+    if len(others := np.setdiff1d(np.arange(len(rows)), sample)):
+        weights = incidence(cluster[sample], cluster[sample].max() + 1).toarray()
+        weights *= scale[:, None] / weights.sum(axis=0)
+        weights -= weights.mean(axis=0)
+        for part in np.array_split(others, 1 + len(others) // 10_000):
+            cluster[part] = np.argmax(relationship.times(rows[part], rows[sample], weights) - means @ weights, axis=1)
+    return cluster
+
+
+def _sibships(distance: Floats) -> Ints:
+    """Average linkage on one less the correlation, cut at full sibs, half sibs or, failing both, a correlation of 0."""
+    tree = linkage(squareform(distance, checks=False).clip(0), "average")
+    for correlation in SIB_CORRELATIONS:
+        cluster = fcluster(tree, 1 - correlation, "distance") - 1
+        if cluster.max() and _silhouette(distance, cluster) >= DISTINCT:
+            return np.asarray(cluster)
+    return np.asarray(fcluster(tree, 1, "distance") - 1)
+
+
+def _silhouette(distance: Floats, cluster: Ints) -> float:
+    """The mean of `(b - a) / max(a, b)`, for the mean distance `a` within a cluster and `b` to the nearest other."""
+    sizes, own = np.bincount(cluster), (cluster, np.arange(len(cluster)))
+    totals = incidence(cluster, len(sizes)).T @ distance
+    within = totals[own] / np.maximum(sizes[cluster] - 1, 1)
+    totals[own] = np.inf
+    between = (totals / sizes[:, None]).min(axis=0)
+    return float(np.mean((sizes[cluster] > 1) * (between - within) / np.maximum(within, between)))
