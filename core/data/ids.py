@@ -11,6 +11,8 @@ import polars as pl
 from kinfold.core.errors import InputError, Notice, quoted
 
 MOST_PER_ID = 3
+MOST_MISSPELT = 0.2
+"""A smaller share of ids that nearly match is put down to typing errors. This many are two ways to write them."""
 
 _UNSEEN = {"\u00a0": " ", "\u202f": " ", "\u200b": ""}
 """Spaces that do not break or have no width, which come with text that is pasted from a page."""
@@ -57,6 +59,10 @@ def near_matches(ids: Iterable[str], other_ids: Iterable[str]) -> list[tuple[str
     return [(name, other) for name in unmatched for other in by_skeleton.get(_skeleton(name), [])[:MOST_PER_ID]]
 
 
+def quoted_pairs(near: Iterable[tuple[str, str]], most: int = 5) -> str:
+    return "; ".join(f"{quoted([ours])} and {quoted([theirs])}" for ours, theirs in islice(near, most))
+
+
 def no_shared_ids(
     name: str, ids: Iterable[str], other_name: str, other_ids: Iterable[str], *, markers: Iterable[str] = ()
 ) -> InputError:
@@ -74,7 +80,7 @@ def _advice(ids: Sequence[str], other_ids: Sequence[str], markers: set[str]) -> 
             "upload them again with the `orientation` option (`markers_in_rows` or `individuals_in_rows`)."
         )
     if near := near_matches(ids, other_ids):
-        pairs = "; ".join(f"{quoted([ours])} and {quoted([theirs])}" for ours, theirs in islice(near, 3))
+        pairs = quoted_pairs(near, 3)
         return f"Some nearly match ({pairs}). If they are the same, correct them or upload with the `synonyms` option."
     return "Check that the files belong together, and that the ids were taken from the right column (`id_column`)."
 

@@ -70,6 +70,7 @@ class Options:
     bare_calls: BareCalls | None = None
     repeats: Repeats = "error"
     unclear_pedigrees: Literal["error", "unknown"] = "error"
+    near_matches: Literal["error", "keep"] = "error"
     flip: bool | Sequence[str] = False
     trust_markers: bool = False
 

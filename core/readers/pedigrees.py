@@ -6,13 +6,14 @@ from dataclasses import replace
 import polars as pl
 
 from kinfold.core.data.columns import is_label, mentions_design, words
-from kinfold.core.data.ids import colliding_ids, near_matches
+from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.pedigree import Pedigree, descents_of
 from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS
 from kinfold.core.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers import names
 from kinfold.core.readers.descents import assemble
 from kinfold.core.readers.files import Source
+from kinfold.core.readers.misspelt_parents import check_parents, check_parents_across
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import Header, Row, Sheet
 from kinfold.core.readers.tables import Table, read_records
@@ -44,13 +45,16 @@ def read_pedigree(sources: Sequence[Source], options: Options) -> tuple[Pedigree
     descents = descents.with_columns(pl.when(~_PARENT_COLUMNS.is_in(codes)).then(_PARENT_COLUMNS))
     rowless = rowless.filter(~rowless.is_in(codes))
     _check_founders(descents, rowless, options)
-    notices = [*(notice for each in readings for notice in each.notices), *_misspelt_parents(rowless, descents["id"])]
+    notices = [notice for each in readings for notice in each.notices]
+    notices += check_parents(descents, rowless, descents["id"], options)
     return assemble(descents, options.on_conflict), replace(readings[0], missing_codes=codes, notices=notices)
 
 
 def merge(pedigrees: Sequence[Pedigree], options: Options) -> tuple[Pedigree, Reading]:
-    merged = assemble(_renamed(pl.concat(map(descents_of, pedigrees)), options), options.on_conflict)
-    return merged, Reading("combined", notices=colliding_ids(merged.ids))
+    parts = [_renamed(descents_of(pedigree), options) for pedigree in pedigrees]
+    merged = assemble(pl.concat(parts), options.on_conflict)
+    notices = [*colliding_ids(merged.ids), *check_parents_across(parts, options)]
+    return merged, Reading("combined", notices=notices)
 
 
 def _read(source: Source, options: Options) -> tuple[pl.DataFrame, Reading]:
@@ -206,19 +210,3 @@ def _check_founders(descents: pl.DataFrame, rowless: pl.Series, options: Options
                 "means an unknown parent, list it in the `missing` option. If they come from selfing it, give it a "
                 "row or list it in `not_missing`.",
             )
-
-
-def _misspelt_parents(rowless: pl.Series, ids: pl.Series) -> list[Notice]:
-    if rowless.is_empty():
-        return []
-    # Only ids with the same digits, less leading zeros, need to be looked at one by one.
-    ours, theirs = (each.str.replace_all(r"\D+0*|^0+", "") for each in (rowless, ids))
-    near = near_matches(rowless.filter(ours.is_in(theirs.implode())), ids.filter(theirs.is_in(ours.implode())))
-    if not near:
-        return []
-    pairs = "; ".join(f"{quoted([parent])} and {quoted([name])}" for parent, name in near[:5])
-    message = (
-        f"{len(near)} parents have no row but nearly match an id that has: {pairs}. They were taken as further "
-        "founders. If they are the same, correct them or give the `synonyms` option."
-    )
-    return [Notice("near_matching_parents", message)]

@@ -26,10 +26,10 @@ _OF_RECORDS = {"columns", "not_missing", "on_conflict"}
 _APPLICABLE: dict[DatasetKind, set[str]] = {
     "genotypes": _OF_TABLES | _OF_CALLS | {"format", "decimal"},
     "phenotypes": _OF_TABLES | _OF_RECORDS | {"format", "decimal", "derive", "key", "repeats"},
-    "pedigree": _OF_TABLES | _OF_RECORDS | {"unclear_pedigrees"},
+    "pedigree": _OF_TABLES | _OF_RECORDS | {"unclear_pedigrees", "near_matches"},
     "kinship": _OF_TEXT,
 }
-_WHEN_COMBINING = {"synonyms", "derive", "duplicates", "not_missing", "key", "on_conflict"}
+_WHEN_COMBINING = {"synonyms", "derive", "duplicates", "not_missing", "key", "on_conflict", "near_matches"}
 
 
 def _as_codes(given: object) -> object:
@@ -113,6 +113,9 @@ class DatasetOptions(Schema):
     `first` or the `last` by their time stamps, or `keep` a record for each."""
     unclear_pedigrees: Literal["error", "unknown"] = "error"
     """What to do with a BrAPI pedigree string that does not show two parents: stop, or leave the parents `unknown`."""
+    near_matches: Literal["error", "keep"] = "error"
+    """What to do when a fifth or more of a pedigree's links lead to parents that are spelled in another way than their
+    own row: stop, or keep them apart as different individuals."""
     flip: bool | Annotated[list[Name], Field(max_length=100_000)] = False
     """When genotypes are combined: `true` if the later sources count the other allele than the first does, or a list
     of the markers at which they do. It does not touch a marker whose alleles both sides name."""
