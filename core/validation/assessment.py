@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.arrays import Bools, Floats, Ints
 from kinfold.core.validation.bootstrap import WITHIN_FOLDS, repeats_of, resampled, score, small_folds, unseen_variances
 from kinfold.core.validation.intervals import AGREEMENT, Uncertainty, described, intervals_table
 from kinfold.core.validation.layouts import codes
 from kinfold.core.validation.metrics import METRICS, Pairs, Top, score_splits
 from kinfold.core.validation.targets import Strata, numbered
 from kinfold.core.workspace import Progress, Workspace
+
+LEAST_SPREAD = 10
+"""Of pooled predictions, as `S = n var(p) / var(y - p)`. Pooling lowers a slope by about `1 / S`, and its standard
+error is `1 / √S`."""
 
 
 @dataclass(frozen=True)
@@ -91,16 +95,33 @@ def assess_one(table: pl.DataFrame, pairs: Pairs, top: Top, resampling: Resampli
     centre = pl.DataFrame(for_inference(scores), orient="col").fill_nan(None).mean().to_numpy().ravel()
     # With more than one split, the records that are tested in one train the models in another.
     doubled = AGREEMENT & (len(first) > 1)
+    pooled = len(first) > len(repeats) and bool(small_folds(pairs.individual, split).mean() > 0.5)
+    trusted = np.where(pooled & swamped_by_pooling(pairs, individuals)[:, None], np.nan, for_inference(samples))
     return Assessment(
         model=table["model"][0],
         trait=table["trait"][0],
         splits=splits.fill_nan(None),
         repeats=score_table("repeat", table["repeat"].unique().sort().to_numpy(), scores[: len(METRICS)]),
         samples=samples[: len(METRICS)],
-        uncertainty=Uncertainty(centre, for_inference(samples), unseen_variances(repeats, individuals), doubled),
+        uncertainty=Uncertainty(centre, trusted, unseen_variances(repeats, individuals), doubled),
         individuals=individuals,
-        pooled=len(first) > len(repeats) and bool(small_folds(pairs.individual, split).mean() > 0.5),
+        pooled=pooled,
     )
+
+
+def swamped_by_pooling(pairs: Pairs, individuals: int) -> Bools:
+    """(metrics,): those that would show little but the pooling of small folds, and so get no interval or test.
+
+    Leaving out a high record lowers its own prediction. Where predictions hardly vary otherwise, that is all they show.
+    """
+
+    def faint(values: Floats, records: Floats) -> bool:
+        known = ~np.isnan(values + records)
+        return bool(known.any() and individuals * values[known].var() < LEAST_SPREAD * (records - values)[known].var())
+
+    of_records = np.isin(METRICS, ["correlation", "r_squared", "alpha", "beta"])
+    genetic = np.isin(METRICS, ["predictive_ability", "genetic_beta"])
+    return of_records & faint(pairs.predicted, pairs.observed) | genetic & faint(pairs.genetic, pairs.adjusted)
 
 
 def for_inference(scores: Floats) -> Floats:

@@ -93,11 +93,11 @@ def described(samples: Floats) -> pl.DataFrame:
 def intervals_table(estimates: Floats, uncertainty: Uncertainty) -> pl.DataFrame:
     """`p_value` tests for the value that unbiased predictions have, by `(centre - value) / se` as a normal deviate.
 
-    Constant predictions have the same skill and overlap in every sample. That is no certainty, and gets no interval.
+    Constant predictions have the same skill in every sample. That is no certainty, and gets no interval.
     """
     least, most = np.array([RANGES.get(metric, (-np.inf, np.inf)) for metric in METRICS]).T
     se = uncertainty.se
-    idle = np.isin(METRICS, ["skill", "top_overlap"]) & (se < np.sqrt(ROUNDING)) & (estimates < 1)
+    idle = np.isin(METRICS, "skill") & (se < np.sqrt(ROUNDING)) & (estimates < 1)
     lower, upper = np.where(idle, np.nan, uncertainty.interval(estimates).clip(least, most))
     z = (uncertainty.centre - [UNBIASED.get(metric, np.nan) for metric in METRICS]) / se
     return pl.DataFrame(

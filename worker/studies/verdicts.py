@@ -47,7 +47,8 @@ def small_fold_notices(assessments: Sequence[Assessment]) -> list[Notice]:
         return []
     message = (
         f"The folds of {quoted(traits)} have under {SMALL_FOLD} individuals each, so their predictions are pooled. "
-        "That biases correlations downward, most of all for a weak trait: judge the models by `skill` and `mse`."
+        "That biases correlations downward, most of all for a weak trait, where they and the slopes get no interval. "
+        "Judge the models by `skill` and `mse`."
     )
     return [Notice("small_folds", message)]
 
