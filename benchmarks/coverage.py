@@ -52,6 +52,13 @@ class Population:
     def fixed(self) -> Ints:
         return np.linspace(0, self.W.shape[1] - 1, FIXED_MARKERS).astype(int)
 
+    def traits(self, heritability: float, count: int, seed: int) -> tuple[Floats, Floats]:
+        """The genetic values of all the individuals, and the phenotypes of the recorded ones."""
+        rng = np.random.default_rng([seed, round(100 * heritability)])
+        g = self.W @ rng.normal(size=(self.W.shape[1], count))
+        g *= np.sqrt(heritability / g.var(axis=0).mean())
+        return g, 10 + g[: self.recorded] + np.sqrt(1 - heritability) * rng.normal(size=(self.recorded, count))
+
     def gblup(self, train: Ints, y: Floats) -> Floats:
         """(new individuals, traits), with each trait's heritability by REML on a grid."""
         W = self.W[train] - self.W[train].mean(axis=0)
@@ -78,10 +85,8 @@ def trial(
     validate: Validate, population: Population, heritability: float, traits: int, seed: int, **fields: Any
 ) -> pl.DataFrame:
     """A row for each trait: whether each interval covers, and whether each test rejects the model, which is right."""
-    rng, n = np.random.default_rng([seed, round(100 * heritability)]), population.recorded
-    g = population.W @ rng.normal(size=(population.W.shape[1], traits))
-    g *= np.sqrt(heritability / g.var(axis=0).mean())
-    y = 10 + g[:n] + np.sqrt(1 - heritability) * rng.normal(size=(n, traits))
+    n = population.recorded
+    g, y = population.traits(heritability, traits, seed)
     ids = pl.DataFrame({"id": [f"L{i:05}" for i in range(n)]})
     genotypes, records = pl.DataFrame(population.dosages[:n].astype(int)), pl.DataFrame(y)
     fixed = [genotypes.columns[j] for j in population.fixed]

@@ -78,6 +78,19 @@ def test_a_predictive_ability_that_may_be_zero_is_no_success(validation):
     assert ("is not shown to predict" in finding.headline, finding.tone) == (True, "caution")
 
 
+@pytest.mark.parametrize(
+    ("pooled", "within", "ending", "tone"),
+    [
+        ((0.39, 0.3, 0.5), (0.18, 0.1, 0.3), "its ability is 0.18 within families, and 0.39 over all", "good"),
+        ((0.39, 0.3, 0.5), (0.05, -0.1, 0.2), "it is not shown to rank sibs within a family", "caution"),
+        ((0.1, -0.1, 0.3), (0.18, 0.1, 0.3), "it does rank sibs within a family", "caution"),
+    ],
+)
+def test_the_verdict_rests_on_the_ability_within_families_too(validation, pooled, within, ending, tone):
+    finding = validation(predictive_ability=pooled, within_family_ability=within)[0]
+    assert (finding.headline.rpartition("; ")[2], finding.tone) == (ending, tone)
+
+
 def test_with_small_folds_skill_decides_whatever_the_correlation(validation):
     pair = ("a", "b", "mse", -0.2, -0.3, -0.1)
     assert "is not shown to predict" in validation(pair, "skill", skill=(0.01, -0.1, 0.1))[0].headline
