@@ -27,15 +27,13 @@ MAX_RATIO, RATIO_FROM = 500, 16 * 2**20
 
 _GZIP = b"\x1f\x8b"
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_WESTERN = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-_OTHERS = ["cp1250", "cp1251", "cp1253", "gb18030", "cp932", "cp949"]
-_NOT_WESTERN = re.compile(
-    rb"[\x8a\x8d-\x8f\x9a\x9d-\x9f\xa5]"  # Š, Ž, Ÿ, ¥ and bytes that it lacks
-    rb"|[\xa3\xaf\xb3\xb9\xbe][a-z\xe0-\xff]|[a-z]\xbf"  # a sign within a word
-    rb"|[\x8c\x9c][^uiUI]|\xf8[\xe1\xed]"  # œ and ø where their languages have none
-    rb"|[\x81-\x84\xa1-\xff]{3}"  # another script
-)
-"""Windows-1252 that nobody types, such as £ód. Without it the others are no candidates, or Peña could become Peńa."""
+_ENCODINGS = {
+    **dict.fromkeys(["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"], 2),
+    **dict.fromkeys(["cp1250", "gb18030"], 1),
+}
+"""The library's candidates, with their prior odds. At even odds, or with more candidates, Muñoz becomes Muńoz."""
+_PLAIN = re.compile(rb"(?<=[\x01-\x7f]{3})[\x01-\x7f]+(?=[\x01-\x7f]{3})")
+"""ASCII that is near no other letter. It is left out of the sample, where it would drown the few words that tell."""
 _SAMPLE = 8 * 2**20
 _HEAD_LINES = 40
 
@@ -135,9 +133,12 @@ class Source:
         sample = self.start(_SAMPLE)
         if len(sample) == _SAMPLE:
             sample = sample.rstrip(bytes(range(128, 256)))  # The cut may have fallen inside a character.
-        candidates = _WESTERN + _OTHERS if not sample.isascii() and _NOT_WESTERN.search(sample) else _WESTERN
-        found = chardet.detect(sample, max_bytes=_SAMPLE, include_encodings=candidates, compat_names=False)["encoding"]
-        if found is None:
+        sample = b" ".join(dict.fromkeys(_PLAIN.split(sample)))
+        guesses = chardet.detect_all(
+            sample, ignore_threshold=True, max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
+        )
+        best = max(guesses, key=lambda guess: guess["confidence"] * _ENCODINGS.get(guess["encoding"] or "", 0))
+        if (found := best["encoding"]) is None:
             raise self._not_text()
         return "utf-8" if found in ("ascii", "utf-8-sig") else found
 

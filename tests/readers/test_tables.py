@@ -61,6 +61,7 @@ SAVED = {
     "byte-order mark": lambda rows: b"\xef\xbb\xbf" + text(rows),
     "Windows text": lambda rows: text(rows).decode().encode("cp1252"),
     "UTF-16": lambda rows: text(rows, "\t").decode().encode("utf-16"),
+    "UTF-16 without its mark": lambda rows: text(rows, "\t").decode().encode("utf-16-le"),
     "gzip": lambda rows: gzip.compress(text(rows)),
     "zip": lambda rows: zipped(("trial/data.csv", text(rows))),
     "xlsx": lambda rows: workbook(data=[["Trial of 2024"], [], *rows], empty=[]),
@@ -136,14 +137,16 @@ def test_utf8_is_never_taken_for_windows_text(upload, name):
     ("encoding", "ids"),
     [
         *(("cp1252", [name, "B"]) for name in ["Peña", "Thérèse", "Søren", "Ração", "Œuf", "Größe", "m³", "L’été"]),
+        *(("cp1252", [name, "B"]) for name in ["Muñoz", "Ibáñez", "Città", "Umeå", "goût"]),
         ("cp1250", ["Wałęsa", "Żyto"]),
         ("cp1250", ["Dvořák", "Kříž"]),
         ("gb18030", ["京科968", "农大108"]),
-        ("cp1251", ["Безостая", "Мироновская"]),
     ],
 )
-def test_the_encoding_is_found_and_named(upload, encoding, ids):
-    dataset = upload("phenotypes", f"id,y\n{ids[0]},1.5\n{ids[1]},2.5\n".encode(encoding))
+@pytest.mark.parametrize("plain_rows", [0, 500])
+def test_the_encoding_is_found_and_named(upload, encoding, ids, plain_rows):
+    ids = [*ids, *(f"L{i}" for i in range(plain_rows))]
+    dataset = upload("phenotypes", ("id,y\n" + "".join(f"{name},1.5\n" for name in ids)).encode(encoding))
     assert (dataset.data.ids, dataset.summary.encoding) == (ids, encoding)
 
 
@@ -157,6 +160,7 @@ def test_the_sample_for_the_encoding_may_end_within_a_character(upload, monkeypa
 def test_an_encoding_can_be_given(upload):
     content = "id,y\nGyőző,1\n".encode("cp1250")
     assert upload("phenotypes", content, encoding="windows-1250").data.ids == ["Győző"]
+    assert upload("phenotypes", "id,y\nБезостая,1\n".encode("cp1251"), encoding="cp1251").data.ids == ["Безостая"]
     assert "`encoding`" in upload.refusal("phenotypes", content, encoding="utf-8")
 
 
