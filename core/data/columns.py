@@ -15,15 +15,19 @@ _DESIGN = {
     *UNITS,
     *("site", "loc", "location", "field", "county", "region", "country", "station", "farm", "herd", "flock", "pen"),
     *("cage", "tank", "batch", "group", "set", "cg", "hys", "sex", "treatment", "trt", "generation"),
-    *("rank", "ranking", "order"),
+    *("rank", "ranking", "order", "siteyear", "locyear", "locality"),
+    *("bloc", "bloco", "bloque", "parcelle", "parcela", "parzelle", "standort", "localidad", "ambiente", "ensayo"),
 }
 _OF_INDIVIDUALS = frozenset(
     (
         *("gen", "geno", "genotype", "entry", "line", "variety", "accession", "animal", "tag", "check"),
-        *("sire", "dam", "father", "mother", "parent", "family"),
+        *("sire", "dam", "father", "mother", "parent", "family", "fam", "mgs", "grandsire", "recipient", "cow"),
+        *("cross", "pedigree", "tester", "breed", "pop", "subpop", "cohort", "litter", "nest"),
+        *("lot", "seedlot", "barcode", "pot", "tray"),
     )
 )
 _OF_A_LABEL = frozenset(("id", "no", "nr", "num", "number", "code", "name"))
+_ENDS_A_LABEL = ("id", "group", "class")
 _OF_A_COUNT = frozenset(("count", "counts", "number", "num", "no", "nr", "n", "score", "scores", "rating"))
 
 
@@ -33,17 +37,22 @@ def words(name: str) -> list[str]:
 
 
 def mentions_design(name: str) -> bool:
-    """Like `Rep`, `sowing_date` or `yield rank`: whatever the column holds, it is not the ids."""
+    """Like `Reps`, `sowing_date` or `yield rank`: whatever the column holds, it is not the ids."""
     unnamed = re.fullmatch(r"column_\d+", name)
-    return not unnamed and not _DESIGN.isdisjoint(words(name))
+    return not unnamed and any(_stems(word.removesuffix("s")) & _DESIGN or word in _DESIGN for word in words(name))
 
 
 def is_label(name: str) -> bool:
-    """Like `block`, `Plot No`, `sire` or `seedlot_id`, but not `plot_weight`: its numbers only stand for things."""
+    """Like `block`, `Plot No`, `REPNO` or `age_class`, but not `plot_weight`: its numbers only stand for things."""
     parts = words(name)
-    said = set(parts) - _OF_A_LABEL
-    return bool(parts) and (parts[-1] == "id" or said <= _DESIGN | _OF_INDIVIDUALS)
+    labels = (_stems(word) & (_DESIGN | _OF_INDIVIDUALS) for word in set(parts) - _OF_A_LABEL)
+    return bool(parts) and (parts[-1] in _ENDS_A_LABEL or all(labels))
 
 
 def is_count(name: str) -> bool:
     return not _OF_A_COUNT.isdisjoint(words(name))
+
+
+def _stems(word: str) -> set[str]:
+    """`plotno` is also `plot`."""
+    return {word, *(word.removesuffix(ending) for ending in _OF_A_LABEL)}

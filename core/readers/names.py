@@ -14,6 +14,7 @@ PERHAPS_INDIVIDUAL = (
     *("germplasmid", "accessionid", "varietyid", "hybridid", "cloneid", "strainid", "treeid", "plantid", "cowid"),
     *("genotypes", "lines", "varieties", "inbred", "animalno", "animalnumber", "tag", "tagid", "tagno", "eartag"),
     *("gen", "entry", "entryid", "entrycode", "entryno", "entrynumber", "lineno", "accessionno", "accessionnumber"),
+    "entries",
 )
 """Less telling than `INDIVIDUAL`: `gen` can be a generation, and `entry` a number that holds for one trial."""
 MARKER = (
@@ -30,7 +31,7 @@ ALLELE_PAIRS = (
     ("yallele", "xallele"),
 )
 """The counted allele, and the other."""
-ROW_NUMBER = ("", "x", "1", "unnamed0", "index", "row", "rownames", "no", "nr", "obs")
+ROW_NUMBER = ("", "x", "1", "unnamed0", "index", "row", "rownames", "no", "nr", "obs", "sno", "srno", "slno")
 """What R, pandas, SAS and people call a first column that only numbers the rows."""
 
 

@@ -30,16 +30,17 @@ def renamed(ids: Iterable[str], synonyms: Mapping[str, str]) -> list[str]:
 
 
 def _is_synonym_table(source: Source) -> bool:
-    first = source.start(400).replace(b"\0", b"").splitlines()[:1]
-    if is_reply(source) or not any(word.encode() in line.lower() for line in first for word in _SYNONYM):
+    """The bytes are looked at first, since the other files of an upload need not be text."""
+    first = [line for line in source.start(1000).replace(b"\0", b"").splitlines() if not line.startswith(b"##")]
+    if is_reply(source) or not any(word.encode() in line.lower() for line in first[:10] for word in _SYNONYM):
         return False
-    row = Sheet.of(source, Options()).head[0]
+    row = Sheet.of(source, Options()).top_row(Options())
     return row.width == 2 and names.find(row.cells, _SYNONYM) is not None
 
 
 def _pairs(source: Source) -> list[tuple[str, str]]:
     sheet = Sheet.of(source, Options())
-    cells = read_table(sheet, sheet.header(sheet.head[0])).cells
+    cells = read_table(sheet, sheet.header(sheet.top_row(Options()))).cells
     column = names.find(cells.columns, _SYNONYM) or 0
     return [(row[column], row[1 - column]) for row in cells.iter_rows() if all(row)]
 

@@ -350,6 +350,10 @@ def test_bimbam_without_fitting_ids(upload, ids, wording):
     assert wording in upload.refusal("genotypes", BIMBAM, *ids)
 
 
+def test_a_word_among_bimbams_dosages_is_named(upload):
+    assert "'failed'" in upload.refusal("genotypes", "m1,A,T,0.1,failed,2\nm2,A,T,1,1,0\n", "x\ny\nz\n")
+
+
 def test_nothing_but_missing_calls_is_refused(upload):
     assert "Every call is missing" in upload.refusal("genotypes", "id,m1,m2\nA,NA,NA\n")
 

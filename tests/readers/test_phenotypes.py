@@ -99,6 +99,15 @@ def test_neither_labels_nor_the_best_trial_are_suspect(upload):
     assert (len(dataset.result.tables["suspect_values"]), dataset.warnings) == (0, {})
 
 
+def test_a_code_is_suspect_in_a_trait_and_not_in_a_label(upload):
+    labels = ["REPNO", "plotid", "litter", "tester", "mgs", "contemporary_group", "age_class", "seedlot", "fam"]
+    traits = ["plot_weight", "litter_size", "heading_date", "lipid", "yield_per_year"]
+    values = [0, -9, "x", *range(5000, 5020)]
+    rows = [[f"L{i}", *[value] * len(labels + traits)] for i, value in enumerate(values)]
+    suspects = upload("phenotypes", text([["id", *labels, *traits], *rows])).result.tables["suspect_values"]
+    assert suspects["trait"].to_list() == [trait for trait in traits for _ in range(3)]
+
+
 @pytest.mark.parametrize("content", ["id,site,y\nA,Ames,1\nB,AMES,2\n", "id,trait,value\nA,Ames,1\nB,Ames.,2\n"])
 def test_one_name_in_two_spellings_is_pointed_out(upload, content):
     assert "'Ames'" in upload("phenotypes", content).warnings["near_matching_labels"]
@@ -156,6 +165,9 @@ def test_the_ids_are_found_and_kept_as_typed(upload, content, ids):
     ("content", "column"),
     [
         ("Plot,Rep,Entry,y\n1,1,2,5\n2,1,1,6\n3,2,2,7\n", "Entry"),
+        ("PLOTNO,REPNO,ENTRYNO,y\n1,1,2,5\n2,1,1,6\n3,2,2,7\n", "ENTRYNO"),
+        ("Blocks,Entries,y\n1,2,5\n1,1,6\n2,2,7\n", "Entries"),
+        ("Sr. No.,Pedigree,y\n1,CML2,5\n2,CML1,6\n3,CML2,7\n", "Pedigree"),
         ("Rank,GEN,y\n2,1,5\n1,2,6\n", "GEN"),
         ("yield,gen\n5.1,G1\n6.2,G1\n7.5,G2\n", "gen"),
         ("weighed,Ear tag,y\n2024-05-01,17,5\n2024-05-02,18,6\n", "Ear tag"),
@@ -174,10 +186,12 @@ def test_the_id_column_of_a_field_book(upload, content, column):
     "content",
     [
         "plot_id,kind,y\n1,A,5\n2,B,6\n",
+        "Reps,kind,y\n1,A,5\n2,B,6\n",
+        "Bloco,Tratamento,y\n1,A,5\n2,B,6\n",
         "sowingDate,kind,y\nMay,A,5\nJune,B,6\n",
         "herd,gen,ewe,y\n1,0,7,5\n1,1,8,6\n",
         "ID,Entry,y\n1,2,5\n2,1,6\n3,2,7\n",
-        "Parzelle,Entry,y\n101,2,5\n102,1,6\n103,2,7\n",
+        "Ruta,Entry,y\n101,2,5\n102,1,6\n103,2,7\n",
         "Ort,Entry,y\nKiel,2,5\nKiel,1,6\n",
     ],
 )
@@ -317,6 +331,8 @@ def test_synonyms_merge_only_what_they_name(upload):
     assert upload("phenotypes", content).data.ids == ["b73", "B73", "mo17"]
     assert upload("phenotypes", content, synonyms={"b73": "B73"}).data.ids == ["B73", "B73", "mo17"]
     assert upload("phenotypes", "id,synonym\nB73,b73\n", content).data.ids == ["B73", "B73", "mo17"]
+    titled = "Names in use\nKept by J. Doe\n\nsynonym,id\nb73,B73\nMO-17,Mo17\n"
+    assert upload("phenotypes", titled, content).data.ids == ["B73", "B73", "mo17"]
     assert upload.refusal("phenotypes", content, synonyms={"a": "b", "b": "c"}).startswith("conflicting_synonyms")
 
 

@@ -29,7 +29,7 @@ def is_bimbam(source: Source) -> bool:
     alleles = [allele for row in rows for allele in row[1:3]]
     dosages = [cell for row in rows for cell in row[3:] if cell not in (*MISSING_WORDS, "?", "??")]
     spelled = all(map(_ALLELE.fullmatch, alleles)) and 2 * alleles.count("0") < len(alleles)
-    return spelled and all(map(is_number, dosages))
+    return spelled and 2 * sum(map(is_number, dosages)) >= len(dosages)
 
 
 def read_bimbam(sources: Sequence[Source], setting: Setting) -> Calls:
