@@ -131,7 +131,7 @@ def family_means(summary: Row, metrics: Metrics) -> Iterator[str]:
             "when choosing among sibs: the overall figure also counts the differences of families and generations."
         )
     elif source:
-        yield "The test sets hold too few sibs to say how much of that is only differences between families."
+        yield "The test sets hold too few sibs to say how well it ranks within a family."
 
 
 def margins(metric: str, leads: Metrics) -> Iterator[str]:
