@@ -32,7 +32,7 @@ _ENCODINGS = {
     **dict.fromkeys(["cp1250", "gb18030"], 1),
 }
 """The library's candidates, with their prior odds. At even odds, or with more candidates, Muñoz becomes Muńoz."""
-_PLAIN = re.compile(rb"(?<=[\x01-\x7f]{3})[\x01-\x7f]+(?=[\x01-\x7f]{3})")
+_PLAIN = re.compile(rb"(?<=[\x01-\x7f]{2})[\x01-\x7f]+(?=[\x01-\x7f]{2})")
 """ASCII that is near no other letter. It is left out of the sample, where it would drown the few words that tell."""
 _SAMPLE = 8 * 2**20
 _HEAD_LINES = 40

@@ -138,6 +138,7 @@ def test_utf8_is_never_taken_for_windows_text(upload, name):
     [
         *(("cp1252", [name, "B"]) for name in ["Peña", "Thérèse", "Søren", "Ração", "Œuf", "Größe", "m³", "L’été"]),
         *(("cp1252", [name, "B"]) for name in ["Muñoz", "Ibáñez", "Città", "Umeå", "goût"]),
+        ("cp1252", ["Ordóñez", "Andrés", "Ramón"]),
         ("cp1250", ["Wałęsa", "Żyto"]),
         ("cp1250", ["Dvořák", "Kříž"]),
         ("gb18030", ["京科968", "农大108"]),
