@@ -20,7 +20,7 @@ def lent_if_needed(reserve: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
+        with suppress(OSError, AttributeError):  # macOS has no `posix_fallocate`, and goes without a reserve.
             _fill(reserve, size)
 
 
