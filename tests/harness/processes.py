@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,12 +11,31 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from typer.testing import CliRunner
 
 from kinfold.service.cli import app
 from tests.harness.api import Api, eventually
 
 KINFOLD = [sys.executable, "-m", "kinfold.service.cli"]
+
+
+def program(name):
+    """Debian keeps some programs off the PATH."""
+    places = [
+        os.environ["PATH"],
+        "/usr/sbin",
+        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)),
+    ]
+    return shutil.which(name, path=os.pathsep.join(places)) or pytest.skip(f"{name} is not installed")
+
+
+def live_processes(column):
+    """Each one's id, its number in this column of `ps`, and its command line."""
+    command = [program("ps"), "-Aww", "-o", f"pid=,{column}=,stat=,args="]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    rows = (line.split(maxsplit=3) for line in lines)
+    return [(int(pid), int(number), line) for pid, number, state, line in rows if "Z" not in state]
 
 
 def free_port():
@@ -68,14 +88,11 @@ class Process:
 
     def family(self):
         """The command line of this process and of each live descendant, by process id."""
-        found = subprocess.run(
-            ["ps", "-Aww", "-o", "pid=,ppid=,stat=,args="], capture_output=True, text=True, check=True
-        )
-        rows = [line.split(maxsplit=3) for line in found.stdout.splitlines()]
-        ids = [str(self.popen.pid)]
+        processes = live_processes("ppid")
+        ids = [self.popen.pid]
         for known in ids:
-            ids += [pid for pid, parent, _, _ in rows if parent == known]
-        return {int(pid): line for pid, _, state, line in rows if pid in ids and "Z" not in state}
+            ids += [pid for pid, parent, _ in processes if parent == known]
+        return {pid: line for pid, _, line in processes if pid in ids}
 
     @contextmanager
     def frozen(self):

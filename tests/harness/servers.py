@@ -6,25 +6,13 @@ import signal
 import socket
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import psycopg
-import pytest
 import redis
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from tests.harness.processes import Process, free_port
-
-
-def program(name):
-    """Debian keeps some programs off the PATH."""
-    places = [
-        os.environ["PATH"],
-        "/usr/sbin",
-        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)),
-    ]
-    return shutil.which(name, path=os.pathsep.join(places)) or pytest.skip(f"{name} is not installed")
+from tests.harness.processes import Process, free_port, program
 
 
 class Server(Process):
@@ -62,19 +50,8 @@ class TlsRedis(Server):
         request += ["-subj", "/CN=dummy", "-addext", "subjectAltName=IP:127.0.0.1"]
         request += ["-out", self.certificate, "-keyout", key]
         subprocess.run([program("openssl"), *request], check=True, capture_output=True)
-        options = [
-            "--bind",
-            "127.0.0.1",
-            "--port",
-            0,
-            "--tls-port",
-            self.port,
-            "--save",
-            "",
-            "--tls-auth-clients",
-            "no",
-        ]
-        options += ["--tls-cert-file", self.certificate, "--tls-key-file", key]
+        options = ["--bind", "127.0.0.1", "--port", 0, "--tls-port", self.port, "--save", ""]
+        options += ["--tls-cert-file", self.certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
         super().__init__([program("redis-server"), *options], folder / "redis.log", cwd=folder)
         self.url = f"rediss://127.0.0.1:{self.port}/0?ssl_ca_certs={self.certificate}"
 

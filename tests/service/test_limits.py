@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import io
 import os
 import shutil
@@ -11,8 +13,7 @@ import pytest
 from tests.harness import work
 from tests.harness.api import accepted, eventually, path_of
 from tests.harness.problems import problem
-from tests.harness.processes import Service
-from tests.stack.conftest import catch
+from tests.harness.processes import Service, program
 
 pytestmark = pytest.mark.xdist_group("guarded")
 
@@ -79,11 +80,9 @@ def cramped(tmp_path_factory):
     """A service on a disk of 40 MB that only it can see, with a short time limit."""
     service = Service(tmp_path_factory.mktemp("cramped"), min_free_disk="4MB", time_limit_seconds=10)
     service.data.mkdir()
-    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=40m none "$0" && exec "$@"']
-    if (
-        os.uname().sysname != "Linux"
-        or subprocess.run([*mounted, service.data, "true"], capture_output=True).returncode
-    ):
+    mounted = [program("unshare"), "--map-root-user", "--mount"]
+    mounted += ["sh", "-c", 'mount -t tmpfs -o size=40m none "$0" && exec "$@"']
+    if subprocess.run([*mounted, service.data, "true"], capture_output=True).returncode:
         pytest.skip("a private tmpfs cannot be mounted here")
     service.command[:0] = [*mounted, str(service.data)]
     with service:
@@ -111,17 +110,24 @@ def test_a_job_that_fills_the_disk_fails_whole(cramped):
     cramped.api.run(work.TINY)
 
 
+def small_disk(cramped):
+    folder = Path(f"/proc/{cramped.popen.pid}/root{cramped.data}")
+    assert shutil.disk_usage(folder).total <= 40 * 2**20
+    return folder
+
+
 @contextmanager
 def filled(cramped):
     """As by another program, which also takes whatever is freed when `top_up` is called."""
-    filler = Path(f"/proc/{cramped.popen.pid}/root{cramped.data}/filler")
-    assert shutil.disk_usage(filler.parent).total <= 40 * 2**20
+    disk = small_disk(cramped)
+    filler = disk / "filler"
 
     def top_up():
-        with suppress(OSError), filler.open("ab", buffering=0) as file:
-            for _ in range(41):
-                file.write(bytes(2**20))
-        assert shutil.disk_usage(filler.parent).free == 0
+        with (disk / "kinfold.db.lock").open("a") as lock, filler.open("ab", buffering=0) as file:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Between two transactions, since the reserve lies open during one.
+            with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+                for _ in range(42):
+                    file.write(bytes(2**20))
 
     try:
         top_up()
@@ -140,13 +146,23 @@ def test_on_a_full_disk_things_can_be_deleted(cramped):
             problem(cramped.api.http.get(path_of(dataset)), 404, "not_found")
 
 
+def opened_if_read(pipe):
+    with suppress(OSError):
+        return os.fdopen(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "wb")
+
+
 def test_a_running_job_fails_when_another_program_fills_the_disk(cramped):
-    job = cramped.api.submit(work.TINY | {"population": {"design": "families", "individuals": 400, "markers": 6000}})
-    caught = catch([cramped], job)
-    with filled(cramped):
-        caught.resume()
-        error = eventually(lambda: cramped.api.get(job)["error"], 60)
-    assert error["code"] == "storage_full"
+    """The job is held at its first input, a named pipe, until the disk is full."""
+    data = work.population(cramped.api, 40, 60, kinds=["genotypes"])
+    [facts] = small_disk(cramped).glob(f"blobs/*/{data['genotypes']}/*/dataset.json")
+    whole = facts.rename(facts.with_name("whole"))
+    os.mkfifo(facts)
+    job = cramped.api.submit({"type": "qc", "data": data})
+    with eventually(lambda: opened_if_read(facts)) as pipe, filled(cramped):
+        whole.replace(facts)
+        pipe.write(facts.read_bytes())
+        pipe.close()
+        assert cramped.api.wait(job)["error"]["code"] == "storage_full"
     cramped.api.run(work.TINY)
 
 

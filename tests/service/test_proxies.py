@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kinfold.service.client import Client
 from tests.harness import work
 from tests.harness.api import Api, accepted
 from tests.harness.problems import problem
@@ -15,7 +16,8 @@ PREFIX = "/breeding/kinfold"
 
 
 def test_without_keys_even_a_proxy_that_adds_no_header_is_refused(api, tmp_path):
-    with Nginx(tmp_path, f"location / {{ proxy_pass {api.url}; }}").start() as proxy:
+    location = f"location / {{ proxy_pass {api.url}; proxy_http_version 1.0; }}"
+    with Nginx(tmp_path, location).start() as proxy:
         problem(Api(proxy.url).http.get("/v1/jobs"), 403, "forwarded_request")
 
 
@@ -46,3 +48,5 @@ def test_every_link_stays_under_the_prefix(prefixed, tmp_path, ending):
         assert all(link.startswith(f"{PREFIX}/v1/jobs/") for link in (fit["report"], fit["plots"][0]["url"]))
         assert http.get(f"{PREFIX}/openapi.json").json()["servers"] == [{"url": PREFIX}]
         assert "POST" in http.put(f"{PREFIX}/v1/jobs").headers["allow"]
+        with Client(f"{proxy.url}{PREFIX}", prefixed.key) as client:
+            assert client.table(client.job(fit["id"]), "predictions").height == 12

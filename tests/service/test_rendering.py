@@ -43,19 +43,19 @@ def genotypes(caller):
 
 
 def gets(caller, view):
-    return caller.http.get(f"{path_of(genotypes(caller))}/{view}", timeout=90).status_code == 200
+    return caller.http.get(f"{path_of(genotypes(caller))}/{view}").status_code == 200
 
 
 def test_no_project_takes_every_helper_and_work_stops_when_its_client_leaves(guarded):
     greedy, other = guarded.caller("greedy"), guarded.caller("other")
     with endless(guarded, greedy, WORKBOOK, 3):
-        eventually(lambda: len(drafts(guarded)) == 3, 60)
+        eventually(lambda: len(drafts(guarded)) == 3)
         assert gets(greedy, PLOT)
         with endless(guarded, greedy, PLOT, 2):
-            eventually(lambda: len(drafts(guarded)) == 5, 60)
+            eventually(lambda: len(drafts(guarded)) == 5)
             assert gets(other, PLOT)
             assert gets(other, WORKBOOK)
             working = helpers(guarded)
             assert len(drafts(guarded)) >= 5
-    eventually(lambda: not drafts(guarded) and len(working - helpers(guarded)) >= 2, 60)
+    eventually(lambda: not drafts(guarded) and len(working - helpers(guarded)) >= 2)
     assert gets(greedy, WORKBOOK)

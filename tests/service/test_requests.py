@@ -27,6 +27,7 @@ def test_a_second_prefer_line_counts(api):
 def test_a_405_lists_every_method_of_the_path(api, path, methods):
     problem(answer := api.http.put(path), 405, "method_not_allowed")
     assert answer.headers["allow"] == methods
+    assert 405 not in {api.http.request(method, path).status_code for method in methods.split(", ")}
 
 
 @pytest.mark.parametrize(

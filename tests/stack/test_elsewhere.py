@@ -16,13 +16,14 @@ from kinfold.core import kernels
 from kinfold.store.settings import Settings
 from kinfold.worker.runtime.broker import Doorbell, celery_app
 from tests.harness import work
-from tests.harness.api import accepted, eventually, path_of
-from tests.harness.processes import KINFOLD, Process, Service, environment, free_port, kinfold, kinfold_here
+from tests.harness.api import PATIENCE, accepted, eventually, path_of
+from tests.harness.processes import KINFOLD, Process, Service, environment, kinfold, kinfold_here
 from tests.harness.servers import PgBouncer, Postgres, TlsRedis
 from tests.stack.conftest import catch
 from tests.store.conftest import new_backend
 
 FOREIGN = ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND")
+MEMORY = 2 * 10**9
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def test_redis_must_show_a_trusted_certificate_for_its_name(servers):
 
 @pytest.mark.parametrize("variable", FOREIGN)
 def test_another_applications_celery_variables_are_ignored(servers, monkeypatch, variable):
-    monkeypatch.setenv(variable, f"redis://127.0.0.1:{free_port()}/0")
+    monkeypatch.setenv(variable, f"redis://127.0.0.1:{servers.redis.port}/1")
     app = celery_app(Settings(broker_url=servers.redis.url))
     assert {app.conf.broker_read_url, app.conf.broker_write_url} == {servers.redis.url}
     assert not app.conf.result_backend
@@ -93,8 +94,8 @@ def test_a_mistyped_database_is_not_backed_up(servers, tmp_path):
 def service(servers, tmp_path_factory):
     """With all of these at once, and with a worker that has yet to start."""
     servers.postgres.new_database("kinfold")
-    settings = {"database_url": servers.pooler.url("kinfold"), "broker_url": servers.redis.url, "memory_limit": "700MB"}
-    settings |= dict.fromkeys(FOREIGN, f"redis://127.0.0.1:{free_port()}/0")
+    settings = {"database_url": servers.pooler.url("kinfold"), "broker_url": servers.redis.url, "memory_limit": MEMORY}
+    settings |= dict.fromkeys(FOREIGN, f"redis://127.0.0.1:{servers.redis.port}/1")
     service = Service(tmp_path_factory.mktemp("elsewhere"), "api", **settings)
     service.worker = Process([*KINFOLD, "worker"], service.log, env=environment(**service.settings))
     with service.worker:
@@ -120,21 +121,22 @@ def test_a_long_chain_fails_behind_its_first_link(service):
     for _ in range(600):
         chain.append(post(json={"kind": "phenotypes", "sources": [chain[-1], sound]}))
     api = with_worker(service)
-    error = eventually(lambda: api.get(chain[-1], headers={"Prefer": "wait=5"})["error"], 90)
+    error = eventually(lambda: api.get(chain[-1], headers={"Prefer": "wait=5"})["error"])
     cause = api.get(chain[0])["error"]["message"]
     way = f"the dataset {chain[-2]}, which depends on the dataset {chain[0]}"
     assert error == {"code": "dependency_failed", "message": f"This needs {way}, which failed: {cause}"}
-    eventually(lambda: not api.http.get("/v1/datasets", params={"status": "queued"}).json()["items"], 30)
+    eventually(lambda: not api.http.get("/v1/datasets", params={"status": "queued"}).json()["items"])
 
 
 def test_a_small_job_runs_while_a_long_one_holds_the_memory(service):
-    """Each is estimated at over 400 MB."""
     api = with_worker(service)
     data = work.population(api)
     long = api.submit(work.endless(data))
     catch([service.worker], long, step="shard")  # Or the small job could slip in between two shards.
-    small = api.submit(work.scan(data), headers={"Prefer": "wait=60"})
-    assert (small["status"], api.get(long)["status"]) == ("succeeded", "running")
+    with psycopg.connect(service.settings["database_url"]) as connection:  # Whatever its estimate was.
+        connection.execute("UPDATE steps SET memory = %s WHERE resource_id = %s", [MEMORY, long["id"]])
+    api.run(work.scan(data))
+    assert api.get(long)["status"] == "running"
     api.http.delete(path_of(long))
 
 
@@ -166,7 +168,7 @@ def test_serve_says_so_and_ends_when_the_api_cannot_start(tmp_path):
     service.data.mkdir()
     (service.data / "kinfold.db").write_text("This is no database. " * 100)
     try:
-        assert service.start().popen.wait(90) == 1
+        assert service.start().popen.wait(PATIENCE) == 1
     finally:
         service.stop()
     assert "Kinfold is at" not in service.log.read_text()

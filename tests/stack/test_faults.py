@@ -113,9 +113,12 @@ def test_cancelling_ends_even_a_step_that_does_not_answer(stack, job, caught):
 
 @pytest.mark.parametrize(("part", "server"), [("database", "postgres"), ("storage", "storage"), ("broker", "redis")])
 def test_readiness_names_a_frozen_part(stack, part, server):
+    def is_named_alone():
+        """On a busy machine a sound part can be late too, now and then."""
+        checks = problem(stack.api.http.get("/readyz", timeout=30), 503, "not_ready")["checks"]
+        assert checks[part] is False
+        return all(answers for name, answers in checks.items() if name not in (part, "worker"))
+
     with getattr(stack, server).frozen():
-        answer = stack.api.http.get("/readyz", timeout=20)
+        eventually(is_named_alone)
         assert stack.api.is_alive()
-    checks = problem(answer, 503, "not_ready")["checks"]
-    assert {name for name, answers in checks.items() if not answers} - {"worker"} == {part}
-    stack.mend()

@@ -2,13 +2,12 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
 from tests.harness import work
 from tests.harness.api import eventually
-from tests.harness.processes import Service
+from tests.harness.processes import Service, live_processes
 from tests.stack.conftest import QUICK_RECOVERY, Baseline, catch
 
 pytestmark = pytest.mark.xdist_group("serve")
@@ -32,9 +31,7 @@ def baseline(own_service):
 
 def family(service):
     """The command line of each live process that the service started, by process id."""
-    found = subprocess.run(["ps", "-Aww", "-o", "pid=,pgid=,stat=,args="], capture_output=True, text=True, check=True)
-    rows = [line.split(maxsplit=3) for line in found.stdout.splitlines()]
-    return {int(pid): line for pid, group, state, line in rows if int(group) == service.popen.pid and "Z" not in state}
+    return {pid: line for pid, group, line in live_processes("pgid") if group == service.popen.pid}
 
 
 def warm_pool(service):

@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -15,8 +16,7 @@ from obstore.store import S3Store
 
 from kinfold.store import blobs
 from tests.harness.api import eventually
-from tests.harness.processes import Process, free_port
-from tests.harness.servers import program
+from tests.harness.processes import Process, free_port, program
 from tests.store.conftest import new_backend
 
 pytestmark = pytest.mark.xdist_group("stack")
@@ -35,7 +35,8 @@ def listening(pid):
 @contextmanager
 def composed_storage(folder):
     """SeaweedFS with the compose file's options, in a network of its own as in a container."""
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", '"$0" link set lo up && exec "$@"', program("ip")]
+    isolated = [program("unshare"), "--map-root-user", "--net"]
+    isolated += ["sh", "-c", '"$0" link set lo up && exec "$@"', program("ip")]
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("a private network cannot be made here")
     options = [word.replace("=/data", "=.").replace("=/tmp/", "=") for word in SERVICES["storage"]["command"]]
@@ -55,7 +56,7 @@ def test_the_composed_storage_opens_only_s3_and_needs_no_bucket_to_be_made(tmp_p
             for name, value in (CREDENTIALS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
                 monkeypatch.setenv(name, value)
             stored = new_backend(tmp_path / "data", storage_url="s3://kinfold").blobs
-            eventually(lambda: answers(stored), 60)
+            eventually(lambda: answers(stored))
             (folder := tmp_path / "files").mkdir()
             (folder / "calls").write_bytes(b"012")
             stored.put("ds_1/upload", folder)
@@ -98,23 +99,30 @@ def slow_line(port, bytes_a_second):
         listener.shutdown(socket.SHUT_RDWR)
 
 
+def hurried(*time_outs):
+    """An `S3Store` for which these run out twenty times as fast as in life."""
+
+    def from_url(url, client_options, **more):
+        limits = {name: client_options[name] / 20 for name in time_outs if name in client_options}
+        return S3Store.from_url(url, client_options=client_options | limits, **more)
+
+    return SimpleNamespace(from_url=from_url)
+
+
 def test_a_large_file_goes_both_ways_at_three_megabits_a_second(stack, tmp_path, monkeypatch):
-    """Twenty times as fast as life: the rate is multiplied by that, and the time-outs are divided."""
-
-    class Hurried:
-        @staticmethod
-        def from_url(url, client_options, **more):
-            limits = {name: client_options[name] / 20 for name in ("timeout", "read_timeout") if name in client_options}
-            return S3Store.from_url(url, client_options=client_options | limits, **more)
-
-    monkeypatch.setattr(blobs, "S3Store", Hurried)
+    """The rate is multiplied by twenty. A server is silent while it is sent something, but not while it sends."""
     (folder := tmp_path / "files").mkdir()
     (folder / "calls").write_bytes(content := os.urandom(36 * 2**20))
+
+    def storage(*time_outs):
+        monkeypatch.setattr(blobs, "S3Store", hurried(*time_outs))
+        return new_backend(tmp_path / "data", storage_url=stack.storage.url).blobs
+
     with slow_line(httpx.URL(stack.storage.endpoint).port, 20 * 3e6 / 8) as port:
         for name, value in (stack.storage.settings | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}).items():
             monkeypatch.setenv(name, value)
-        stored = new_backend(tmp_path / "data", storage_url=stack.storage.url).blobs
-        stored.put("ds_1/upload", folder)
+        storage("timeout", "read_timeout").put("ds_1/upload", folder)
+        stored = storage("timeout")
         with stored.local("ds_1/upload") as fetched:
             is_same = (fetched / "calls").read_bytes() == content
         stored.delete("ds_1")

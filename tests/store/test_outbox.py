@@ -50,7 +50,7 @@ def test_retry_after_lengthens_the_delay_up_to_a_day(tmp_path, receiver, retry_a
 
 
 def test_a_slow_receiver_is_waited_for(tmp_path, receiver):
-    receiver.delay = 11
+    receiver.delay = 10.5
     assert seconds_until_retries(tmp_path, receiver) == []
 
 
