@@ -18,7 +18,7 @@ BENCHMARKS = {
     for benchmark in (
         *(races.scan, races.per_marker, races.gemma, races.ten_traits, races.least_squares),
         *(races.validation, races.wheat_splits, budgets.wheat_ols, budgets.multitrait, budgets.soybean),
-        *(budgets.scoring, budgets.large_ols, budgets.learning_curve),
+        *(budgets.herd, budgets.scoring, budgets.large_ols, budgets.learning_curve),
         *(scale.many_markers, scale.many_individuals, scale.large_fit),
         *(cores.sharing, cores.two_workers, precision.precision),
     )

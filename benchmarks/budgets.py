@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 import polars as pl
 
-from benchmarks.data import Setting
+from benchmarks.data import HERD_MODEL, Setting
 from benchmarks.measuring import Measured, Row, measured, middle, seconds, service
 from benchmarks.races import WHEAT_SPLITS
 
@@ -64,6 +64,16 @@ def soybean(setting: Setting) -> Iterator[Row]:
         data = {"genotypes": genotypes.id, "phenotypes": plots.id}
         client.table(client.run({"type": "fit", "data": data, "traits": ["yield"], "model": model}), "predictions")
     yield _within("Soybean, 5,564 plots in 18 environments, blocks and G×E", run, 15)
+
+
+def herd(setting: Setting) -> Iterator[Row]:
+    for animals in (10_000, 100_000):
+        files = setting.herd(animals)
+        with service() as client, measured() as run:
+            data = {kind: client.upload(kind, path).id for kind, path in files.items()}
+            job = client.run({"type": "fit", "data": data, "traits": ["gain"], "model": HERD_MODEL})
+            assert client.table(job, "predictions")["reliability"].count() == animals
+        yield Row(f"Pedigree REML with groups and litters, {animals:,} animals", str(run))
 
 
 def scoring(setting: Setting) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from kinfold.service.client import Client
 
 Data = dict[str, str]
+HERD_MODEL = {"relationship": "pedigree", "factors": ["group", "sex"], "random": ["litter"]}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,15 @@ class Setting:
             arguments = [self.shared / "simulate_population.py", population.prefix, individuals, markers, seed]
             subprocess.run([sys.executable, *map(str, arguments)], check=True)
         return population
+
+    def herd(self, animals: int) -> dict[str, Path]:
+        """Ten generations in litters and groups, with the traits `gain` and `fat`."""
+        prefix = self.folder / f"herd{animals}"
+        files = {"pedigree": Path(f"{prefix}.pedigree.csv"), "phenotypes": Path(f"{prefix}.records.csv")}
+        if not files["phenotypes"].exists():
+            arguments = [self.shared / "simulate_herd.py", prefix, animals, 500, 1000]
+            subprocess.run([sys.executable, *map(str, arguments)], check=True)
+        return files
 
     def wheat(self, client: Client, phenotypes: Path | None = None) -> Data:
         genotypes = client.upload("genotypes", self.shared / "data/wheat/markers.csv", options={"ploidy": 1})

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.sparse import csr_array, hstack
 
 from kinfold.core.arrays import Bools, Floats
+
+Matrix: TypeAlias = Floats | csr_array
 
 SINGLE_PRECISION_ABOVE = 4e10
 """Work of more operations than this is done in single precision, at twice the speed and half the memory."""
@@ -33,6 +36,32 @@ def product(A: Floats, B: Floats) -> Floats:
     return np.asarray(A @ B.astype(A.dtype, copy=False), np.float64)
 
 
+def dense(A: Matrix) -> Floats:
+    return A if isinstance(A, np.ndarray) else np.asarray(A.toarray())
+
+
+def compact(A: Matrix) -> Matrix:
+    """Sparse only if it is large and so empty that sparse products beat those of BLAS."""
+    if isinstance(A, np.ndarray) or A.shape[0] * A.shape[1] < max(20 * A.nnz, 20_000):
+        return dense(A)
+    return A
+
+
+def beside(left: csr_array, right: Floats) -> Matrix:
+    """[left right], which stays sparse unless `right` is a good part of it."""
+    if not right.shape[1]:
+        return left
+    if 4 * right.shape[1] > left.shape[1]:
+        return np.hstack([left.toarray(), right])
+    return csr_array(hstack([left, csr_array(right)], format="csr"))
+
+
+def gram(A: Matrix) -> Floats:
+    """A'A."""
+    A = compact(A)
+    return dense(A.T @ A)
+
+
 def row_squares(A: Floats) -> Floats:
     """diag(AA')."""
     return np.asarray(np.einsum("ij,ij->i", A, A), np.float64)
@@ -55,6 +84,21 @@ def inverse_cholesky(A: Floats) -> Floats:
     if failure:
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
     return np.asarray(invert(L, lower=True, overwrite_c=True)[0])
+
+
+def inverse_from(H: Floats) -> Floats:
+    """H'H, for a lower triangular H: the inverse of the matrix that `inverse_cholesky` was given."""
+    if not H.size:
+        return H
+    inverse = np.asarray(get_lapack_funcs("lauum", (H,))(H, lower=True)[0])
+    mirror_lower(inverse)
+    return inverse
+
+
+def square_root(M: Floats) -> Floats:
+    """R (rank, n) with R'R = M, for a positive semi-definite M: a Cholesky factor with pivoting."""
+    R, pivots, rank, _ = get_lapack_funcs("pstrf", (M,))(M)
+    return np.asarray(np.triu(R[:rank])[:, np.argsort(pivots)])
 
 
 def independent_columns(gram: Floats, tolerance: float, rounding: float = 1e-12) -> Bools:
@@ -111,6 +155,13 @@ class QuadraticForm:
         second = _weighted_sums(np.square(Hx, out=Hx), self.weights)
         return _weighted_sums(np.square(x), self.diagonal) if self.diagonal.any() else np.zeros_like(second), second
 
+    def on_units(self) -> Floats:
+        """diag(T), for one matrix."""
+        squares = (
+            self.weights[rows] @ np.square(self.factor[rows], dtype=float) for rows in slices(len(self.factor), 1024)
+        )
+        return sum(squares, self.diagonal)
+
     def between(self, x: Floats) -> Floats:
         """xTx' (b, b) for one matrix T, in double precision."""
         total = _weighted_gram(x, self.diagonal)
@@ -128,6 +179,20 @@ class QuadraticForm:
         if not self.triangular:
             return x @ self.factor.T
         return np.asarray(get_blas_funcs("trmm", (self.factor,))(1.0, self.factor, x.T, lower=True).T)
+
+
+def sum_of_squares(R: Floats) -> QuadraticForm:
+    """|Rx|²."""
+    return QuadraticForm(np.zeros(R.shape[1]), R, np.ones(len(R)))
+
+
+def form_of(T: Floats, dtype: np.dtype[Any]) -> QuadraticForm:
+    """x'Tx for a positive semi-definite T. If it is definite, a Cholesky factorisation from its last row serves."""
+    try:
+        H = np.linalg.cholesky(T[::-1, ::-1]).T[::-1, ::-1]
+    except np.linalg.LinAlgError:
+        return sum_of_squares(square_root(T).astype(dtype))
+    return QuadraticForm(np.zeros(len(T)), np.asfortranarray(H, dtype), np.ones(len(T)), triangular=True)
 
 
 def _weighted_sums(squares: Floats, weights: Floats) -> Floats:

@@ -37,30 +37,38 @@ def save_tree(value: object, folder: Path) -> None:
     (folder / INDEX).write_text(json.dumps(value, default=plain))
 
 
-def open_tree(kind: type[Tree], folder: Path) -> Tree:
-    """What `save_tree` was given, rebuilt by the annotations of `kind`. Arrays are mapped, not read."""
+def open_json(folder: Path) -> tuple[Any, Callable[[Any], Array]]:
+    """The JSON that `save_tree` wrote, and what opens the arrays in it. They are mapped, not read."""
 
     @cache
-    def array(name: str) -> Array:
+    def mapped(name: str) -> Array:
         return np.asarray(np.load(folder / name, mmap_mode="r", allow_pickle=False))
 
-    return cast("Tree", _restored(kind, json.loads((folder / INDEX).read_text()), array))
+    def array(saved: Any) -> Array:
+        if isinstance(saved, dict):
+            return np.zeros(saved["shape"], saved["dtype"])
+        return mapped(saved) if isinstance(saved, str) else np.asarray(saved)
+
+    return json.loads((folder / INDEX).read_text()), array
 
 
-def _restored(kind: Any, value: Any, array: Callable[[str], Array]) -> Any:
+def open_tree(kind: type[Tree], folder: Path) -> Tree:
+    """What `save_tree` was given, rebuilt by the annotations of `kind`. Only for what one job hands to its shards."""
+    return cast("Tree", _restored(kind, *open_json(folder)))
+
+
+def _restored(kind: Any, value: Any, array: Callable[[Any], Array]) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if value is None:
         return None
     if NoneType in arguments:
         return _restored(arguments[0], value, array)
     if origin is np.ndarray:
-        return array(value) if isinstance(value, str) else np.zeros(**value)
+        return array(value)
     if origin in (list, tuple):
         return origin(_restored(arguments[0], part, array) for part in value)
     if origin is dict:
         return {key: _restored(arguments[1], part, array) for key, part in value.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        # A field that a later format added takes its default.
-        stored = {name: hint for name, hint in get_type_hints(kind).items() if name in value}
-        return kind(**{name: _restored(hint, value[name], array) for name, hint in stored.items()})
+        return kind(**{name: _restored(hint, value[name], array) for name, hint in get_type_hints(kind).items()})
     return value

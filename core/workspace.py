@@ -57,5 +57,5 @@ def content_key(*parts: str | float | Array) -> str:
     for part in parts:
         array = np.ascontiguousarray(part)
         digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(array.tobytes())
+        digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

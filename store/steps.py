@@ -207,6 +207,15 @@ def count_shards(session: Session, resource_id: str) -> int:
     return session.scalars(select(func.count()).where(Step.resource_id == resource_id, Step.kind == "shard")).one()
 
 
+def enlarge(session: Session, step: Step, capacity: Capacity, demand: resources.Demand) -> bool:
+    """A running step has learnt what it needs. If its worker has no room for that, it goes back to wait for some."""
+    step.long, step.memory = step.long or demand.long, max(step.memory or 0, demand.memory or 0)
+    load = _Load(capacity, running_on(session, capacity.worker_id))
+    if not (has_room := load.free >= 0 and len(load.long) <= capacity.long_steps):
+        hand_back(step)
+    return has_room
+
+
 def hand_back(step: Step) -> None:
     step.status, step.worker_id, step.lease_until = "ready", None, None
 

@@ -42,11 +42,21 @@ class Cost:
     a factor of a few, and tells small jobs from long ones. `advice` says how to make the job smaller.
     """
 
-    memory: int = 0
+    memory: float = 0
     operations: float = 0
-    fits: int = 1
+    fits: int = 0
     rows: int = 0
     advice: str = ""
+
+    def __add__(self, other: "Cost") -> "Cost":
+        """With the later advice, if it has any."""
+        return Cost(
+            self.memory + other.memory,
+            self.operations + other.operations,
+            self.fits + other.fits,
+            self.rows + other.rows,
+            other.advice or self.advice,
+        )
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,7 @@ class Context:
     `output` is empty, and is kept if the step succeeds. `prepared` is the `output` of `run`, for shards and `combine`.
     `uploads` are the files of a dataset, in the order sent; the last part of each path is the name that the user gave.
     `shard_operations` is the number of floating-point operations that one shard should hold.
+    `reserve` is told the cost once the data show it, before the costly work. It may refuse, or start the step anew.
     The workspace's progress is that of the whole job in `run`, and from 0 to 1 within a shard and within `combine`.
     """
 
@@ -67,6 +78,7 @@ class Context:
     prepared: Path
     uploads: Sequence[Path] = ()
     shard_operations: float = 4e11
+    reserve: Callable[[Cost], None] = lambda cost: None
 
     def shard_count(self, operations: float, most: int, least: float) -> int:
         """Work of under `least` shards is left whole. An even number lets two processes finish together."""
@@ -124,7 +136,7 @@ class Analysis(Generic[SpecT]):
     """A job type. Any of its functions may raise `InputError`, and any may be called twice.
 
     `summary` describes a row of the `summary` table. `assess` opens no file: it checks the spec against the summaries
-    of its inputs, at submission if they are ready and otherwise before `run`.
+    of its inputs, at submission if they are ready and otherwise before `run`. Its cost is the least that they prove.
     """
 
     spec: type[SpecT]

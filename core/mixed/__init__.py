@@ -1,1 +1,1 @@
-"""The one mixed-model engine: y = Xβ + Zg + ... + e, its variances by REML or ML, and its solution."""
+"""The mixed-model engine: a model is a list of terms, one REML loop finds their covariances, and solvers invert V."""

@@ -1,118 +1,173 @@
-"""Variances by REML or ML: average information (Gilmour, Thompson and Cullis 1995) with step control.
+"""Covariances by REML or ML: average information (Gilmour, Thompson and Cullis 1995) with step control.
 
-    score_k = (y'PVkPy - tr(PVk)) / 2,   information_kl = y'PVk P VlPy / 2
+    score_k = (y'PVkPy - tr(PVk)) / 2,   information_kl = y'PVk P VlPy / 2,   where Vk = ∂V/∂θk
 
-ML has V⁻¹ in place of P in the trace. Each step maximises that quadratic subject to θ ≥ 0, so a variance can reach
-zero exactly, and can leave it again.
+ML has V⁻¹ in place of P in the trace. Each step maximises that quadratic among the positive semi-definite matrices, so
+a variance can reach zero or a matrix lose rank, and either can come back.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
 from kinfold.core.arrays import Bools, Floats
 from kinfold.core.errors import InputError, quoted
-from kinfold.core.mixed.gls import Equations, Likelihood, Solution
-from kinfold.core.mixed.structure import Structure
+from kinfold.core.mixed.parameters import Parameters
+from kinfold.core.mixed.solution import Likelihood, Solution, Solver
+from kinfold.core.mixed.step import best_step
+from kinfold.core.mixed.terms import Covariances
 from kinfold.core.workspace import Progress, no_progress
 
-MOST_ITERATIONS = 100
+MOST_ITERATIONS = 200
+STEPS_REMEMBERED = 5
 LEAST_RESIDUAL = 1e-6
-"""As a share of its starting value. V may be singular without it."""
+"""As a share of the trait's variance. V may be singular without it."""
+VANISHED = 1e-6
+"""A variance within this share of its limit lies on the boundary."""
+SINGULAR_BELOW = 1e-12
+"""For an eigenvalue of the information, scaled to a diagonal of 1."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where the search ended, in the units of `parameters`. The records say nothing about θk unless it is `informed`.
+
+    `floors` (terms,) has the least eigenvalue that each matrix was allowed.
+    """
+
+    parameters: Parameters
+    theta: Floats
+    score: Floats
+    information: Floats
+    informed: Bools
+    floors: Floats
+    converged: bool
+
+    @property
+    def vanished(self) -> Bools:
+        """The variances that ended at their limit: (terms, f)."""
+        return np.asarray(np.einsum("cjj->cj", self.parameters.bounded(self.theta)) < self._limits)
+
+    @property
+    def lost_rank(self) -> Bools:
+        """The matrices that are singular for more reason than a variance of zero: (terms,)."""
+        return np.asarray(self.nullities > self.vanished.sum(axis=1))
+
+    @property
+    def nullities(self) -> Floats:
+        return np.asarray((np.linalg.eigvalsh(self.parameters.bounded(self.theta)) < self._limits).sum(axis=1))
+
+    @property
+    def _limits(self) -> Floats:
+        return self.floors[:, None] + VANISHED
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`information` is None for variances that were given. `bounded` marks those that ended at their lower limit."""
+    """`search` is None for covariances that were given."""
 
     solution: Solution
-    information: Floats | None
-    bounded: Bools
-    converged: bool = True
+    search: Search | None = None
+
+    @property
+    def converged(self) -> bool:
+        return self.search is None or self.search.converged
 
     @property
     def unresolved(self) -> bool:
-        """Whether the residual variance stopped at a floor that only single precision sets."""
-        return bool(self.bounded[-1]) and _least_residual(self.solution.equations) > LEAST_RESIDUAL
+        """Whether a residual variance stopped at a floor that only single precision sets."""
+        if self.search is None:
+            return False
+        return bool((self.search.vanished.any(axis=1) & (self.search.floors > LEAST_RESIDUAL)).any())
 
 
-def given_variances(equations: Equations, theta: Floats) -> Estimate:
-    return Estimate(equations.solve(theta), None, np.zeros(len(theta), bool))
+def given_ratios(solver: Solver, ratios: Covariances, likelihood: Likelihood) -> Estimate:
+    """The covariances are a multiple of `ratios`, and only that multiple is estimated."""
+    scale = solver.solve(ratios).best_scale(likelihood)
+    return Estimate(solver.solve(tuple(scale * sigma for sigma in ratios)))
 
 
-def given_ratios(equations: Equations, ratios: Floats, likelihood: Likelihood) -> Estimate:
-    """θ is a multiple of `ratios`, and only that multiple is estimated."""
-    return given_variances(equations, ratios * equations.solve(ratios).best_scale(likelihood))
-
-
-def estimate_variances(equations: Equations, likelihood: Likelihood, progress: Progress = no_progress) -> Estimate:
-    if len(equations.covariance.structure.components) == 1:
-        solution = given_ratios(equations, np.ones(1), likelihood).solution
-        return Estimate(solution, solution.degrees(likelihood) / (2 * solution.theta[None] ** 2), np.zeros(1, bool))
-    theta = _start(equations)
-    floor = np.zeros(len(theta))
-    floor[-1] = _least_residual(equations) * theta[-1]
-    solution, earlier = equations.solve(theta), None
+def estimate_covariances(
+    solver: Solver, likelihood: Likelihood, progress: Progress = no_progress, least_residual: float = LEAST_RESIDUAL
+) -> Estimate:
+    """A covariance that the records say nothing about stays a parameter. It does not touch the likelihood, and moves
+    only to let the others be any that some positive semi-definite matrix has.
+    """
+    parameters = Parameters(solver.model)
+    theta = parameters.start()
+    solution = solver.solve(parameters.covariances(theta))
+    if len(theta) == 1:
+        return _scaled(solution, parameters, theta, likelihood)
+    floors = solver.model.is_residual * max(least_residual, 1e3 * solver.resolution * parameters.all_variances)
+    climb = _Climb(solver, parameters, likelihood, floors)
+    score, information = derivatives(solution, parameters, theta, likelihood)
+    informed = np.diag(information) > max(1e-8, 100 * solution.resolution)
+    _check_separable(parameters, information, informed, solution.resolution)
+    history: list[tuple[Floats, Floats]] = []
     for iteration in range(MOST_ITERATIONS):
-        progress(1 - 0.7**iteration, "estimating variances")
-        theta, (score, information) = solution.theta, _derivatives(solution, likelihood)
-        if not iteration:
-            _check_separable(solution, information)
-        curvature = secant(information, theta - earlier[0], earlier[1] - score) if earlier else information
-        step = _step(solution, score, curvature, floor, likelihood)
+        progress(1 - 0.75**iteration, "estimating variances")
+        curvature = _curvature(parameters, information, history, informed)
+        step, accuracy = best_step(score * informed, curvature, parameters.constraint, climb.room(theta))
+        promised = float((score * informed) @ step - step @ curvature @ step / 2)
         # A gain of g in log likelihood is a step of √(2g) standard errors.
-        if score @ step - step @ curvature @ step / 2 < max(1e-12, 100 * solution.inverse.resolution):
-            return Estimate(solution, information, theta <= floor * (1 + 1e-9))
-        earlier, baseline = (theta, score), solution.log_likelihood(likelihood)
+        rounding = min(len(solver.model.y) / 30, 100) * solution.resolution
+        if converged := abs(promised) < max(accuracy, rounding):
+            break
+        earlier_theta, earlier_score = theta, score
+        baseline = solution.log_likelihood(likelihood)
         # Two factorisations of a large V should not be held at once.
         del solution
-        solution, climbed = _climb(equations, theta, step, baseline, likelihood)
-        if not climbed:
+        theta, solution = climb.along(theta, step, baseline, promised)
+        if theta is earlier_theta:
             break
-    return Estimate(solution, _derivatives(solution, likelihood)[1], solution.theta <= floor * (1 + 1e-9), False)
+        score, information = derivatives(solution, parameters, theta, likelihood)
+        history.append((theta - earlier_theta, earlier_score - score))
+    if not np.array_equal(snapped := _snapped(parameters, theta), theta):
+        del solution
+        solution = solver.solve(parameters.covariances(snapped))
+    return Estimate(solution, Search(parameters, snapped, score, information, informed, floors, converged))
 
 
-def _least_residual(equations: Equations) -> float:
-    return max(LEAST_RESIDUAL, 1e3 * equations.covariance.resolution)
+def derivatives(
+    solution: Solution, parameters: Parameters, theta: Floats, likelihood: Likelihood
+) -> tuple[Floats, Floats]:
+    """The score and the average information."""
+    jacobians = parameters.jacobians(theta)
+    VPy = covariance_derivatives(solution, parameters, jacobians)
+    pairs = zip(jacobians, solution.traces(likelihood), strict=True)
+    traces = np.concatenate([np.tensordot(jacobian, own, 2) for jacobian, own in pairs])
+    information = VPy.T @ solution.working_P(VPy) / 2
+    return (solution.working_Py @ VPy - traces) / 2, (information + information.T) / 2
 
 
-def _start(equations: Equations) -> Floats:
-    """Half of the variance around the fixed effects for the residual, and equal shares of the rest for the others."""
-    structure, (N, rank) = equations.covariance.structure, equations.X.shape
-    records = equations.covariance.rotation.back(equations.y) / equations.covariance.rotation.scale**2
-    theta = records @ records / (N - rank) / 2 / _contributions(structure)
-    theta[:-1] /= len(theta) - 1
-    return np.asarray(theta)
+def covariance_derivatives(solution: Solution, parameters: Parameters, jacobians: list[Floats]) -> Floats:
+    """VkPy = Z (∂Σ/∂θk ⊗ K) Z'Py for every parameter, in the solver's coordinates."""
+    Py = solution.working_Py[:, None]
+    VPy = np.zeros((len(Py), len(parameters.units)))
+    for factors in solution.solver.factors:
+        KU = factors.through_kernel(Py)[1][:, :, 0]
+        effects = np.tensordot(KU, jacobians[factors.index].T, 1)
+        VPy[:, parameters.places[factors.index]] += factors.incidence.on_observations(effects)
+    return VPy
 
 
-def _contributions(structure: Structure) -> Floats:
-    """What a unit of each variance adds to the variance among the records, whatever the scale of K or the weights."""
-    return np.append(structure.spreads[:-1], np.mean(1 / structure.weights))
+def _scaled(solution: Solution, parameters: Parameters, theta: Floats, likelihood: Likelihood) -> Estimate:
+    """With a residual variance alone, the optimum is known."""
+    theta = theta * solution.best_scale(likelihood)
+    information = solution.degrees(likelihood) / (2 * theta[None] ** 2)
+    search = Search(parameters, theta, np.zeros(1), information, np.ones(1, bool), np.zeros(1), converged=True)
+    return Estimate(solution.solver.solve(parameters.covariances(theta)), search)
 
 
-def _derivatives(solution: Solution, likelihood: Likelihood) -> tuple[Floats, Floats]:
-    Py, A = solution.Py, solution.A
-    products = solution.equations.covariance.times(np.column_stack([Py, A]))
-    VPy, traces = products[:, :, 0], solution.inverse.traces()
-    if likelihood == "reml":
-        traces = traces - np.einsum("kij,ij->k", products[:, :, 1:], A)
-    information = VPy @ solution.P(VPy.T) / 2
-    return (VPy @ Py - traces) / 2, (information + information.T) / 2
-
-
-def _units(solution: Solution) -> Floats:
-    """For each variance, the value at which it alone would make up the total."""
-    contributions = _contributions(solution.equations.covariance.structure)
-    return np.asarray((solution.theta @ contributions) / contributions)
-
-
-def _check_separable(solution: Solution, information: Floats) -> None:
-    covariance, unit = solution.equations.covariance, _units(solution)
-    values, vectors = np.linalg.eigh(information * np.outer(unit, unit))
-    if values[0] > max(1e-12 * len(solution.Py), 100 * covariance.resolution):
+def _check_separable(parameters: Parameters, information: Floats, informed: Bools, resolution: float) -> None:
+    """A covariance may be unknown. A variance may not, nor may it be known only together with other parameters."""
+    needed = informed | parameters.is_variance
+    unit = np.where(informed, np.diag(information), np.inf)[needed] ** -0.5
+    values, vectors = np.linalg.eigh(information[np.ix_(needed, needed)] * np.outer(unit, unit))
+    confounded = np.square(vectors[:, values < max(SINGULAR_BELOW, 10 * resolution)]).sum(axis=1) > 1e-4
+    if not (confounded & parameters.is_variance[needed]).any():
         return
-    names = np.array(covariance.structure.components)[np.abs(vectors[:, 0]) > 0.01]
+    names = [parameters.terms[index].name for index in np.unique(parameters.term[needed][confounded])]
     raise InputError(
         "inseparable_variances",
         f"The records cannot tell the variance of {quoted(names)} from "
@@ -122,8 +177,23 @@ def _check_separable(solution: Solution, information: Floats) -> None:
     )
 
 
-def secant(information: Floats, step: Floats, fall: Floats) -> Floats:
-    """Near the optimum, correct the curvature along the last step by the fall in the score that it caused (BFGS).
+def _curvature(
+    parameters: Parameters, information: Floats, history: list[tuple[Floats, Floats]], informed: Bools
+) -> Floats:
+    """The information, corrected by the last steps.
+
+    A matrix's entries may rest on very few individuals, so theirs is first raised by about what one adds. The last,
+    slight ridge holds θ still where the records say nothing.
+    """
+    in_matrix = np.array([term.facets > 1 for term in parameters.terms])[parameters.term]
+    information = information + np.diag(0.3 * in_matrix)
+    for step, fall in history[-STEPS_REMEMBERED:]:
+        information = _secant(information, step, fall)
+    return np.asarray(information * np.outer(informed, informed) + np.diag(1e-6 + 1e-13 * np.diag(information)))
+
+
+def _secant(information: Floats, step: Floats, fall: Floats) -> Floats:
+    """Near the optimum, correct the curvature along a step by the fall in the score that it caused (BFGS).
 
     Average information alone converges only linearly, and slowly in small samples.
     """
@@ -133,30 +203,65 @@ def secant(information: Floats, step: Floats, fall: Floats) -> Floats:
     return information - np.outer(expected, expected) / (step @ expected) + np.outer(fall, fall) / (step @ fall)
 
 
-def _step(solution: Solution, score: Floats, curvature: Floats, floor: Floats, likelihood: Likelihood) -> Floats:
-    """Newton's step within the bounds. The residual falls at most tenfold, since V may be singular without it."""
-    theta = solution.theta
-    lowest = floor.copy()
-    lowest[-1] = max(floor[-1], theta[-1] / 10)
-    unit = _units(solution)
-    values, vectors = np.linalg.eigh(curvature * np.outer(unit, unit))
-    # Along a direction that the records say nothing about, the floor on the curvature keeps θ where it is.
-    root = np.sqrt(np.maximum(values, 1e-9 * solution.degrees(likelihood)))[:, None] * vectors.T
-    target = root @ ((theta - lowest) / unit) + np.linalg.solve(root.T, score * unit)
-    return np.asarray(lowest + unit * nnls(root, target)[0] - theta)
+def _snapped(parameters: Parameters, theta: Floats) -> Floats:
+    """Steps may stop just inside the boundary, and what that leaves of a genetic variance would rank by noise."""
+    matrices = parameters.bounded(theta)
+    kept = (np.einsum("cjj->cj", matrices) >= VANISHED) | parameters.model.is_residual[:, None]
+    return theta if kept.all() else parameters.with_bounded(theta, matrices * kept[:, :, None] * kept[:, None])
 
 
-def _climb(
-    equations: Equations, theta: Floats, step: Floats, baseline: float, likelihood: Likelihood
-) -> tuple[Solution, bool]:
-    """Halve the step until the likelihood does not fall by more than its own rounding error."""
-    for halvings in range(20):
+@dataclass(frozen=True)
+class _Climb:
+    """How far θ may move, and how far it should."""
+
+    solver: Solver
+    parameters: Parameters
+    likelihood: Likelihood
+    floors: Floats
+
+    def room(self, theta: Floats) -> Floats:
+        """How far each matrix may fall in one step: to zero, but a residual only tenfold."""
+        values, vectors = np.linalg.eigh(self.parameters.bounded(theta))
+        return np.asarray((vectors * (values - self._lowest(values))[:, None]) @ vectors.swapaxes(1, 2))
+
+    def _lowest(self, eigenvalues: Floats) -> Floats:
+        return np.asarray(np.maximum(eigenvalues / 10, self.floors[:, None]) * self.solver.model.is_residual[:, None])
+
+    def along(self, theta: Floats, step: Floats, baseline: float, promised: float) -> tuple[Floats, Solution]:
+        """Halve the step until the likelihood falls by no more than its rounding error, or stretch a timid one.
+
+        Where no step climbs, θ itself comes back.
+        """
+        for length in 0.5 ** np.arange(20):
+            moved = theta + length * step
+            if (solution := self._solve(moved)) is None:
+                continue
+            gain = solution.log_likelihood(self.likelihood) - baseline
+            noise = len(self.solver.model.y) * max(1e-11, 10 * solution.resolution)
+            if gain >= -noise and (length < 1 or promised > 1 or gain < 1.5 * promised + noise):
+                return moved, solution
+            del solution
+            if gain >= -noise:
+                theta = self._stretched(theta, step, baseline + gain)
+                break
+        return theta, self.solver.solve(self.parameters.covariances(theta))
+
+    def _stretched(self, theta: Floats, step: Floats, height: float) -> Floats:
+        """Double the step while that gains, bending it along the boundary. Small samples can need it."""
+        best: Floats = theta + step
+        lowest = self._lowest(np.linalg.eigvalsh(self.parameters.bounded(best)))
+        for length in 2.0 ** np.arange(1, 20):
+            values, vectors = np.linalg.eigh(self.parameters.bounded(theta + length * step))
+            allowed = (vectors * np.maximum(values, lowest)[:, None]) @ vectors.swapaxes(1, 2)
+            further = self.parameters.with_bounded(theta + length * step, allowed)
+            solution = self._solve(further)
+            if solution is None or (higher := solution.log_likelihood(self.likelihood)) <= height:
+                break
+            best, height = further, higher
+        return best
+
+    def _solve(self, theta: Floats) -> Solution | None:
         try:
-            solution = equations.solve(np.maximum(theta + step / 2**halvings, 0))
+            return self.solver.solve(self.parameters.covariances(theta))
         except np.linalg.LinAlgError:
-            continue
-        noise = len(equations.y) * max(1e-11, 10 * solution.inverse.resolution)
-        if solution.log_likelihood(likelihood) >= baseline - noise:
-            return solution, True
-        del solution
-    return equations.solve(theta), False
+            return None

@@ -11,17 +11,18 @@ from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
+from kinfold.core.design.fixed import GenotypeTerms
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
 from kinfold.core.markers import Markers
-from kinfold.core.models.fixed import GenotypeTerms
 from kinfold.core.prediction.batch import BatchRelatives, MatchedBatch, NewBatch, restricted
 from kinfold.core.prediction.imputed import ImputationError
 from kinfold.core.prediction.predictor import Predictor, Relatives, Scores, joined
-from kinfold.core.prediction.stored import StoredModel, probe_vector
+from kinfold.core.prediction.stored_model import StoredModel, probe_vector
 from kinfold.core.records import positions
 from kinfold.core.relationships.base import Relationship
 from kinfold.core.relationships.genomic import Features, marker_scales
+from kinfold.core.relationships.identity import Identity
 from kinfold.core.relationships.pedigree import PedigreeRelationship, with_founders
 from kinfold.core.relationships.uploaded import UploadedRelationship
 from kinfold.core.workspace import Workspace
@@ -126,8 +127,7 @@ class Candidates:
         if self.relationship is None:
             return list(self.predictors)
         place = positions(self.model.ids, self.relationship.ids)
-        effects = (replace(each.effects, individuals=place[each.effects.individuals]) for each in self.predictors)
-        return [replace(each, effects=own) for each, own in zip(self.predictors, effects, strict=True)]
+        return [each.among(self.relationship, place) for each in self.predictors]
 
     def _chunks(self) -> Iterator[tuple[Ints, Relatives | None, Markers | None, Workspace]]:
         # A relationship takes at least four times the bytes of a call.
@@ -156,6 +156,11 @@ class Candidates:
             return np.zeros((count, 0))
         terms = GenotypeTerms(self.model.loadings, self.model.scaling, predictor.products, predictor.centres)
         return terms.values(markers, np.arange(count))
+
+
+def unrelated_candidates(model: StoredModel, ids: Sequence[str]) -> Relationship:
+    """For a fit without relationships: its own individuals, and any others, of whom it knows nothing."""
+    return Identity.of(list(dict.fromkeys([*model.ids, *ids])))
 
 
 def extended_relationship(model: StoredModel, source: Pedigree | Kinship, workspace: Workspace) -> Relationship:

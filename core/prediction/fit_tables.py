@@ -7,18 +7,19 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from kinfold.core.arrays import Floats
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.design import Design
+from kinfold.core.design.population import markers_of
+from kinfold.core.fitting.components import variance_table
 from kinfold.core.linear import row_squares, slices
-from kinfold.core.models.inference import GaussianInference
-from kinfold.core.models.model import TraitFit
-from kinfold.core.models.population import markers_of
-from kinfold.core.models.variances import variance_table
+from kinfold.core.methods.method import TraitFit
+from kinfold.core.mixed.terms import incidence_matrix
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.imputed import ImputationError
 from kinfold.core.prediction.predictor import Predictor, Scores, joined
 from kinfold.core.prediction.ranking import candidate_table, environment_table, reliability
 from kinfold.core.relationships.genomic import GenomicRelationship, marker_scales
-from kinfold.core.scan.significance import coefficient_table
+from kinfold.core.scan.significance import coefficient_table, wald_statistic
 from kinfold.core.study import LEVEL
 
 CANDIDATES_AT_ONCE = 5000
@@ -33,7 +34,7 @@ def fit_tables(fit: TraitFit, predictor: Predictor, lower_is_better: bool) -> di
         "residuals": residuals,
     }
     if design.terms.uses_genotypes or design.relationship:
-        counts = np.bincount(fit.training.structure.individual + 1, minlength=len(design.population.ids) + 1)[1:]
+        counts = np.bincount(fit.training.individual + 1, minlength=len(design.population.ids) + 1)[1:]
         candidates = candidate_table(predictor, design.population.ids, scores, LEVEL, lower_is_better)
         tables["predictions"] = candidates.insert_column(2, pl.Series("records", counts))
     if predictor.errors:
@@ -57,9 +58,9 @@ def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
 def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
     design, parts = fit.training.design, []
     everyone, known = np.arange(len(design.population.ids)), np.full(len(design.population.ids), np.nan)
-    if isinstance(fit.inference, GaussianInference):
+    if fit.inference and design.relationship:
         known[fit.effects.individuals] = fit.inference.unexplained()
-    for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.effects.individuals) + 1000)):
+    for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.training.individuals) + 1000)):
         design.study.workspace.within(0.9, 1).progress(part.start / len(everyone), "scoring the candidates")
         parts.append(predictor.score(design.relationship, everyone[part], design.scores[part], known[part]))
     if design.study.markers is None:
@@ -85,7 +86,7 @@ def _term_tests(fit: TraitFit, root: Floats) -> pl.DataFrame:
     for j in np.flatnonzero(training.basis.kept)[1:]:
         # Without its own name a column is equal to the others of its term, and to none of another kind of term.
         columns[replace(training.design.columns[j], name="")].append(j)
-    wald = [np.sum(np.linalg.lstsq(root[own], fit.effects.fixed[own])[0] ** 2) for own in columns.values()]
+    wald = [wald_statistic(fit.effects.fixed[own], root[own]) for own in columns.values()]
     df, residual_df = np.array([len(own) for own in columns.values()], int), len(training.y) - training.basis.rank
     f = np.array(wald, float) / df
     table = pl.DataFrame({"term": pl.Series([column.term for column in columns], dtype=pl.String), "df": df})
@@ -96,9 +97,14 @@ def _residuals(fit: TraitFit, predictor: Predictor, scores: Scores) -> pl.DataFr
     """`lower` and `upper` are the interval for one more record with the same terms."""
     training, design = fit.training, fit.training.design
     records, individual = training.records, design.individual[training.records]
-    codes = {name: codes[records] for name, codes in design.codes.items()} | {"individual": individual}
-    environment = np.full(len(records), -1) if design.environment is None else design.environment[records]
-    again = NewRecords(individual, design.background[records], codes, environment, design.weights[records])
+    again = NewRecords(
+        individual,
+        design.background[records],
+        codes={term.name: term.level[records] for term in design.random if term.name in fit.effects.classes},
+        environment=_codes(design, design.terms.gxe)[records],
+        residual=_codes(design, design.terms.residual_by)[records],
+        weights=design.weights[records],
+    )
     fitted, lower, upper = forecast(predictor, scores, again, LEVEL).to_numpy().T
     return pl.DataFrame(
         {
@@ -115,17 +121,21 @@ def _residuals(fit: TraitFit, predictor: Predictor, scores: Scores) -> pl.DataFr
     ).sort("record")
 
 
+def _codes(design: Design, column: str | None) -> Ints:
+    return design.coded[column,].codes if column else np.full(len(design.usable), -1)
+
+
 def _environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_better: bool) -> pl.DataFrame:
-    design, structure = fit.training.design, fit.training.structure
-    assert design.environments and structure.environment is not None
-    ids, labels = design.population.ids, design.environments.labels
+    training, design = fit.training, fit.training.design
+    assert design.environments
+    ids, labels = design.population.ids, design.environments.classes.labels
     counts, pev = np.zeros((len(ids), len(labels)), int), np.full((len(ids), len(labels)), np.nan)
-    counts[structure.individuals] = (structure.Z.T @ structure.environment).toarray()
-    if fit.inference:
-        for part in slices(len(ids), 2**24 // len(fit.training.y)):
-            design.study.workspace.progress(1, "scoring the candidates in each environment")
-            pev[part] = fit.inference.environment_pev(np.arange(len(ids))[part])
-    variance = predictor.variances["genetic"] + predictor.variances["gxe"]
+    environment = incidence_matrix(design.environments.codes[training.records], len(labels))
+    counts[training.individuals] = (training.Z.T @ environment).toarray()
+    for k, own in enumerate(fit.inference.environment_pev(np.arange(len(ids))) if fit.inference else ()):
+        design.study.workspace.progress(1, "scoring the candidates in each environment")
+        pev[:, k] = own
+    variance = predictor.genetic_variance + predictor.interaction_variance
     pev += variance * scores.imputed[:, None]
     prior = variance * scores.kinship[:, None]
     columns = {"records": counts, "pev": pev, "reliability": reliability(pev, prior)}
@@ -136,11 +146,11 @@ def _environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_
 
 def _random_effects(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
     design, tables = fit.training.design, []
-    labels = {"individual": design.population.ids} | {classes.name: classes.labels for classes in design.random}
-    for name, estimates in fit.effects.classes.items():
-        pev = predictor.errors.classes[name] if predictor.errors else np.full(len(estimates), np.nan)
-        table = pl.DataFrame({"term": name, "level": labels[name], "estimate": estimates, "pev": pev})
-        tables.append(table.filter(fit.training.structure.classes[name].sum(axis=0) > 0))
+    kernels = {term.name: term.kernel for term in design.random}
+    for name, loads in fit.effects.classes.items():
+        labels = pl.Series(kernels[name].ids).gather(loads.levels)
+        pev = predictor.errors.classes[name][loads.levels] if predictor.errors else np.full(len(labels), np.nan)
+        tables.append(pl.DataFrame({"term": name, "level": labels, "estimate": loads.values[:, 0], "pev": pev}))
     return pl.concat(tables)
 
 

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
 from kinfold.core.arrays import Floats, Ints
-from kinfold.core.models.basis import estimable
+from kinfold.core.design.basis import estimable
+from kinfold.core.fitting.effects import Loads
+from kinfold.core.linear import beside
 from kinfold.core.prediction.predictor import Predictor, Scores
 
 
@@ -14,13 +17,15 @@ from kinfold.core.prediction.predictor import Predictor, Scores
 class NewRecords:
     """`candidate` is each record's row in the scores, or -1 if it has an effect of its own in `background`.
 
-    `codes` has its level of each random term (`individual` too) and `environment` its level of `gxe`; -1 is unseen.
+    `codes` has its level of each random class (`individual` too), `environment` its level of `gxe`, and `residual` its
+    level of `residual_by`. -1 is a level that was not seen.
     """
 
     candidate: Ints
-    background: Floats
+    background: csr_array
     codes: dict[str, Ints]
     environment: Ints
+    residual: Ints
     weights: Floats
 
 
@@ -29,26 +34,27 @@ def forecast(predictor: Predictor, scores: Scores, records: NewRecords, level: f
 
     The interval takes the joint error of x'β̂ + ĝ, the residual, and the variance of each random term at an unseen
     level. A class level with records brings its own PEV instead. Its covariance with the rest, negative as a rule,
-    is left out, and a deviation under `gxe` always brings its whole variance: both err on the wide side.
+    is left out, and a deviation in an environment always brings its whole variance: both err on the wide side.
     """
-    effects, variances, errors = predictor.effects, predictor.variances, predictor.errors
-
-    def of_records(values: Floats, unlinked: Floats | float = 0.0) -> Floats:
-        taken = values.take(records.candidate, axis=0)
-        taken[records.candidate < 0] = unlinked
-        return taken
-
-    X, random = np.hstack([records.background, of_records(scores.terms, predictor.centres)]), of_records(scores.random)
-    value = np.where(estimable(X, predictor.aliases), X @ effects.fixed + random[:, 0], np.nan)
-    variance = predictor.error_variance(X, of_records(scores.unexplained), of_records(scores.cross))
-    variance += variances["residual"] / records.weights
-    if "gxe" in variances:
-        value += np.where(records.environment < 0, 0, random[np.arange(len(X)), 1 + records.environment])
-        variance += variances["gxe"] * of_records(scores.kinship)
-    for name, levels in effects.classes.items():
-        value += np.append(levels, 0)[records.codes[name]]
+    effects, errors = predictor.effects, predictor.errors
+    own = scores.of(records.candidate, predictor.centres)
+    X = beside(records.background, own.terms)
+    value = np.where(estimable(X, predictor.aliases), X @ effects.fixed + own.random[:, 0], np.nan)
+    variance = predictor.error_variance(X, own) + own.allowance
+    variance += predictor.residuals[records.residual] / records.weights
+    if own.random.shape[1] > 1:
+        value += np.where(records.environment < 0, 0, own.random[np.arange(len(value)), 1 + records.environment])
+        variance += predictor.interaction_variance * own.kinship
+    for name, loads in effects.classes.items():
+        value += _at_levels(loads, records.codes[name])
         if errors:
-            pev = np.append(errors.classes[name], variances[name])[records.codes[name]]
-            variance += np.where(records.candidate < 0, 0, pev) if name == "individual" else pev
+            pev = np.append(errors.classes[name], predictor.variances[name])[records.codes[name]]
+            variance += np.where(records.candidate < 0, 0, pev) if loads.role == "individual" else pev
     margin = predictor.margin(variance, level)
     return pl.DataFrame({"predicted": value, "predicted_lower": value - margin, "predicted_upper": value + margin})
+
+
+def _at_levels(loads: Loads, codes: Ints) -> Floats:
+    """A level without training records has an effect of 0."""
+    place = np.searchsorted(loads.levels, codes).clip(max=len(loads.levels) - 1)
+    return np.where(loads.levels[place] == codes, loads.values[place, 0], 0)

@@ -31,7 +31,7 @@ class ImputationError:
         in_kinship[self.markers.used] = self.genomic * marker_scales(self.markers, self.scaling) ** 2
         weights = np.array([in_kinship, self._slopes(predictor) ** 2])
         unknown, fixed = np.sum([patch.error_variance(weights, individuals) for patch in self.markers.patches], axis=0)
-        unexplained = scores.unexplained + predictor.variances.get("genetic", 0) * unknown + fixed
+        unexplained = scores.unexplained + predictor.genetic_variance * unknown + fixed
         return replace(scores, kinship=scores.kinship + unknown, unexplained=unexplained, imputed=unknown)
 
     def _slopes(self, predictor: Predictor) -> Floats:

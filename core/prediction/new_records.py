@@ -1,24 +1,27 @@
 """The records that a `predict` job forecasts, laid out in the terms of the stored model."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.design.classes import Classes
 from kinfold.core.exclusions import excluded
-from kinfold.core.models.classes import Classes
+from kinfold.core.mixed.terms import incidence_matrix
 from kinfold.core.prediction.forecast import NewRecords
-from kinfold.core.prediction.stored import StoredModel
+from kinfold.core.prediction.stored_model import StoredModel
 from kinfold.core.records import Records, positions
 
 
 def plain_records(model: StoredModel, ids: list[str]) -> NewRecords:
     """A record for each candidate, of which nothing else is known: other fixed terms than the intercept are NaN."""
-    background = np.zeros((len(ids), len(model.record_terms.columns)))
-    background[:, 0] = np.nan if model.record_terms.factors or model.record_terms.covariates else 1
+    intercept = np.nan if model.record_terms.factors or model.record_terms.covariates else 1
+    background = intercept * incidence_matrix(np.zeros(len(ids), np.int64), len(model.record_terms.columns))
     unseen = np.full(len(ids), -1)
     codes = {classes.name: unseen for classes in model.random} | {"individual": positions(ids, model.ids)}
-    return NewRecords(np.arange(len(ids)), background, codes, unseen, np.ones(len(ids)))
+    return NewRecords(np.arange(len(ids)), background, codes, unseen, unseen, np.ones(len(ids)))
 
 
 def new_records(model: StoredModel, records: Records, ids: list[str]) -> tuple[Records, NewRecords, pl.DataFrame]:
@@ -31,13 +34,20 @@ def new_records(model: StoredModel, records: Records, ids: list[str]) -> tuple[R
         raise no_shared_ids("new records", records.ids, "candidates", ids)
     strangers = excluded("record", records.numbering[candidate < 0], "its individual is not among the candidates")
     records = records.subset(candidate >= 0)
-    background = model.record_terms.values(records)
     # Whoever had an effect of their own in the fit is now a candidate with a genetic value.
-    background[:, background.shape[1] - len(model.record_terms.unlinked) :] = 0
+    background = replace(model.record_terms, unlinked=()).values(records)
+    background.resize((len(records), len(model.record_terms.columns)))
     codes = {classes.name: _codes(classes, records) for classes in model.random}
     codes["individual"] = positions(records.ids, model.ids)
-    environment, weights = _codes(model.environments, records), _weights(model.weights, records)
-    return records, NewRecords(candidate[candidate >= 0], background, codes, environment, weights), strangers
+    planned = NewRecords(
+        candidate[candidate >= 0],
+        background,
+        codes,
+        environment=_codes(model.environments, records),
+        residual=_codes(model.residual_classes, records),
+        weights=_weights(model.weights, records),
+    )
+    return records, planned, strangers
 
 
 def _weights(column: str | None, records: Records) -> Floats:

@@ -33,8 +33,15 @@ def candidate_table(
     predictor: Predictor, ids: list[str], scores: Scores, level: float, lower_is_better: bool
 ) -> pl.DataFrame:
     value, pev = predictor.genetic_values(scores), predictor.pev(scores)
-    margin, prior = predictor.margin(pev, level), predictor.variances.get("genetic", np.nan) * scores.kinship
-    columns = {"genetic_value": value, "pev": pev, "reliability": reliability(pev, prior)}
+    error = pev + scores.allowance
+    margin = predictor.margin(error, level)
+    prior = predictor.variances.get("genetic", np.nan) * scores.kinship
+    # Without a residual variance the textbook's reliability is 1, which no records can show.
+    columns = {
+        "genetic_value": value,
+        "pev": pev,
+        "reliability": reliability(error if predictor.reproduces else pev, prior),
+    }
     interval = {"lower": value - margin, "upper": value + margin}
     table = pl.DataFrame({"trait": predictor.trait, "id": ids} | columns | interval)
     return table.with_columns(rank=_rank_by(predictor, lower_is_better))

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from kinfold.core.design.population import unshared
 from kinfold.core.errors import Notice
 from kinfold.core.exclusions import excluded, gather
 from kinfold.core.imputation.completion import imputation_notices
-from kinfold.core.models.population import unshared
 from kinfold.core.prediction.candidates import Candidates
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.new_records import new_records, plain_records

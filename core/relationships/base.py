@@ -8,10 +8,22 @@ from typing import Self
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.sparse import csr_array
 
 from kinfold.core.arrays import Array, Floats, Ints
 from kinfold.core.linear import precision, product, slices
 from kinfold.core.workspace import Workspace, content_key
+
+DECOMPOSITION = 12
+"""The eigenvectors of an (m, m) matrix take as long as this many times m³ operations of a matrix product."""
+
+
+@dataclass(frozen=True)
+class SparseInverse:
+    """K⁻¹ among all the ids, and log|K|."""
+
+    matrix: csr_array
+    log_determinant: float
 
 
 @dataclass(frozen=True)
@@ -63,9 +75,36 @@ class Relationship(ABC):
     def _compute(self, rows: Ints, columns: Ints) -> Floats: ...
 
     @property
+    def feature_count(self) -> int | None:
+        """The columns of F, if K = FF' with so few that K itself is better never formed."""
+        return None
+
+    @property
     def in_marker_space(self) -> bool:
-        """Whether K = FF' with so few columns in F that K itself is better never formed."""
+        return self.feature_count is not None
+
+    @property
+    def footprint(self) -> int:
+        """The bytes of the block that is kept, for a solver that asks for K itself."""
+        size = 0 if self.in_marker_space else len(self.members)
+        return size**2 * precision(size**3, self.double).itemsize
+
+    @property
+    def is_identity(self) -> bool:
         return False
+
+    @property
+    def has_sparse_inverse(self) -> bool:
+        return False
+
+    @cached_property
+    def inverse(self) -> SparseInverse:
+        """Only where `has_sparse_inverse`."""
+        raise NotImplementedError
+
+    def cross_products(self, rows: Ints) -> Floats | None:
+        """F'F over these individuals, if there is a quicker way to it than the product."""
+        return None
 
     def in_double_precision(self) -> Self:
         """Computed anew, however large. It is seldom needed, and stays out of the cache.

@@ -116,8 +116,8 @@ class GenomicRelationship(Relationship):
         return marker_scales(self.markers, self.scaling)
 
     @property
-    def in_marker_space(self) -> bool:
-        return len(self.markers) < 0.6 * len(self.members)
+    def feature_count(self) -> int | None:
+        return len(self.markers) if len(self.markers) < 0.6 * len(self.members) else None
 
     def of(self, rows: Ints) -> Features:
         return Features(self.markers, self.scales, rows)

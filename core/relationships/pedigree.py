@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from kinfold.core import kernels
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
 from kinfold.core.linear import slices
-from kinfold.core.relationships.base import Relationship
+from kinfold.core.relationships.base import Relationship, SparseInverse
 from kinfold.core.workspace import content_key
 
 
@@ -26,6 +27,21 @@ class PedigreeRelationship(Relationship):
     def _variances(self) -> tuple[Floats, Floats]:
         return kernels.mendelian_variances(np.array(self.parents, np.int64))
 
+    @property
+    def has_sparse_inverse(self) -> bool:
+        """Many generations of selfing leave no Mendelian variance, and A is then all but singular."""
+        return bool(self._variances[0].min() > 1e-5)
+
+    @cached_property
+    def inverse(self) -> SparseInverse:
+        """A⁻¹ = (I - P)' D⁻¹ (I - P), where P has a half for each parent (Henderson 1976)."""
+        count, mendelian = len(self.ids), self._variances[0]
+        child, side = np.nonzero(self.parents != UNKNOWN)
+        P = sparse.csr_array((np.full(len(child), 0.5), (child, self.parents[child, side])), shape=(count, count))
+        deviations = sparse.eye_array(count, format="csr") - P
+        inverse = deviations.T @ sparse.diags_array(1 / mendelian) @ deviations
+        return SparseInverse(sparse.csr_array(inverse), float(np.log(mendelian).sum()))
+
     def diagonal(self, rows: Ints) -> Floats:
         return self._variances[1][rows]
 
@@ -33,10 +49,11 @@ class PedigreeRelationship(Relationship):
         A = np.empty((len(rows), len(columns)))
         for part in slices(len(columns), 2**23 // len(self.ids)):
             self.workspace.progress(0.4 * part.start / len(columns), "tracing the pedigree")
-            A[:, part] = self._compute_times(rows, columns[part], np.eye(part.stop - part.start))
+            A[:, part] = self.times(rows, columns[part], np.eye(part.stop - part.start))
         return A
 
-    def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
+    def times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
+        """By two passes over the pedigree, so A is never formed for it."""
         x = np.zeros((len(self.ids), *a.shape[1:]))
         np.add.at(x, columns, a)
         kernels.pedigree_times(np.array(self.parents, np.int64), self._variances[0], x.reshape(len(x), -1))

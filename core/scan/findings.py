@@ -7,12 +7,12 @@ import polars as pl
 
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import excluded, gather
+from kinfold.core.fitting.components import variance_table
 from kinfold.core.markers import Markers
-from kinfold.core.models.selection import Choice
-from kinfold.core.models.variances import variance_table
 from kinfold.core.scan.joint import NO_FIT, Joint, joint_fit
 from kinfold.core.scan.nulls import Null
 from kinfold.core.scan.residuals import near_normal
+from kinfold.core.scan.selection import Choice
 from kinfold.core.scan.significance import familywise_error, inflation, q_values
 
 INFLATED_ABOVE = 1.2

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from kinfold.core.design.design import Design
+from kinfold.core.design.population import markers_of
 from kinfold.core.exclusions import gather
+from kinfold.core.fitting.settling import trainings_of
 from kinfold.core.markers import Markers
-from kinfold.core.models.design import Design
-from kinfold.core.models.population import markers_of
 from kinfold.core.scan.findings import Findings, findings_of
 from kinfold.core.scan.nulls import Null, Nulls
 from kinfold.core.scan.passes import chromosome_codes, nulls_without, scan_markers
+from kinfold.core.screening.outliers import Outlier, outlier_table
 from kinfold.core.shares import Share
 from kinfold.core.workspace import Workspace
 
@@ -27,14 +29,14 @@ class GenomeScan:
 
     @property
     def design(self) -> Design:
-        return self.nulls.model.design
+        return self.nulls.design
 
     @property
     def markers(self) -> Markers:
         return markers_of(self.design.study)
 
     def groups(self) -> Iterator[list[Null]]:
-        return self.nulls.groups(self.nulls.model.trainings(self.design.study.y))
+        return self.nulls.groups(trainings_of(self.design, self.design.study.y, self.nulls.variances))
 
     def tested(self, groups: Iterable[Sequence[Null]], share: Share, workspace: Workspace) -> Tested:
         """Each group with its tests of this share, one at a time, since a group may hold large matrices."""
@@ -49,13 +51,17 @@ class GenomeScan:
         """In the order of the study's traits."""
         design, markers = self.design, self.markers
         found: dict[str, list[Findings]] = {trait: [] for trait in design.study.traits}
+        outliers: dict[str, list[Outlier]] = {}
         for group, tests in tested:
             by_null = tests.partition_by("trait", "grid_value", as_dict=True)
             for null in group:
                 own = by_null[null.trait, null.grid_value].sort("row")
                 found[null.trait].append(findings_of(null, markers, own, self.alpha))
+                outliers.setdefault(null.trait, null.outliers)
             del group, null
-        return _together([each for parts in found.values() for each in parts], design)
+        findings = _together([each for parts in found.values() for each in parts], design)
+        findings.tables["outliers"] = outlier_table(each for trait in found for each in outliers[trait])
+        return findings
 
     def _by_block(self, group: Sequence[Null], share: Share, workspace: Workspace) -> pl.DataFrame:
         own = share.of(len(self.markers))

@@ -7,19 +7,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.design import Design
+from kinfold.core.design.terms import Product
+from kinfold.core.design.training import Training
 from kinfold.core.errors import Notice
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.fitting.components import Components, Variances, variance_notices
+from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, decompose, settle, settling_progress
+from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.linear import slices
-from kinfold.core.mixed.gls import Likelihood
 from kinfold.core.mixed.reml import Estimate
-from kinfold.core.models.linear import TRAITS_WORTH_A_SPECTRUM, LinearModel, decompose
-from kinfold.core.models.selection import Choice, choose_markers
-from kinfold.core.models.terms import Product
-from kinfold.core.models.training import Training
-from kinfold.core.models.variances import VarianceRule, Variances, variance_notices, variances_of
-from kinfold.core.scan.padding import common_structure, nearly_complete, padded_equations
+from kinfold.core.mixed.solution import Likelihood
+from kinfold.core.mixed.solvers.kronecker import kronecker_solvers
+from kinfold.core.mixed.terms import incidence_matrix
+from kinfold.core.scan.padding import everyone_in, nearly_complete, padded_model
 from kinfold.core.scan.per_marker import RatioGrid, ratio_grid
 from kinfold.core.scan.residuals import Shape, TestChoice, shape_of
 from kinfold.core.scan.scanner import Scanner, scanner_of
+from kinfold.core.scan.selection import Choice, choose_markers
+from kinfold.core.screening.outliers import Outlier, outliers_of
 
 GROUP_BYTES = 2**28
 """What the null models of a group may hold beside the matrices that they share, unless one trait needs more."""
@@ -50,6 +56,7 @@ class Null:
     shape: Shape
     genetic_variance: float
     choice: Choice | None
+    outliers: list[Outlier]
 
     @property
     def cofactors(self) -> int:
@@ -65,7 +72,8 @@ class Null:
 class Nulls:
     """How a scan settles its variances: once for each trait, at each of `heritabilities`, or `per_marker`."""
 
-    model: LinearModel
+    design: Design
+    variances: VarianceRule
     heritabilities: Sequence[float] = ()
     per_marker: bool = False
     test: TestChoice = "auto"
@@ -80,10 +88,9 @@ class Nulls:
             if group := [null for null in group if not null.unresolved]:
                 yield group
             del group
-        if again and (relationship := self.model.design.relationship):
+        if again and (relationship := self.design.relationship):
             double = relationship.in_double_precision()
-            model = replace(self.model, design=self.model.design.with_relationship(double))
-            yield from replace(self, model=model)._groups(
+            yield from replace(self, design=self.design.with_relationship(double))._groups(
                 [
                     replace(each, design=each.design.with_relationship(double))
                     for each in trainings
@@ -102,89 +109,101 @@ class Nulls:
         for training in trainings:
             by_records[training.records.tobytes()].append(training)
         for alike in by_records.values():
-            if self.per_marker or len(alike) * len(self._models) >= TRAITS_WORTH_A_SPECTRUM:
-                decompose(alike[0].structure)
+            if self.per_marker or len(alike) * len(self._rules) >= TRAITS_WORTH_A_SPECTRUM:
+                decompose(alike[0])
             for part in slices(len(alike), self._traits_at_once(alike)):
-                yield [self._null(model, each, value) for each in alike[part] for value, model in self._models]
+                yield [self._null(rule, each, value) for each in alike[part] for value, rule in self._rules]
 
     def _traits_at_once(self, alike: Sequence[Training]) -> int:
         """Null models that do not share the eigenvectors of K each hold a matrix of their own."""
-        structure = alike[0].structure
-        if structure.relationship is None or (structure.plain and not structure.relationship.in_marker_space):
+        training, relationship = alike[0], self.design.relationship
+        if relationship is None or (training.plain and not relationship.in_marker_space):
             return len(alike)
-        return GROUP_BYTES // (8 * len(structure.individuals) ** 2 * len(self._models))
+        return GROUP_BYTES // (8 * len(training.individuals) ** 2 * len(self._rules))
 
     @property
     def _can_pad(self) -> bool:
         """ML would count the filled records, and a given heritability would be read over the wrong individuals."""
-        rule, design = self.model.variances, self.model.design
-        if design.relationship is None or design.relationship.in_marker_space:
+        rule, design = self.variances, self.design
+        if design.relationship is None or design.relationship.in_marker_space or design.relationship.is_identity:
             return False
         others = self.per_marker or self.heritabilities or design.terms.marker_rule
         return not others and rule.likelihood == "reml" and rule.heritability is None
 
     def _padded(self, trainings: Sequence[Training]) -> list[Null]:
-        decompose(common := common_structure(trainings))
-        nulls = []
+        everyone, nulls = everyone_in(trainings), []
         for training in trainings:
-            equations = padded_equations(training, common)
-            estimate = self.model.variances.settle(equations, training.trait, self.model.progress)
-            nulls.append(null_of(training, estimate, "reml", self.test))
+            assembly = Assembly([training])
+            (solver,) = kronecker_solvers(padded_model(assembly, everyone))
+            estimate = self.variances.settle(assembly, solver, settling_progress(self.design))
+            nulls.append(null_of(assembly, estimate, "reml", self.test, padded_to=everyone))
         return nulls
 
     @property
-    def _models(self) -> list[tuple[float | None, LinearModel]]:
+    def _rules(self) -> list[tuple[float | None, VarianceRule]]:
         if not self.heritabilities:
-            return [(None, self.model)]
-        likelihood = self.model.variances.likelihood
-        return [(h, replace(self.model, variances=VarianceRule(likelihood, h))) for h in self.heritabilities]
+            return [(None, self.variances)]
+        return [(h, VarianceRule(self.variances.likelihood, h)) for h in self.heritabilities]
 
-    def _null(self, model: LinearModel, training: Training, grid_value: float | None) -> Null:
-        likelihood = model.variances.likelihood
-        estimate = model.variances.settle(training.equations(), training.trait, model.progress)
-        null = null_of(training, estimate, likelihood, self.test)
-        if rule := model.design.terms.marker_rule:
-            training, choice = choose_markers(training, null.scanner, rule, null.shape, model.progress)
+    def _null(self, rule: VarianceRule, training: Training, grid_value: float | None) -> Null:
+        assembly = Assembly([training])
+        estimate = settle(assembly, rule)
+        null = null_of(assembly, estimate, rule.likelihood, self.test)
+        if marker_rule := self.design.terms.marker_rule:
+            progress = settling_progress(self.design)
+            training, choice = choose_markers(training, null.scanner, marker_rule, null.shape, progress)
             if choice.cofactors:
                 # Shares are of all the genetic variance, which the model with cofactors no longer holds.
                 genetic_variance = null.genetic_variance
                 converged = estimate.converged
                 del null, estimate
-                estimate = model.variances.settle(training.equations(), training.trait, model.progress)
-                estimate = replace(estimate, converged=converged and estimate.converged)
-                null = null_of(training, estimate, likelihood, self.test)
+                assembly = Assembly([training])
+                estimate = settle(assembly, rule)
+                if estimate.search and not converged:
+                    estimate = replace(estimate, search=replace(estimate.search, converged=False))
+                null = null_of(assembly, estimate, rule.likelihood, self.test)
                 null = replace(null, genetic_variance=genetic_variance, choice=choice)
         ratios = ratio_grid(training, estimate.solution, null.analysed) if self.per_marker else None
         return replace(null, grid_value=grid_value, ratios=ratios)
 
 
-def null_of(training: Training, estimate: Estimate, likelihood: Likelihood, test: TestChoice) -> Null:
-    design, solution, kept = training.design, estimate.solution, training.basis.kept
-    rows, rank = design.population.genotype_rows, training.basis.rank
-    variances, transform = variances_of(estimate, training.structure, likelihood), training.basis.transform[kept]
-    scanner = scanner_of(solution, rows[solution.equations.covariance.structure.individuals])
+def null_of(
+    assembly: Assembly, estimate: Estimate, likelihood: Likelihood, test: TestChoice, padded_to: Ints | None = None
+) -> Null:
+    (training,) = assembly.trainings
+    design, solution, basis = training.design, estimate.solution, training.basis
+    rows = design.population.genotype_rows
+    variances = Components(assembly, estimate, likelihood).of_trait(0)
+    if padded_to is None:
+        outliers = outliers_of(assembly, solution)
+        scanner = scanner_of(solution, training.Z, rows[training.individuals])
+    else:
+        outliers = outliers_of(assembly, solution, np.searchsorted(padded_to, training.individuals))
+        scanner = scanner_of(solution, incidence_matrix(np.arange(len(padded_to)), len(padded_to)), rows[padded_to])
+    beta = basis.transform @ solution.beta[: basis.rank]
     return Null(
         trait=training.trait,
         grid_value=None,
         records=len(training.records),
-        analysed=rows[training.structure.individuals],
+        analysed=rows[training.individuals],
         variances=variances,
-        terms=[design.columns[j].name for j in np.flatnonzero(kept)],
-        beta=transform @ solution.beta[:rank],
-        root=transform @ solution.root[:rank] / np.sqrt(solution.theta[-1]),
+        terms=[design.columns[j].name for j in np.flatnonzero(basis.kept)],
+        beta=beta[basis.kept],
+        root=basis.transform[basis.kept] @ solution.root[: basis.rank] / np.sqrt(solution.residual_variance),
         fixed_markers=design.genotype_terms.products,
         scanner=scanner,
         ratios=None,
         notices=(*training.notices, *variance_notices(variances, training.trait)),
         unresolved=estimate.unresolved,
         shape=shape_of(scanner, training.y, test),
-        genetic_variance=_genetic_variance(training, training.basis.transform @ solution.beta[:rank], variances),
+        genetic_variance=_genetic_variance(training, beta, variances),
         choice=None,
+        outliers=outliers,
     )
 
 
 def _genetic_variance(training: Training, beta: Floats, variances: Variances) -> float:
     """d σg², and the variance of what fixed markers and principal components add. NaN for least squares."""
-    scores = training.design.scores[training.structure.individuals]
+    scores = training.design.scores[training.individuals]
     fixed = scores @ beta[len(beta) - scores.shape[1] :]
     return float(variances.genetic_sd**2 + fixed.var())

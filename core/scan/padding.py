@@ -6,34 +6,38 @@ product for a block of markers, instead of a pass of its own.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from kinfold.core.mixed.gls import Equations, equations
-from kinfold.core.mixed.routes import covariance
-from kinfold.core.mixed.structure import Structure
-from kinfold.core.models.training import Training
+from kinfold.core.arrays import Ints
+from kinfold.core.design.training import Training
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.mixed.terms import Fixed, Incidence, MixedModel
 
 MOST_MISSING = 0.1
 
 
 def nearly_complete(trainings: Sequence[Training]) -> list[Training]:
     """The traits with V = σg² K + σe² I that have records on nearly all the individuals of such traits."""
-    plain = [each for each in trainings if each.structure.plain]
-    everyone = len(common_structure(plain).individual) if plain else 0
+    plain = [each for each in trainings if each.plain]
+    everyone = len(everyone_in(plain)) if plain else 0
     return [each for each in plain if len(each.y) >= (1 - MOST_MISSING) * everyone]
 
 
-def common_structure(trainings: Sequence[Training]) -> Structure:
-    individuals = np.unique(np.concatenate([each.structure.individuals for each in trainings]))
-    return Structure(individuals, np.ones(len(individuals)), trainings[0].design.relationship)
+def everyone_in(trainings: Sequence[Training]) -> Ints:
+    return np.unique(np.concatenate([each.individuals for each in trainings]))
 
 
-def padded_equations(training: Training, common: Structure) -> Equations:
-    """The trait's own fixed effects come first."""
-    observed, rank = np.isin(common.individual, training.structure.individuals), training.basis.rank
+def padded_model(assembly: Assembly, individuals: Ints) -> MixedModel:
+    """With an observation for each of `individuals`. The trait's own fixed effects come first."""
+    (training,) = assembly.trainings
+    observed, rank = np.isin(individuals, training.individuals), training.basis.rank
     missing = np.flatnonzero(~observed)
     X, y = np.zeros((len(observed), rank + len(missing))), np.zeros(len(observed))
-    X[observed, :rank], y[observed] = training.Q, training.y
+    X[observed, :rank] = training.Q
     X[missing, rank + np.arange(len(missing))] = 1
-    return equations(covariance(common), X, y)
+    y[observed] = training.y
+    trait = np.zeros(len(individuals), np.int64)
+    terms = tuple(replace(term, incidences=(Incidence.of(individuals, trait, 1),)) for term in assembly.model.terms)
+    return MixedModel(y, Fixed(X, np.eye(X.shape[1])), terms, trait)

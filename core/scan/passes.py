@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Ints
+from kinfold.core.design.training import training_of
 from kinfold.core.errors import InputError
 from kinfold.core.markers import Markers
-from kinfold.core.models.training import training_of
 from kinfold.core.relationships.genomic import GenomicRelationship
 from kinfold.core.scan.nulls import Null, Nulls
 from kinfold.core.scan.residuals import marker_tests
@@ -65,7 +65,7 @@ def too_few_chromosomes() -> InputError:
 
 def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace: Workspace) -> Iterator[list[Null]]:
     """The null models of `group` again, with a K that lacks the tested markers, so that they are not fitted twice."""
-    whole = nulls.model.design
+    whole = nulls.design
     assert isinstance(whole.relationship, GenomicRelationship)
     relationship = whole.relationship.without(np.isin(whole.relationship.markers.used, left_out), workspace.progress)
     study, terms = replace(whole.study, workspace=workspace), replace(whole.terms, marker_rule=None)
@@ -78,6 +78,6 @@ def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace
     ]
     # One test serves a trait on all its chromosomes.
     shapes = {(null.trait, null.grid_value): null.shape for null in group}
-    for again in replace(nulls, model=replace(nulls.model, design=design)).groups(trainings):
+    for again in replace(nulls, design=design).groups(trainings):
         yield [replace(null, shape=shapes[null.trait, null.grid_value]) for null in again]
         del again

@@ -17,9 +17,10 @@ from scipy.interpolate import BSpline, make_interp_spline
 from scipy.linalg import eigh, solve_triangular
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.training import Training
 from kinfold.core.linear import QuadraticForm, precision, product
-from kinfold.core.mixed.gls import Solution
-from kinfold.core.models.training import Training
+from kinfold.core.mixed.solution import Solution
+from kinfold.core.mixed.solvers.gls import DenseSolver
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, tests_of
 
 REACH, SPACING, REFINEMENT = 11.5, 0.5, 10
@@ -50,7 +51,7 @@ class RatioGrid:
 
 def ratio_grid(training: Training, null: Solution, individuals: Ints) -> RatioGrid:
     d, H, c, outside = _diagonalise(training, null)
-    unit = training.structure.spreads[0] * training.structure.weights.mean()
+    unit = null.model.terms[0].spread * training.design.weights[training.records].mean()
     w = 1 / (1 + np.exp(np.arange(-REACH, REACH + SPACING / 2, SPACING))[:, None] / unit * d)
     weighted = w[:, :, None] * c
     L = np.linalg.cholesky(c.T @ weighted + outside)
@@ -65,26 +66,28 @@ def ratio_grid(training: Training, null: Solution, individuals: Ints) -> RatioGr
         whitened[:, -1] * pivots[:, -1:],
         pivots[:, -1] ** 2,
         np.full(len(w), null.degrees("reml") - 1.0),
-        null.equations.covariance.resolution,
+        null.solver.resolution,
     )
     return RatioGrid(scanner, 2 * np.log(pivots[:, :-1]).sum(axis=1) - np.log(w).sum(axis=1))
 
 
 def _diagonalise(training: Training, null: Solution) -> tuple[Floats, Floats, Floats, Floats]:
     """d, H, c and C, such that for B = [X y]: Z'V⁻¹B = H' diag(w) c and B'V⁻¹B = c' diag(w) c + C."""
-    structure, equations = training.structure, null.equations
-    assert structure.relationship
-    if structure.plain:
-        spectrum = structure.relationship.spectrum(structure.individuals)
-        B = np.column_stack([training.Q, training.y - training.Q @ equations.offset])
+    model, kernel, individuals = null.model, training.design.relationship, training.individuals
+    assert kernel and isinstance(null.solver, DenseSolver)
+    B = np.column_stack([training.Q, model.deviations])
+    if training.plain:
+        spectrum = kernel.spectrum(individuals)
         return spectrum.values, spectrum.vectors.T, product(spectrum.vectors.T, B), np.zeros((B.shape[1],) * 2)
-    inverse = equations.covariance.invert(np.append(0, null.theta[1:]) / null.theta[-1])
-    B = np.column_stack([equations.X, equations.y])
-    solved, m = inverse.solve(B), len(structure.individuals)
-    L = np.linalg.cholesky(inverse.on_individuals().between(np.eye(m)))
-    d, E = eigh(L.T @ structure.relationship.block(structure.individuals, structure.individuals) @ L, driver="evd")
-    c = E.T @ solve_triangular(L, structure.Z.T @ null.on_records(solved), lower=True)
-    outside = np.zeros((B.shape[1],) * 2) if structure.one_record_each else B.T @ solved - c.T @ c
+    others = zip(model.terms, null.covariances, strict=True)
+    inverse = null.solver.invert(
+        tuple(sigma / null.residual_variance * (term.role != "genetic") for term, sigma in others)
+    )
+    solved, m = null.solver.back(inverse.solve(null.solver.forward(B))), len(individuals)
+    L = np.linalg.cholesky(inverse.form(training.Z).between(np.eye(m)))
+    d, E = eigh(L.T @ kernel.block(individuals, individuals) @ L, driver="evd")
+    c = E.T @ solve_triangular(L, training.Z.T @ solved, lower=True)
+    outside = np.zeros((B.shape[1],) * 2) if training.one_record_each else B.T @ solved - c.T @ c
     return np.maximum(d, 0), (L @ E).T.astype(precision(m**3)), c, outside
 
 

@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.linear import QuadraticForm, precision, product
 from kinfold.core.markers import Markers
-from kinfold.core.mixed.gls import Solution
+from kinfold.core.mixed.solution import Solution
+from kinfold.core.mixed.solvers.gls import DenseSolution
 from kinfold.core.workspace import Progress, no_progress
 
 PASS_OPERATIONS = 200
@@ -66,17 +68,19 @@ class Tests:
         return Tests(**{name: values[model : model + 1] for name, values in vars(self).items()})
 
 
-def scanner_of(null: Solution, individuals: Ints) -> Scanner:
-    Z, residual = null.equations.covariance.structure.Z, float(null.theta[-1])
-    form = null.inverse.on_individuals().times(residual)
+def scanner_of(null: Solution, Z: csr_array, individuals: Ints) -> Scanner:
+    """Z takes the `individuals` to the null model's observations."""
+    assert isinstance(null, DenseSolution)
+    residual = null.residual_variance
+    form = null.inverse.form(Z).times(residual)
     return Scanner(
         individuals,
-        QuadraticForm(form.diagonal[None], form.factor, form.weights[None], form.triangular),
-        (Z.T @ null.on_records(null.A))[None] * np.sqrt(residual),
-        (Z.T @ null.on_records(null.Py))[None] * residual,
-        np.array([null.yPy * residual]),
-        np.array([null.degrees("reml") - 1.0]),
-        null.equations.covariance.resolution,
+        form=QuadraticForm(form.diagonal[None], form.factor, form.weights[None], form.triangular),
+        fixed=(Z.T @ null.A)[None] * np.sqrt(residual),
+        response=(Z.T @ null.Py)[None] * residual,
+        total=np.array([null.yPy * residual]),
+        df=np.array([null.degrees("reml") - 1.0]),
+        resolution=null.solver.resolution,
     )
 
 

@@ -6,8 +6,9 @@ which only follows the families goes free.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -16,12 +17,15 @@ from scipy.sparse.linalg import lsmr
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.phenotypes import parsed
+from kinfold.core.design.design import Design, design_of
+from kinfold.core.design.terms import Product, Terms, term_name
+from kinfold.core.design.training import training_of
 from kinfold.core.errors import InputError
-from kinfold.core.mixed.structure import incidence
-from kinfold.core.models.design import Design, design_of
-from kinfold.core.models.linear import LinearModel
-from kinfold.core.models.terms import Product, Terms, term_name
-from kinfold.core.models.training import training_of
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.fitting.settling import settle
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.mixed.terms import incidence_matrix
+from kinfold.core.scan.significance import wald_statistic
 from kinfold.core.study import Study
 
 PLAIN_SHARE = 0.1
@@ -42,6 +46,10 @@ _SAYS_NOTHING = re.compile(r"( (db|id|name|code|cd|no|num|number|\d+))+$")
 _GENETIC_NAME = re.compile(r"\b(fam|family|cross|pedigree|sire|dam|parents?|(sub)?pop|(sub)?population)\b")
 
 
+BeforeFit = Callable[[Design], None]
+"""Told of a mixed model that is about to be fitted, so that its memory can be reserved."""
+
+
 @dataclass(frozen=True)
 class Omission:
     """`share` is what `columns` explain of the variance that the terms before them leave in `trait`."""
@@ -57,7 +65,7 @@ class Omission:
         return self.records < 10 * self.levels
 
 
-def omissions(study: Study, terms: Terms) -> list[Omission]:
+def omissions(study: Study, terms: Terms, before_fit: BeforeFit) -> list[Omission]:
     """The strongest first, and each judged with those before it in the model."""
     columns = [column for column in _design_columns(study) if column not in terms.columns]
     found: list[Omission] = []
@@ -67,7 +75,8 @@ def omissions(study: Study, terms: Terms) -> list[Omission]:
         combined = [(*product, column) for product in chosen for column in columns if column not in product]
         extended = replace(terms, factors=(*terms.factors, *chosen), marker_rule=None)
         level = FALSE_ALARM / (len(columns) * len(study.traits))
-        omission = _strongest(study, extended, singles, level) or _strongest(study, extended, combined, level)
+        strongest = partial(_strongest, study, extended, level, before_fit)
+        omission = strongest(singles) or strongest(combined)
         if omission is None:
             break
         found.append(omission)
@@ -106,7 +115,9 @@ def _is_text_that_varies(text: pl.Series, individual: pl.Series) -> bool:
     return varying > max(1, replicated / 10) and len(pairs) >= 2 * pairs["level"].n_unique()
 
 
-def _strongest(study: Study, terms: Terms, products: Sequence[Product], level: float) -> Omission | None:
+def _strongest(
+    study: Study, terms: Terms, level: float, before_fit: BeforeFit, products: Sequence[Product]
+) -> Omission | None:
     if not products:
         return None
     design = design_of(study, terms)
@@ -121,7 +132,7 @@ def _strongest(study: Study, terms: Terms, products: Sequence[Product], level: f
                 suspects.append(Omission(product, trait, share, levels, len(records)))
     # Cages of one sex take in the effect of sex, which would then never be named.
     suspects.sort(key=lambda each: (each.has_small_levels, -each.share))
-    return next((each for each in suspects if _holds_beside_genetics(each, design, level)), None)
+    return next((each for each in suspects if _holds_beside_genetics(each, design, level, before_fit)), None)
 
 
 def _codes(study: Study, product: Product) -> Ints:
@@ -135,7 +146,8 @@ def _residual(design: Design, records: Ints, y: Floats) -> Floats:
     """Of least squares, in which the random classes count as fixed."""
     if not len(y) or not np.ptp(y):
         return np.zeros(len(y))
-    classes = [incidence(design.codes[each.name][records], len(each.levels)) for each in design.random]
+    random = (design.coded[product] for product in design.terms.random)
+    classes = [incidence_matrix(each.codes[records], len(each.classes.levels)) for each in random]
     X = sparse.hstack([sparse.csr_array(design.X(records)), *classes], format="csr")
     lengths = np.sqrt(X.power(2).sum(axis=0))
     X = X @ sparse.diags_array(1 / np.where(lengths > 0, lengths, 1))
@@ -158,7 +170,7 @@ def _explained(residual: Floats, codes: Ints) -> tuple[float, float, int]:
     return float(share), float(special.fdtrc(between_df, within_df, between / between_df / error)), len(counts)
 
 
-def _holds_beside_genetics(omission: Omission, before: Design, level: float) -> bool:
+def _holds_beside_genetics(omission: Omission, before: Design, level: float, before_fit: BeforeFit) -> bool:
     """Whether its effects in the mixed model are still large, and pass Wald's F. With no such fit, yes."""
     if omission.levels > MOST_LEVELS_TO_FIT:
         return True
@@ -166,15 +178,19 @@ def _holds_beside_genetics(omission: Omission, before: Design, level: float) -> 
     y = study.y[:, study.traits.index(omission.trait)]
     try:
         design = design_of(study, replace(terms, factors=(*terms.factors, omission.columns)))
-        training, estimate = LinearModel(design).settle(training_of(design, omission.trait, y))
-    except InputError:
+        training = training_of(design, omission.trait, y)
+        before_fit(design)
+        estimate = settle(Assembly([training]), VarianceRule())
+    except InputError as error:
+        if error.code == "not_enough_memory":
+            raise
         return True
     own = training.basis.kept & [each.level and each.term == term_name(omission.columns) for each in design.columns]
     if not own.any():
         return False
     transform = training.basis.transform[own]
     effects = transform @ estimate.solution.beta
-    f = np.sum(np.linalg.lstsq(transform @ estimate.solution.root, effects)[0] ** 2) / own.sum()
+    f = wald_statistic(effects, transform @ estimate.solution.root) / own.sum()
     if special.fdtrc(own.sum(), len(training.y) - training.basis.rank, f) >= level:
         return False
     records = training.records

@@ -8,22 +8,26 @@ its replicates and relatives look wild too, so the worst is taken out of P befor
 high yields often has large errors too, so a record must also stand out within each of its classes.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass, replace
+from functools import cache
 
 import numpy as np
 import polars as pl
 from scipy import special
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.design import Design
 from kinfold.core.errors import Notice, quoted
-from kinfold.core.mixed.gls import Solution
-from kinfold.core.models.linear import LinearModel
-from kinfold.core.models.training import Training
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.fitting.settling import settle, trainings_of
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.mixed.solution import Solution
 
 FALSE_ALARM = 0.01
 """The chance that a trait with normal errors has any record named."""
 MOST_OUTLIERS = 200
-"""For one trait. Beyond that the model is at fault, and not the records."""
+"""For one fit. Beyond that the model is at fault, and not the records."""
 FEWEST_FOR_A_SPREAD = 20
 """The records that a level needs to be judged by its own spread."""
 
@@ -34,13 +38,27 @@ SCHEMA = pl.Schema(
 
 
 @dataclass(frozen=True)
+class Outlier:
+    trait: str
+    record: int
+    id: str
+    observed: float
+    expected: float
+    studentised_residual: float
+
+
+@dataclass(frozen=True)
 class _Residuals:
-    """Py and diag(P) on the records, without those taken out. Each of these took uu' from P, for a u in `removed`."""
+    """Py and diag(P) on the records, without those taken out. Each of these took uu' from P, for a u in `removed`.
+
+    A diagonal below `least` is rounding error.
+    """
 
     solution: Solution
     Py: Floats
     diagonal: Floats
     yPy: float
+    least: Floats
     removed: tuple[Floats, ...] = ()
 
     @property
@@ -49,13 +67,15 @@ class _Residuals:
 
     def studentised(self) -> Floats:
         """0 for a record that has a fixed effect to itself, since nothing can be expected of it."""
-        testable = self.diagonal > 1e-4 * self.solution.inverse_diagonal
+        testable = self.diagonal > self.least
         standardised = np.where(testable, self.Py, 0) / np.sqrt(np.where(testable, self.diagonal, 1))
         others = np.maximum(self.yPy - standardised**2, 1e-12 * self.solution.yPy)
         return np.asarray(standardised / np.sqrt(others / self.df))
 
     def without(self, i: int) -> "_Residuals":
-        column = self.solution.P_column(i) - sum(u * u[i] for u in self.removed)
+        unit = np.zeros((len(self.Py), 1))
+        unit[i] = 1
+        column = self.solution.P(unit)[:, 0] - sum(u * u[i] for u in self.removed)
         u = column / np.sqrt(self.diagonal[i])
         standardised = self.Py[i] / np.sqrt(self.diagonal[i])
         return _Residuals(
@@ -63,37 +83,48 @@ class _Residuals:
             Py=self.Py - u * standardised,
             diagonal=self.diagonal - u**2,
             yPy=self.yPy - standardised**2,
+            least=self.least,
             removed=(*self.removed, u),
         )
 
 
-def outliers_of(training: Training, solution: Solution) -> pl.DataFrame:
-    """Worst first. A trait of two values has none: its rare value is the measurement."""
-    y = training.y
-    if len(np.unique(y)) <= 2:
-        return SCHEMA.to_frame()
-    residuals = _Residuals(solution, solution.on_records(solution.Py), solution.P_diagonal, solution.yPy)
-    records = training.design.study.records
-    classes = _classes(training)
-    rows: list[tuple[object, ...]] = []
-    while residuals.df > 1 and len(rows) < min(MOST_OUTLIERS, len(y) / 10):
-        t = residuals.studentised()
-        distance = np.abs(t) / _spread(t, classes)
-        i = int(distance.argmax())
-        if 2 * special.stdtr(residuals.df, -distance[i]) > FALSE_ALARM / len(y):
+def outliers_of(assembly: Assembly, solution: Solution, rows: Ints | None = None) -> list[Outlier]:
+    """Worst first. `rows` are the assembly's observations among the solution's, if that has more."""
+    y = np.concatenate([training.y for training in assembly.trainings])
+    rows = np.arange(len(y)) if rows is None else rows
+    # A trait of two values has no outliers: its rare value is the measurement.
+    judged = np.array([len(np.unique(training.y)) > 2 for training in assembly.trainings])[assembly.trait]
+    diagonal = solution.P_within.diagonal()
+    R = solution.solver.residual.matrix(solution.covariances).diagonal()
+    residuals = _Residuals(solution, solution.Py, diagonal, solution.yPy, least=1e-4 * np.mean(diagonal * R) / R)
+    records, classes = assembly.design.study.records, cache(lambda: _classes(assembly))
+    outliers: list[Outlier] = []
+    while residuals.df > 1 and len(outliers) < min(MOST_OUTLIERS, len(y) / 10):
+        t = residuals.studentised()[rows] * judged
+        i = _worst(t, classes, -special.stdtrit(residuals.df, FALSE_ALARM / len(y) / 2))
+        if i is None:
             break
-        record = training.records[i]
-        expected = y[i] - residuals.Py[i] / residuals.diagonal[i]
-        rows.append((training.trait, records.numbering[record], records.ids[record], y[i], expected, t[i]))
-        residuals = residuals.without(i)
-    return pl.DataFrame(rows, SCHEMA, orient="row")
+        record, trait = assembly.records[i], assembly.trait[i]
+        expected = y[i] - assembly.scales[trait] * residuals.Py[rows[i]] / residuals.diagonal[rows[i]]
+        number = int(records.numbering[record])
+        outliers.append(Outlier(assembly.traits[trait], number, records.ids[record], y[i], expected, t[i]))
+        residuals = residuals.without(rows[i])
+    return outliers
 
 
-def _classes(training: Training) -> list[Ints]:
-    """Each record's level of every factor and random class."""
-    design = training.design
+def _worst(t: Floats, classes: Callable[[], list[Ints]], bound: float) -> int | None:
+    if np.abs(t).max() <= bound:
+        return None
+    distance = np.abs(t) / _spread(t, classes())
+    return int(distance.argmax()) if distance.max() > bound else None
+
+
+def _classes(assembly: Assembly) -> list[Ints]:
+    """Each observation's level of every factor and random class, within its trait."""
+    design = assembly.design
     factors = [factor.codes(design.study.records) for factor in design.record_terms.factors]
-    return [codes[training.records] for codes in (*factors, *design.codes.values())]
+    classes = (*factors, *(each.codes for each in design.coded.values()))
+    return [codes[assembly.records] * len(assembly.traits) + assembly.trait for codes in classes]
 
 
 def _spread(t: Floats, classes: list[Ints]) -> Floats:
@@ -106,10 +137,15 @@ def _spread(t: Floats, classes: list[Ints]) -> Floats:
     return spread
 
 
-def outliers_under(model: LinearModel) -> pl.DataFrame:
-    """Of every trait of the model's study, for a job that has no fit of all the records at hand."""
-    trainings = model.trainings(model.design.study.y)
-    return pl.concat(outliers_of(training, model.settle(training)[1].solution) for training in trainings)
+def outliers_under(design: Design, rule: VarianceRule) -> list[Outlier]:
+    """Under the Gaussian model of each trait, for a job that has no fit of all the records at hand."""
+    design, rule = replace(design, terms=replace(design.terms, marker_rule=None)), rule.of_single_traits()
+    assemblies = (Assembly([training]) for training in trainings_of(design, design.study.y, rule))
+    return [each for assembly in assemblies for each in outliers_of(assembly, settle(assembly, rule).solution)]
+
+
+def outlier_table(outliers: Iterable[Outlier]) -> pl.DataFrame:
+    return pl.DataFrame(list(map(astuple, outliers)), SCHEMA, orient="row")
 
 
 def outlier_notices(outliers: pl.DataFrame) -> list[Notice]:

@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.population import markers_of
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.markers import Markers
-from kinfold.core.models.population import markers_of
+from kinfold.core.mixed.solution import Cost
 from kinfold.core.study import Study
 from kinfold.core.threads import threads_for
 from kinfold.core.validation.expected import EXPECTED, Truth
@@ -23,7 +24,7 @@ from kinfold.core.validation.layouts import Cells, codes, stream
 from kinfold.core.validation.learners import Draw, Learner, Run
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.refits import Refits
-from kinfold.core.validation.routes import Route
+from kinfold.core.validation.routes import share_relationships
 from kinfold.core.validation.running import ROWS_AT_ONCE, Tables
 from kinfold.core.validation.targets import Strata, adjusted_phenotypes
 
@@ -108,6 +109,14 @@ class Curves:
             train, test = self.records[place < size], self.records[(place >= count - tested) & (earliest >= size)]
             yield Draw(size, repeat, train, test, markers, self.grid.seed)
 
+    @cached_property
+    def cost(self) -> Cost:
+        """`each` is for a repeat of the whole grid."""
+        costs = [learner.cost(self.grid.sizes, self.individuals) for learner in self.learners]
+        runs = len(self.tops) * len(self.grid.sizes) * sum(len(learner.variants) for learner in self.learners)
+        records = len(self.cells.y) * min(1, 2 * max(self.grid.sizes) / self.individuals)
+        return Cost(max(cost.memory for cost in costs) + 400 * records * runs, 0, sum(cost.each for cost in costs))
+
     def prepare(self) -> Floats:
         """Leaves in the cache what all the runs share, and gives the adjusted phenotypes."""
         self.relate()
@@ -118,7 +127,7 @@ class Curves:
         self.refits.sharing(0, 0)
         for learner in self.learners:
             if not learner.counts:
-                Route(learner.entrant.model).prepare()
+                share_relationships(learner.entrant.model)
 
     def run(self, repeats: range, adjusted: Floats) -> Tables:
         """The `runs` of these repeats."""

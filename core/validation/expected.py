@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.basis import basis_of, estimable
+from kinfold.core.design.fixed import Column
 from kinfold.core.linear import inverse_cholesky
-from kinfold.core.models.basis import basis_of, estimable
-from kinfold.core.models.fixed import Column
 
 EXPECTED = ("expected_mse", "expected_bias", "expected_variance", "expected_noise", "conditional_mse")
 
@@ -79,7 +79,8 @@ def nested_fits(
     X: Floats, columns: Sequence[Column], centres: Floats, weights: Floats, trained: int, widths: Ints
 ) -> NestedFits:
     """The last columns of X are genetic, and have these `centres`. Each fit takes the first `widths` columns."""
-    basis, Q = basis_of(X[:trained], columns)
+    basis = basis_of(X[:trained], columns)
+    Q = basis.fixed.Q
     transform = basis.transform @ inverse_cholesky((Q.T * weights[:trained]) @ Q).T
     background = len(columns) - len(centres)
     known = np.ones((len(X), len(widths)))

@@ -16,7 +16,7 @@ from scipy.spatial.distance import squareform
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
 from kinfold.core.errors import InputError, quoted
-from kinfold.core.mixed.structure import incidence
+from kinfold.core.mixed.terms import incidence_matrix
 from kinfold.core.records import Records, positions
 from kinfold.core.relationships.base import Relationship
 from kinfold.core.relationships.genomic import GenomicRelationship
@@ -142,7 +142,7 @@ def _clusters(relationship: Relationship, rows: Ints, sample: Ints) -> Ints:
     cluster = np.empty(len(rows), int)
     cluster[sample] = _sibships(1 - K * scale * scale[:, None])
     if len(others := np.setdiff1d(np.arange(len(rows)), sample)):
-        weights = incidence(cluster[sample], cluster[sample].max() + 1).toarray()
+        weights = incidence_matrix(cluster[sample], cluster[sample].max() + 1).toarray()
         weights *= scale[:, None] / weights.sum(axis=0)
         weights -= weights.mean(axis=0)
         for part in np.array_split(others, 1 + len(others) // 10_000):
@@ -163,7 +163,7 @@ def _sibships(distance: Floats) -> Ints:
 def _silhouette(distance: Floats, cluster: Ints) -> float:
     """The mean of `(b - a) / max(a, b)`, for the mean distance `a` within a cluster and `b` to the nearest other."""
     sizes, own = np.bincount(cluster), (cluster, np.arange(len(cluster)))
-    totals = incidence(cluster, len(sizes)).T @ distance
+    totals = incidence_matrix(cluster, len(sizes)).T @ distance
     within = totals[own] / np.maximum(sizes[cluster] - 1, 1)
     totals[own] = np.inf
     between = (totals / sizes[:, None]).min(axis=0)

@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.design import Design, design_of
+from kinfold.core.design.fixed import Column, check_size
 from kinfold.core.errors import Notice
+from kinfold.core.linear import dense
 from kinfold.core.markers import Markers
-from kinfold.core.models.design import Design, design_of
-from kinfold.core.models.fixed import Column, check_size
-from kinfold.core.models.linear import LinearModel
-from kinfold.core.models.model import Model
+from kinfold.core.methods.method import Model
+from kinfold.core.mixed.solution import Cost
+from kinfold.core.validation.costs import REFIT_OVERHEAD, SECOND
 from kinfold.core.validation.expected import EXPECTED, Truth, nested_fits
 from kinfold.core.validation.layouts import stream
-from kinfold.core.validation.rebinding import on_design
 from kinfold.core.validation.routes import refit
 from kinfold.core.validation.running import Entrant
 
@@ -87,13 +88,28 @@ class Learner:
     def fits_drawn_markers(self) -> bool:
         return self.design.relationship is None and not self.design.terms.marker_rule
 
+    @property
+    def by_least_squares(self) -> bool:
+        return self.entrant.model.method.linear and self.fits_drawn_markers
+
     @cached_property
     def checks(self) -> Ints:
         """The records of unlinked individuals, which are in every training set."""
         return np.flatnonzero(self.design.usable & (self.design.individual < 0))
 
+    def cost(self, sizes: Sequence[int], individuals: int) -> Cost:
+        """Of one draw of each size, from so many individuals. A fit is taken to cost the cube of its size."""
+        records, traits = self.design.usable.sum(), len(self.design.study.traits)
+        shares, widest = np.array(sizes) / individuals, len(self.design.columns) + max(self.counts, default=0)
+        if self.by_least_squares:
+            per_record = 1e-6 * SECOND * len(self.variants) + 20.0 * widest**2
+            return Cost(64 * records * widest, 0, traits * np.sum(4e-4 * SECOND + shares * records * per_record))
+        whole = self.entrant.model.method.cost(self.design)
+        fits = len(self.variants) * np.sum(traits * REFIT_OVERHEAD + whole.each * shares**3)
+        return Cost(whole.memory, 0, fits + 4.0 * sum(self.counts) * np.sum(np.square(sizes)))
+
     def runs(self, draw: Draw) -> Iterator[Run]:
-        if isinstance(self.entrant.model, LinearModel) and self.fits_drawn_markers:
+        if self.by_least_squares:
             for trait in range(len(self.design.study.traits)):
                 yield from self.least_squares(draw, trait)
         else:
@@ -109,7 +125,7 @@ class Learner:
     def least_squares(self, draw: Draw, trait: int) -> Iterator[Run]:
         """One factorisation serves every marker count, and the fixed effects alone."""
         design, (records, trained) = self.design, self.rows(draw, trait)
-        X, centres = design.X(records), design.genotype_terms.centres
+        X, centres = dense(design.X(records)), design.genotype_terms.centres
         if self.counts and draw.markers:
             check_size(len(records), len(design.columns) + len(draw.markers))
             individual = design.individual[records]
@@ -143,13 +159,13 @@ class Learner:
         y = np.where(
             np.isin(kept, used)[:, None] & ~np.isin(kept, draw.test)[:, None], entrant.model.design.study.y, np.nan
         )
-        for traits, model in entrant.by_traits():
+        for traits, model in entrant.model.by_traits():
             rng = stream(draw.seed, "curve fit", draw.repeat, draw.size)
             (predicted, genetic), troubles = refit(model, y[:, traits], np.searchsorted(kept, used), rng)
             fault = next(iter(troubles), None)
             for j, trait in enumerate(traits):
                 records, trained = self.rows(draw, trait)
-                X, place = self.design.background[records], np.searchsorted(used, records)
+                X, place = self.design.background[records].toarray(), np.searchsorted(used, records)
                 baseline = self.nested(X, np.zeros(0), records, trained, trait, [X.shape[1]] * 2)[0][1, :, 0]
                 values = np.array([predicted[place, j], baseline, genetic[place, j]])
                 yield Run(entrant.name, trait, draw.size, count, draw.repeat, records, trained, values, None, fault)
@@ -160,4 +176,4 @@ class Learner:
             terms = replace(terms, fixed_markers=tuple((name,) for name in markers.table["marker"]))
         markers = markers.subset(np.argsort(markers.used))
         study = replace(study, records=study.records.subset(records), y=study.y[records], markers=markers)
-        return on_design(self.entrant.model, design_of(study, terms))
+        return self.entrant.model.on(design_of(study, terms))

@@ -8,10 +8,11 @@ from numpy.random import Generator
 
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.errors import InputError, Notice
-from kinfold.core.models.linear import LinearModel
-from kinfold.core.models.model import Model
+from kinfold.core.fitting.settling import trainings_of
+from kinfold.core.methods.method import Model
+from kinfold.core.mixed.solution import Cost
 from kinfold.core.relationships.genomic import GenomicRelationship
-from kinfold.core.validation.costs import Dimensions
+from kinfold.core.validation.costs import MOST_DECOMPOSED, MOST_HIDDEN, REFIT_OVERHEAD, SECOND, holdout_cost
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.plan import Batch, Tick
 from kinfold.core.validation.separable import INSEPARABLE, separable_fit
@@ -34,6 +35,19 @@ def refit(model: Model, y: Floats, records: Ints, rng: Generator) -> tuple[Float
     return np.array([prediction.predicted, prediction.genetic]), troubles
 
 
+def refit_cost(model: Model) -> Cost:
+    """Of each training set, taken to be as large as all the records."""
+    cost = model.method.cost(model.design)
+    return replace(cost, each=cost.each + REFIT_OVERHEAD * len(model.design.study.traits))
+
+
+def share_relationships(model: Model) -> None:
+    """Computes K before the refits, which cache nothing. A pedigree is quicker through its inverse."""
+    relationship = model.design.relationship
+    if relationship and not (relationship.in_marker_space or relationship.has_sparse_inverse):
+        relationship.block(relationship.members, relationship.members)
+
+
 def troubles_table(troubles: list[tuple[int, Notice]]) -> pl.DataFrame:
     rows = [(split, notice.code, notice.message) for split, notice in troubles]
     return pl.DataFrame(rows, {"split": pl.Int64, "code": pl.String, "message": pl.String}, orient="row")
@@ -41,9 +55,13 @@ def troubles_table(troubles: list[tuple[int, Notice]]) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Route:
-    """A model whose study has only the traits that it fits together. `downdates` says that refits can share F'F."""
+    """A model whose study has only the traits that it fits together, and what each split will `cost`.
+
+    `downdates` says that refits can share F'F.
+    """
 
     model: Model
+    cost: Cost
     shortcut: ExactLeastSquares | ExactGblup | None = None
     downdates: bool = False
 
@@ -52,17 +70,17 @@ class Route:
         relationship = self.model.design.relationship
         if isinstance(self.shortcut, ExactGblup):
             _ = self.shortcut.spectrum
-        if relationship and not relationship.in_marker_space:
-            relationship.block(relationship.members, relationship.members)
-        elif self.downdates and isinstance(relationship, GenomicRelationship):
+        share_relationships(self.model)
+        if self.downdates and isinstance(relationship, GenomicRelationship) and relationship.in_marker_space:
             relationship.keep_cross_products()
 
     def holding_variances(self, seed: int) -> "Route":
         """With the variances of a fit to all the records, test records included."""
-        model = self.model.holding(self.model.fit(self.model.design.study.y, stream(seed, "whole")))
-        if isinstance(self.shortcut, ExactGblup) and isinstance(model, LinearModel):
-            return Route(model, replace(self.shortcut, variances=model.variances))
-        return Route(model, self.shortcut)
+        design, shortcut = self.model.design, self.shortcut
+        method = self.model.method.holding(self.model.fit(design.study.y, stream(seed, "whole")))
+        if isinstance(shortcut, ExactGblup):
+            shortcut = replace(shortcut, variances=method.variances)
+        return Route(Model(method, design), self.cost, shortcut)
 
     def predict(self, batch: Batch, split: Ints, record: Ints, tick: Tick) -> tuple[Floats, list[tuple[int, Notice]]]:
         """(2, pairs, traits) predicted and genetic values for pairs sorted by split, and each split's troubles."""
@@ -82,14 +100,16 @@ class Route:
 
 def route_of(model: Model, splits: int, hidden: float) -> Route:
     """`hidden` is the share of the records that a typical split hides."""
-    design = model.design
-    if not isinstance(model, LinearModel) or design.terms.marker_rule:
-        return Route(model)
-    (whole,) = model.trainings(design.study.y)
+    design, variances = model.design, model.method.variances
+    if not model.method.linear or design.terms.marker_rule:
+        return Route(model, refit_cost(model))
+    (whole,) = trainings_of(design, design.study.y, variances)
+    records = len(whole.records)
     if design.relationship is None:
-        return Route(model, ExactLeastSquares(whole))
-    markers = len(design.study.markers or ()) if design.relationship.in_marker_space else None
-    sizes = Dimensions(len(whole.records), len(whole.structure.individuals), markers)
-    if whole.structure.components == ["genetic", "residual"] and sizes.worth_decomposing(splits, hidden):
-        return Route(model, ExactGblup(whole, design.relationship, model.variances))
-    return Route(model, downdates=whole.structure.plain and splits > 1 and hidden < 0.4)
+        each = (1e-4 if hidden * records > 1 else 1e-5) * SECOND
+        return Route(model, Cost(48 * records * whole.basis.rank, 0, each), ExactLeastSquares(whole))
+    refits, holdouts = refit_cost(model), holdout_cost(records, hidden)
+    possible = whole.two_variances and hidden <= MOST_HIDDEN and records <= MOST_DECOMPOSED
+    if possible and holdouts.operations(splits) < refits.operations(splits):
+        return Route(model, holdouts, ExactGblup(whole, design.relationship, variances))
+    return Route(model, refits, downdates=whole.plain and splits > 1 and hidden < 0.4)

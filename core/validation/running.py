@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from math import ceil
 
 import numpy as np
@@ -13,12 +13,14 @@ import polars as pl
 from kinfold.core.arrays import Floats, Ints
 from kinfold.core.errors import InputError, quoted
 from kinfold.core.linear import slices
-from kinfold.core.models.model import Model
+from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.methods.method import Model
+from kinfold.core.mixed.solution import Cost
 from kinfold.core.threads import threads_for
+from kinfold.core.validation.costs import SECOND
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.plan import Batch, Plan, Tick, holds
-from kinfold.core.validation.rebinding import fixed_effects_alone, for_trait
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.routes import Route, route_of, troubles_table
 from kinfold.core.validation.targets import Strata, adjusted_phenotypes
@@ -29,15 +31,8 @@ Tables = Mapping[str, pl.DataFrame]
 
 @dataclass(frozen=True)
 class Entrant:
-    """A model under its name. One that is not `joint` fits each trait by itself."""
-
     name: str
     model: Model
-    joint: bool = False
-
-    def by_traits(self) -> list[tuple[list[int], Model]]:
-        traits = list(range(len(self.model.design.study.traits)))
-        return [(traits, self.model)] if self.joint else [([j], for_trait(self.model, j)) for j in traits]
 
     def check_fits_all_records(self) -> None:
         """For a model that no training set could fit as it stands: if all the records cannot, the fault is its own."""
@@ -71,22 +66,33 @@ class Heat:
             yield from self.run_batch(self.plan.batch(numbers[part], self.traits), tick)
 
     def run_batch(self, batch: Batch, tick: Tick) -> Iterator[tuple[str, pl.DataFrame]]:
-        cells, count = self.plan.cells, len(batch.numbers)
         split, record = self.wanted(batch)
         values, troubles = self.route.predict(batch, split, record, tick)
         yield "troubles", troubles_table(troubles)
         for j, trait in enumerate(self.traits):
-            known = cells.candidates[record, trait]
-            s, r, (predicted, genetic) = split[known], record[known], values[:, known, j]
-            baseline = self.baselines[j].predict(batch.of_trait(j), s, r, lambda _: tick(count - 1))[0][0, :, 0]
-            places = cells.individual[r], self.strata.family[r], self.strata.level[r]
-            pairs = Pairs(*places, cells.y[r, trait], predicted, baseline, genetic, self.adjusted[r, trait])
-            test, train = holds(batch.tested[j], s, r), ~holds(batch.hidden[j], s, r)
-            columns = {"split": batch.numbers[s], "row": r, "predicted": predicted, "genetic_value": genetic}
-            tested = pl.DataFrame(columns | {"baseline": baseline}).filter(test)
-            yield "values", tested.with_columns(trait=pl.lit(trait, pl.Int64))
-            scores = pl.DataFrame(score_splits(pairs[train], s[train], count, self.tops[trait]))
-            yield "training", scores.with_columns(split=batch.numbers, trait=pl.lit(trait, pl.Int64))
+            known = self.plan.cells.candidates[record, trait]
+            tables = self.of_trait(batch, j, split[known], record[known], values[:, known, j], tick)
+            for kind, table in tables.items():
+                yield kind, table.with_columns(trait=pl.lit(trait, pl.Int64))
+
+    def of_trait(self, batch: Batch, j: int, split: Ints, record: Ints, values: Floats, tick: Tick) -> Tables:
+        """The test predictions of the j-th of `traits`, and the scores of its training sets."""
+        cells = self.plan.cells
+        trait = self.traits[j]
+        count = len(batch.numbers)
+        predicted, genetic = values
+        of_fixed_effects, _ = self.baselines[j].predict(batch.of_trait(j), split, record, lambda _: tick(count - 1))
+        baseline = of_fixed_effects[0, :, 0]
+
+        test = holds(batch.tested[j], split, record)
+        columns = {"split": batch.numbers[split], "row": record, "predicted": predicted, "genetic_value": genetic}
+        tested = pl.DataFrame(columns | {"baseline": baseline}).filter(test)
+
+        train = ~holds(batch.hidden[j], split, record)
+        places = cells.individual[record], self.strata.family[record], self.strata.level[record]
+        pairs = Pairs(*places, cells.y[record, trait], predicted, baseline, genetic, self.adjusted[record, trait])
+        scores = pl.DataFrame(score_splits(pairs[train], split[train], count, self.tops[trait]))
+        return {"values": tested, "training": scores.with_columns(split=batch.numbers)}
 
     def wanted(self, batch: Batch) -> tuple[Ints, Ints]:
         """The (split, record) pairs to predict, sorted by split."""
@@ -111,39 +117,62 @@ class Validation:
     def prepare(self) -> Floats:
         """Leaves in the cache what all the splits share, and gives the adjusted phenotypes."""
         self.refits.sharing(0, 1)
-        for name, _, model in self.work():
+        for name, _, route in self.routes:
             with blaming(name):
-                self.route(model).prepare()
+                route.prepare()
         self.refits.refitting(1, "estimating the non-genetic effects")
         return adjusted_phenotypes([entrant.model for entrant in self.entrants])
 
-    def work(self) -> list[tuple[str, list[int], Model]]:
-        return [(entrant.name, *each) for entrant in self.entrants for each in entrant.by_traits()]
+    @property
+    def routes(self) -> Iterator[tuple[str, list[int], Route]]:
+        """For each model, and each set of traits that it fits together. Copies, so that what one holds is let go."""
+        for name, traits, route in self._routes:
+            yield name, traits, replace(route, shortcut=route.shortcut and replace(route.shortcut))
+
+    @cached_property
+    def _routes(self) -> list[tuple[str, list[int], Route]]:
+        """Chosen before any work is done, so that every shard chooses alike."""
+        routes = []
+        for entrant in self.entrants:
+            with blaming(entrant.name):
+                routes += [(entrant.name, traits, self.route(model)) for traits, model in entrant.model.by_traits()]
+        return routes
+
+    @property
+    def cost(self) -> Cost:
+        """`each` is for a split of all the models, with the scoring of its training set."""
+        costs, records = [route.cost for _, _, route in self._routes], len(self.plan.cells.y)
+        scored = self.plan.cells.y.size * len(self.entrants) * scores_training(self.plan.folds, records)
+        return Cost(
+            memory=max(cost.memory for cost in costs),
+            once=sum(cost.once for cost in costs),
+            each=sum(cost.each for cost in costs) + 5e-7 * SECOND * scored,
+        )
 
     def route(self, model: Model) -> Route:
         return route_of(model, self.plan.splits, self.plan.hidden_share)
 
     def run(self, numbers: range, adjusted: Floats) -> Tables:
         """The tables `values`, `training` and `troubles` of these splits."""
-        work, parts = self.work(), defaultdict(list)
-        for done, (name, traits, model) in enumerate(work):
+        count, parts = len(self._routes), defaultdict(list)
+        for done, (name, traits, route) in enumerate(self.routes):
 
             def progress(fraction: float, done: int = done, name: str = name) -> None:
-                self.refits.refitting((done + fraction) / len(work), f"validating {name}")
+                self.refits.refitting((done + fraction) / count, f"validating {name}")
 
-            self.refits.sharing(done / len(work), done / len(work))
+            self.refits.sharing(done / count, done / count)
             with blaming(name), threads_for(len(adjusted)):
-                for kind, table in self.heat(model, traits, adjusted, progress).run(numbers, progress):
+                for kind, table in self.heat(route, traits, adjusted, progress).run(numbers, progress):
                     parts[kind].append(table.with_columns(model=pl.lit(name)))
         result = {kind: pl.concat(tables) for kind, tables in parts.items()}
         result["values"] = result["values"].join(self.plan.tested_cells(numbers), ["trait", "split", "row"])
         return result
 
-    def heat(self, model: Model, traits: list[int], adjusted: Floats, progress: Callable[[float], None]) -> Heat:
-        route = self.route(model)
+    def heat(self, route: Route, traits: list[int], adjusted: Floats, progress: Callable[[float], None]) -> Heat:
         route.prepare()
         progress(0)
-        baselines = [self.route(for_trait(fixed_effects_alone(model.design), j)) for j in range(len(traits))]
+        fixed_effects = Model(LinearMixed(), route.model.design.fixed_effects_alone())
+        baselines = [self.route(model) for _, model in fixed_effects.by_traits()]
         route = route.holding_variances(self.plan.seed) if self.hold_variances else route
         return Heat(route, baselines, traits, self.plan, adjusted, self.strata, self.tops)
 

@@ -4,8 +4,7 @@ from numpy.random import Generator
 
 from kinfold.core.arrays import Floats
 from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.models.model import Fit, Model
-from kinfold.core.validation.rebinding import random_terms, with_random_terms
+from kinfold.core.methods.method import Fit, Model
 
 INSEPARABLE = "inseparable_variances"
 
@@ -17,10 +16,10 @@ def separable_fit(model: Model, y: Floats, rng: Generator) -> tuple[Fit, list[No
     """
     if fit := _fit_if_separable(model, y, rng):
         return fit, []
-    fit = with_random_terms(model, []).fit(y, rng)
+    fit = model.on(model.design.with_only([])).fit(y, rng)
     kept, dropped = list[str](), list[str]()
-    for name in random_terms(model.design):
-        if fuller := _fit_if_separable(with_random_terms(model, [*kept, name]), y, rng):
+    for name in model.design.further_terms:
+        if fuller := _fit_if_separable(model.on(model.design.with_only([*kept, name])), y, rng):
             fit = fuller
             kept.append(name)
         else:

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.design.training import Training
+from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.linear import inverse_cholesky, product, row_squares, slices
-from kinfold.core.models.training import Training
-from kinfold.core.models.variances import VarianceRule
 from kinfold.core.relationships.base import Relationship, Spectrum, spectrum_of
 from kinfold.core.validation.costs import MOST_HIDDEN
 from kinfold.core.validation.holdout import Holdout
@@ -66,7 +66,7 @@ class Shortcut:
     def parts(self) -> tuple[Floats, Floats]:
         """Each (records, r). Times the coefficients of Q, they give Xβ and its genetic part."""
         design, count = self.whole.design, self.whole.design.background.shape[1]
-        scores = design.X(self.whole.records)[:, count:] - design.genotype_terms.centres
+        scores = design.genotype_values(self.whole.records) - design.genotype_terms.centres
         return self.Q / self.root[:, None], scores @ (self.whole.basis.transform[count:] @ self._turn)
 
     def place(self, record: Ints) -> Ints:
@@ -117,17 +117,16 @@ class ExactGblup(Shortcut):
     @cached_property
     def spectrum(self) -> Spectrum:
         """Of the weighted ZKZ'. In the plain case that is K's own, which later jobs reuse."""
-        structure = self.whole.structure
-        if structure.plain:
-            return self.relationship.spectrum(structure.individuals)
+        if self.whole.plain:
+            return self.relationship.spectrum(self.whole.individuals)
         members = self.relationship.members  # They decide the precision in which K is held.
-        key = content_key("spectrum of records", self.relationship.key, members, structure.individual, self.root)
+        key = content_key("spectrum of records", self.relationship.key, members, self.whole.individual, self.root)
         return spectrum_of(self._between_records, key, self.relationship.workspace)
 
     def _between_records(self) -> Floats:
-        structure = self.whole.structure
-        Z = structure.Z.multiply(self.root[:, None]).tocsr()
-        return np.asarray(Z @ (Z @ self.relationship.block(structure.individuals, structure.individuals)).T)
+        Z = self.whole.Z.multiply(self.root[:, None]).tocsr()
+        K = self.relationship.block(self.whole.individuals, self.whole.individuals)
+        return np.asarray(Z @ (Z @ K).T)
 
     @property
     def U(self) -> Floats:
@@ -183,10 +182,10 @@ class ExactGblup(Shortcut):
 
     def given(self, test: Ints) -> float | None:
         """The h of `Holdout`, unless it is to be estimated."""
-        if variances := self.variances.given.get(self.whole.trait):
-            genetic, residual = variances["genetic"], variances["residual"]
+        if variances := self.variances.given.get((self.whole.trait,)):
+            genetic, residual = variances["genetic"].item(), variances["residual"].item()
         elif (heritability := self.variances.heritability) is not None:
-            trained = np.unique(np.delete(self.whole.structure.individual, test))
+            trained = np.unique(np.delete(self.whole.individual, test))
             genetic, residual = heritability / self.relationship.spread(trained[trained >= 0]), 1 - heritability
         else:
             return None

@@ -9,10 +9,10 @@ import polars as pl
 
 from kinfold.core.arrays import Bools, Ints
 from kinfold.core.data.ids import comparable
+from kinfold.core.design.classes import classes_of
+from kinfold.core.design.design import Design
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import excluded, gather
-from kinfold.core.models.classes import classes_of
-from kinfold.core.models.design import Design
 from kinfold.core.records import Records, positions
 from kinfold.core.study import Study
 from kinfold.core.validation.layouts import Cells

@@ -8,14 +8,13 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats, Ints
-from kinfold.core.models.design import Design, design_of
-from kinfold.core.models.linear import LinearModel
-from kinfold.core.models.model import Model
-from kinfold.core.models.terms import Terms
-from kinfold.core.models.variances import VarianceRule
+from kinfold.core.design.design import Design, design_of
+from kinfold.core.design.terms import Terms
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.methods.method import Model
 from kinfold.core.validation.families import Families
 from kinfold.core.validation.layouts import NO_FAMILY, stream
-from kinfold.core.validation.rebinding import wrapped
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def adjusted_phenotypes(models: Sequence[Model]) -> Floats:
     return adjusted
 
 
-def adjusting_model(models: Sequence[Model]) -> LinearModel | None:
+def adjusting_model(models: Sequence[Model]) -> Model | None:
     """The non-genetic terms of all the models that give genetic values, if any, beside one model's genetic terms.
 
     That is the first whose given variances cover the random classes, or else the first with relationships. Variances
@@ -83,10 +82,10 @@ def adjusting_model(models: Sequence[Model]) -> LinearModel | None:
         unlinked=first.terms.unlinked,
     )
     if given:
-        terms = replace(terms, random=first.terms.random, gxe=first.terms.gxe)
+        terms = replace(terms, random=first.terms.random, gxe=first.terms.gxe, residual_by=first.terms.residual_by)
     design = design_of(first.study, terms)
     design = design.with_relationship(first.relationship) if first.relationship else design
-    return LinearModel(design, _variances(given) if given else VarianceRule())
+    return Model(LinearMixed(given.method.variances.of_single_traits() if given else VarianceRule()), design)
 
 
 def _non_genetic_terms(models: Sequence[Terms]) -> Terms:
@@ -99,13 +98,7 @@ def _non_genetic_terms(models: Sequence[Terms]) -> Terms:
     )
 
 
-def _variances(model: Model) -> VarianceRule:
-    if isinstance(model, LinearModel):
-        return model.variances
-    return next(map(_variances, wrapped(model).values()), VarianceRule())
-
-
 def _covers(model: Model, terms: Terms) -> bool:
     """Whether the model has given variances, and one for each random class of these terms."""
-    rule, own = _variances(model), set(map(frozenset, model.design.terms.random))
-    return bool(rule.given or rule.heritability is not None) and own >= set(map(frozenset, terms.random))
+    own = set(map(frozenset, model.design.terms.random))
+    return not model.method.variances.estimates and own >= set(map(frozenset, terms.random))

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from kinfold.service.report.story import Outcome, counted, listed
-from kinfold.worker.specs.model import ModelSpec, Polynomial, as_product
+from kinfold.worker.methods import ModelSpec
+from kinfold.worker.specs.model import Polynomial, as_product
 
 
 def model_of(outcome: Outcome) -> ModelSpec | None:
     """None for a job that names no model of its own, as `predict`."""
-    return ModelSpec.model_validate(outcome.spec["model"]).bagged if "model" in outcome.spec else None
+    return ModelSpec.model_validate(outcome.spec["model"]).innermost if "model" in outcome.spec else None
 
 
 def allowances(model: ModelSpec | None) -> Iterator[str]:

@@ -11,7 +11,7 @@ import polars as pl
 from kinfold.service.report.estimates import Estimate, Metrics, leads_of, metrics_of
 from kinfold.service.report.models import allowances
 from kinfold.service.report.story import Finding, Outcome, Row, Tone, counted, excerpt, listed
-from kinfold.worker.specs.model import ModelSpec
+from kinfold.worker.methods import ModelSpec
 
 WITHIN = "within_family_ability"
 LEAGUE = ("rank", "model", "predictive_ability", WITHIN, "skill", "genetic_beta", "mse", "alpha", "beta")
@@ -105,7 +105,7 @@ def contest(model: str, leads: Metrics) -> str:
 
 def scores(best: Row, metrics: Metrics, outcome: Outcome) -> Iterator[str]:
     ability, skill = metrics["predictive_ability"], metrics["skill"]
-    model = ModelSpec.model_validate(outcome.spec["models"][best["model"]]).bagged
+    model = ModelSpec.model_validate(outcome.spec["models"][best["model"]]).innermost
     if best["verdict_metric"] == "skill":
         yield "The test sets are too small for a fair correlation, so this verdict rests on squared errors."
     elif ability.value is not None:

@@ -48,6 +48,7 @@ class Bench:
     shard_operations: float = 4e11
     workspace: Workspace = field(default_factory=Workspace)
     inputs: dict = field(default_factory=dict)
+    costs: list = field(default_factory=list)
 
     def upload(self, kind, *tables, **options):
         """The id of a dataset whose files are these data frames."""
@@ -56,13 +57,16 @@ class Bench:
             paths = [self._folder() / f"{kind}-{k}.csv" for k in range(len(tables))]
             for text, path in zip(texts, paths, strict=True):
                 path.write_text(text)
-            name = self._run(DATASET, DatasetSpec(kind=kind, options=options), kind, paths).id
+            name = self.read(kind, paths, **options)
             READ[key] = self.inputs[name], self.root / name
         dataset, folder = READ[key]
         if not (self.root / dataset.id).exists():
             (self.root / dataset.id).symlink_to(folder)
         self.inputs[dataset.id] = dataset
         return dataset.id
+
+    def read(self, kind, paths, **options):
+        return self._run(DATASET, DatasetSpec(kind=kind, options=options), kind, paths).id
 
     def run(self, type, data, **fields):
         analysis = ANALYSES[type]
@@ -91,10 +95,11 @@ class Bench:
             prepared or folder,
             uploads,
             shard_operations=self.shard_operations,
+            reserve=self.costs.append,
         )
 
     def _run(self, analysis, spec, type, uploads):
-        analysis.assess(spec, self.inputs)
+        self.costs = [analysis.assess(spec, self.inputs)]
         context, count = self._context(None, uploads), 0
         if isinstance(result := analysis.run(spec, context), Shards):
             count = result.count

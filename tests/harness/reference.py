@@ -7,7 +7,8 @@ from tests.harness.processes import environment
 
 _SHARED = os.environ.get("KINFOLD_SHARED_DIR")
 # Without the folder there is one case, so that its skip gives the reason.
-CASES = sorted(folder.name for folder in Path(_SHARED, "reference").iterdir()) if _SHARED else ["all"]
+TARGETS = ["maize-site-residuals", "multitrait-plots", "textbook-multitrait"]
+CASES = [*sorted(folder.name for folder in Path(_SHARED, "reference").iterdir()), *TARGETS] if _SHARED else ["all"]
 
 
 def check_reference(shared, api, case):

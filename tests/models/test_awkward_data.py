@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from kinfold.core.errors import InputError
 from kinfold.core.mixed import reml
 from kinfold.worker.analyses.fit import FIT
-from kinfold.worker.specs.model import ModelSpec
+from kinfold.worker.methods import ModelSpec
 from tests.harness.textbook import routed
 
 
@@ -143,7 +143,7 @@ def test_least_squares_takes_traits_that_stand_on_separate_rows(run):
     assert done["summary"]["n"].item() == 50
 
 
-@pytest.mark.parametrize("model", [{"method": "multitrait_gblup"}, {"heritability": 0.5}])
+@pytest.mark.parametrize("model", [{"variances": {"genetic": [1, 1], "residual": [1, 1]}}, {"heritability": 0.5}])
 def test_a_model_that_repeated_records_rule_out_is_refused_before_it_runs(bench, model):
     """On a pedigree, that is. With genotypes, the records that repeat may be those of checks, which are left out."""
     pedigree = bench.upload("pedigree", pl.DataFrame({"id": ["L0002"], "sire": ["L0000"], "dam": ["L0001"]}))
@@ -200,7 +200,16 @@ def test_refusals_name_their_cause(run, model, change, route, words):
     [
         ({"method": "ols", "random": ["block"]}, "no random terms"),
         ({"method": "ols", "heritability": 0.5}, "no random terms"),
-        ({"method": "multitrait_gblup", "gxe": "site"}, "one unweighted record"),
+        ({"method": "ols", "residual_by": "site"}, "no random terms"),
+        ({"method": "multitrait_gblup", "heritability": 0.5}, "says nothing of the covariances"),
+        ({"relationship": "identity", "individual_effect": True}, "the genetic effect again"),
+        ({"residual_by": "site", "heritability": 0.5}, "Give `variances`"),
+        ({"residual_by": "site", "variances": {"genetic": 1, "residual": 1}}, r"residual\[<level>\]"),
+        ({"variances": {"genetic": [[2, 1], [1, 2]], "residual": [1, 1]}}, "each trait by itself"),
+        ({"variances": {"genetic": [[2, 1], [0, 2]], "residual": [1, 1]}}, "symmetric"),
+        ({"variances": {"genetic": [[1, 2], [2, 1]], "residual": [1, 1]}}, "no covariance matrix"),
+        ({"variances": {"genetic": [[2, 1, 1], [1, 2]], "residual": [1, 1]}}, "square"),
+        ({"variances": {"genetic": [1, 1], "residual": [[1, 1], [1, 1]]}}, "positive definite"),
         ({"df": 6}, "`t_gblup` alone"),
         ({"bags": 6}, "`iterated_bagging` alone"),
         ({"heritability": 0.5, "random": ["block"]}, "Give `variances`"),
@@ -208,7 +217,7 @@ def test_refusals_name_their_cause(run, model, change, route, words):
         ({"variances": {"genetic": 1, "error": 1}}, "genetic, residual"),
         ({"variances": {"genetic": 1, "residual": 0}}, "above zero"),
         ({"factors": [["a", "b"]], "random": [["b", "a"]]}, "listed twice"),
-        ({"relationship": "pedigree", "marker_scaling": "standardized"}, "no genomic relationships"),
+        ({"relationship": "pedigree", "marker_scaling": "standardized"}, "needs genomic relationships"),
         ({"method": "iterated_bagging", "base": {"method": "multitrait_gblup"}}, "one trait at a time"),
         ({"method": "iterated_bagging", "factors": ["a"], "base": {"factors": ["b"]}}, "Give it once"),
     ],

@@ -127,7 +127,8 @@ def test_the_index_favours_low_values_of_a_trait_whose_direction_is_lower(bench,
 
 def test_a_new_records_interval_takes_the_joint_error_and_every_unseen_level(bench):
     panel, records, model, data = routed(bench, "spectrum and classes")
-    fit = bench.run("fit", data, traits=["y"], model=model)
+    given = {"variances": {"genetic": 0.8, "block": 1.1, "residual": 1.5}}
+    fit = bench.run("fit", data, traits=["y"], model=model | given)
     planned = pl.DataFrame({"id": ["L0003", "L0004", "nobody"], "site": ["S2", "S9", "S2"], "age": 0.5, "block": 99})
     done = bench.run("predict", data | {"phenotypes": bench.upload("phenotypes", planned)}, fit=fit.id, level=0.9)
     (dense, Z), variances, K = dense_model(panel, records, model), fit.variances, panel.K()

@@ -215,3 +215,37 @@ def test_a_report_names_the_outliers(api):
     data = {kind: api.records(kind, table.to_dicts()) for kind, table in tables.items()}
     job = api.run({"type": "fit", "data": data, "traits": ["y"], "model": {"factors": ["where"]}})
     assert "Check 1 outlying record before" in api.http.get(f"/v1/jobs/{job['id']}/report").text
+
+
+JOBS = {
+    "gwas": lambda model: {"model": model},
+    "validate": lambda model: {"models": {"one": model}, "scheme": {"method": "kfold", "folds": 4}, "bootstrap": 0},
+    "learning_curve": lambda model: {"models": {"one": model}, "sizes": [60], "repeats": 2},
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("shard_operations", [4e11, 1e5], ids=["whole", "in shards"])
+def test_every_job_holds_its_records_against_its_model(bench, data, job, shard_operations):
+    bench.shard_operations = shard_operations
+    assert bench.refusal(job, data(plots()), traits=["y"], **JOBS[job]({})).startswith("omitted_factor")
+    slipped = data(plots().with_columns(pl.col("y") + 10 * (pl.int_range(400) == 17)))
+    fields = JOBS[job]({"factors": ["where"]}) | {"traits": ["y"]}
+    kept, excluded = (bench.run(job, slipped, outliers=fate, **fields) for fate in ("keep", "exclude"))
+    assert (kept.shards > 0) == (shard_operations == 1e5)
+    assert kept["outliers"].select("record", "excluded").rows() == [(18, False)]
+    assert "outlying_records" in kept.warnings
+    assert excluded["outliers"].select("record", "excluded").rows() == [(18, True)]
+    assert excluded["summary"]["excluded_records"].item() == 1
+
+
+def test_a_slip_is_named_in_its_own_trait_alone(bench, data):
+    """Traits that are scanned together fill up each other's gaps, and those fitted together share their errors."""
+    rng = np.random.default_rng(5)
+    y = means()["y"].to_numpy()[:, None] + 0.3 * rng.normal(size=(100, 3))
+    y[[3, 9], [0, 1]], y[40, 1] = np.nan, y[40, 1] + 12
+    records = data(pl.from_numpy(y, ["a", "b", "c"]).with_columns(id=IDS))
+    for job, model in [("gwas", {}), ("fit", {"method": "multitrait_gblup"})]:
+        outliers = bench.run(job, records, traits=["a", "b", "c"], model=model)["outliers"]
+        assert outliers.select("trait", "record").rows() == [("b", 41)]
+        assert outliers["observed"].item() - outliers["expected"].item() == pytest.approx(12, abs=3)

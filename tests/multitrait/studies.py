@@ -7,13 +7,17 @@ from scipy.linalg import block_diag
 
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.phenotypes import Phenotypes
+from kinfold.core.design.design import design_of
+from kinfold.core.design.terms import Terms
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.linear import dense
 from kinfold.core.markers import filter_markers
-from kinfold.core.models.design import design_of
-from kinfold.core.models.multitrait import MultiTraitModel
-from kinfold.core.models.terms import Terms
-from kinfold.core.multitrait.report import NAMES
+from kinfold.core.methods.method import Model
+from kinfold.core.methods.multitrait import MultiTrait
 from kinfold.core.records import all_records
 from kinfold.core.study import study_of
+
+NAMES = ("genetic", "residual")
 
 
 def names(count):
@@ -51,11 +55,23 @@ def study(dosages, y, ids=None, ploidy=2, **columns):
 
 
 def model_for(study, likelihood="reml", residual_covariance="unstructured", **terms):
-    return MultiTraitModel(design_of(study, Terms(**terms)), likelihood, residual_covariance)
+    return Model(MultiTrait(VarianceRule(likelihood), residual_covariance), design_of(study, Terms(**terms)))
 
 
 def fit_all(model, y=None):
-    return list(model.fit_traits(model.design.study.y if y is None else y, np.random.default_rng(0)))
+    return list(
+        model.method.fit_traits(model.design, model.design.study.y if y is None else y, np.random.default_rng(0))
+    )
+
+
+def holding(model):
+    return Model(model.method.holding(model.fit(model.design.study.y, None)), model.design)
+
+
+def matrices(fits):
+    """As they were used, with a value where the records say nothing: (2, t, t)."""
+    (given,) = fits[0].covariances.values()
+    return np.array([given[name] for name in NAMES])
 
 
 def reported(fits, field="estimate"):
@@ -96,7 +112,7 @@ class Textbook:
         everyone = np.arange(len(design.population.ids))
         return cls(
             design.relationship.block(everyone, everyone),
-            block_diag(*(design.X(each.records)[:, each.basis.kept] for each in trainings)),
+            block_diag(*(dense(design.X(each.records))[:, each.basis.kept] for each in trainings)),
             np.concatenate([each.y for each in trainings]),
             np.concatenate([design.individual[each.records] for each in trainings]),
             np.repeat(np.arange(len(fits)), [len(each.y) for each in trainings]),

@@ -1,31 +1,42 @@
-"""Both routes, against the model written out in full."""
+"""Every solver, against the model written out in full."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
-from kinfold.core.models.linear import LinearModel
-from kinfold.core.models.terms import Slope
-from kinfold.core.multitrait.dense import DenseCovariance
-from kinfold.core.multitrait.rotated import RotatedCovariance
+from kinfold.core.design.terms import Slope
+from kinfold.core.fitting import settling
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.methods.method import Model
+from kinfold.core.methods.multitrait import MultiTrait
+from kinfold.core.mixed.solvers import all_solvers
+from kinfold.core.mixed.solvers.cholesky import Cholesky
+from kinfold.core.mixed.solvers.henderson import Henderson
+from kinfold.core.mixed.solvers.kronecker import Kronecker
+from kinfold.core.mixed.solvers.woodbury import Woodbury
+from kinfold.core.prediction.reduction import predictor_of
 from tests.multitrait import studies
 from tests.multitrait.studies import Textbook, correlated, draw, families, fit_all, hide, model_for, reported
 
 N, CANDIDATES = 110, 15
 TERMS = {"factors": (("site",),), "covariates": (Slope(("age",)),), "fixed_markers": (("m3",),)}
 CASES = {
-    "complete": (0, RotatedCovariance, {}),
-    "few missing": (0.15, RotatedCovariance, {}),
-    "many missing": (0.55, DenseCovariance, {}),
-    "ml": (0.15, RotatedCovariance, {"likelihood": "ml"}),
-    "ml, many missing": (0.55, DenseCovariance, {"likelihood": "ml"}),
-    "diagonal": (0.15, RotatedCovariance, {"residual_covariance": "diagonal"}),
-    "principal components": (0.15, RotatedCovariance, {"principal_components": 2}),
-    "pedigree": (0.15, RotatedCovariance, {"relationship": "pedigree"}),
-    "kinship": (0.55, DenseCovariance, {"relationship": "kinship"}),
+    "complete": (0, Kronecker, {}),
+    "few missing": (0.15, Kronecker, {}),
+    "many missing": (0.55, Cholesky, {}),
+    "ml": (0.15, Kronecker, {"likelihood": "ml"}),
+    "ml, many missing": (0.55, Cholesky, {"likelihood": "ml"}),
+    "diagonal": (0.15, Kronecker, {"residual_covariance": "diagonal"}),
+    "principal components": (0.15, Kronecker, {"principal_components": 2}),
+    "few markers": (0.15, Woodbury, {}),
+    "sparse": (0.15, Henderson, {"relationship": "pedigree"}),
+    "pedigree": (0.15, Kronecker, {"relationship": "pedigree"}),
+    "kinship": (0.55, Cholesky, {"relationship": "kinship"}),
 }
 
 
@@ -39,26 +50,29 @@ def trial(missing, markers=300):
     return replace(study, pedigree=Pedigree(ids, parents), kinship=Kinship(ids, 40 * np.corrcoef(dosages)))
 
 
-@pytest.fixture(scope="module", params=[*CASES, "few markers"])
+@pytest.fixture(scope="module", params=CASES)
 def case(request):
-    missing, route, options = CASES.get(request.param, CASES["few missing"])
-    model = model_for(trial(missing, 300 if request.param in CASES else 30), **TERMS, **options)
-    fits = fit_all(model)
-    assert isinstance(fits[0].inference.solution.equations.covariance, route)
+    missing, solver, options = CASES[request.param]
+    model = model_for(trial(missing, 30 if request.param == "few markers" else 300), **TERMS, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settling, "all_solvers", lambda each: [one for one in all_solvers(each) if type(one) is solver])
+        fits = fit_all(model)
     return model, fits, Textbook.of(fits), reported(fits)
 
 
 def test_log_likelihood(case):
     model, fits, book, sigma = case
     for fit in fits:
-        assert fit.variances.log_likelihood == pytest.approx(book.log_likelihood(sigma, model.likelihood), abs=1e-6)
+        assert fit.variances.log_likelihood == pytest.approx(
+            book.log_likelihood(sigma, model.method.variances.likelihood), abs=1e-6
+        )
 
 
 def test_the_estimate_is_a_maximum_among_semi_definite_matrices(case):
     """There the gradient G is negative semi-definite, and GΣ = 0."""
     model, fits, book, sigma = case
-    gradient = book.gradient(sigma, model.likelihood)
-    if model.residual_covariance == "diagonal":
+    gradient = book.gradient(sigma, model.method.variances.likelihood)
+    if model.method.residual_covariance == "diagonal":
         assert np.array_equal(sigma[1], np.diag(np.diag(sigma[1])))
         gradient[1] *= np.eye(3)
     sd = np.sqrt(np.einsum("cjj->cj", sigma))
@@ -82,15 +96,15 @@ def test_errors_of_genetic_values_and_of_predictions(case):
     model, fits, book, sigma = case
     estimator, P, V = *book.gls(sigma)[1:], book.V(sigma)
     for j, fit in enumerate(fits):
-        errors, c, k = fit.inference.errors(), book.c(sigma, j), book.K[:, fit.effects.individuals]
+        design, predictor, c = model.design, predictor_of(fit), book.c(sigma, j)
+        scores = predictor.score(design.relationship, np.arange(len(book.K)), design.scores)
         prior, own = sigma[0, j, j] * np.diag(book.K), book.X[book.trait == j].any(axis=0)
-        for x in (np.zeros(len(model.design.columns)), model.design.X(fit.training.records[:1])[0]):
+        for x in (np.zeros(len(model.design.columns)), design.X(fit.training.records[:1])[0]):
             # The prediction is a'y, so its error has the variance a'Va - 2a'c + Var(g).
             a = P @ c + (x[fit.training.basis.kept] @ estimator[own])[:, None]
             expected = prior + np.sum(a * (V @ a - 2 * c), axis=0)
-            found = prior - errors.explained(k) + np.square(x @ errors.root - k @ errors.cross).sum(axis=1)
+            found = predictor.error_variance(csr_array(np.tile(x, (len(book.K), 1))), scores)
             assert found == pytest.approx(expected, rel=1e-5)
-        assert np.diag(errors.explained.between(k)) == pytest.approx(errors.explained(k))
 
 
 def test_leverage(case):
@@ -101,7 +115,7 @@ def test_leverage(case):
 
 def test_standard_errors(case):
     model, fits, book, sigma = case
-    full = model.residual_covariance == "unstructured"
+    full = model.method.residual_covariance == "unstructured"
     entries = [(c, j, k) for c in (0, 1) for j in range(3) for k in range(j, 3) if full or not c or j == k]
     directions = np.zeros((len(entries), 2, 3, 3))
     for direction, (c, j, k) in zip(directions, entries, strict=True):
@@ -130,7 +144,7 @@ def test_standard_errors(case):
 def test_holding_keeps_the_matrices_for_another_training_set(case):
     model, fits, _, sigma = case
     y = hide(model.design.study.y, 0.3, np.random.default_rng(1))
-    held = fit_all(model.holding(model.fit(model.design.study.y, None)), y)
+    held = fit_all(studies.holding(model), y)
     book = Textbook.of(held)
     assert reported(held) == pytest.approx(sigma)
     assert np.isnan(reported(held, "se")).all()
@@ -144,10 +158,9 @@ def test_holding_keeps_the_matrices_for_another_training_set(case):
 def test_without_covariances_it_is_gblup_for_each_trait(likelihood):
     model = model_for(trial(0.15), likelihood, **TERMS)
     y, records = model.design.study.y, np.arange(len(model.design.study.y))
-    single = LinearModel(model.design)
-    single = replace(single, variances=replace(single.variances, likelihood=likelihood)).fit(y, None)
-    sigma = np.array([np.diag([fit.variances.by_name[name] for fit in single.traits]) for name in studies.NAMES])
-    joint = replace(model, given=replace(fit_all(model)[0].covariances, sigma=sigma)).fit(y, None)
+    single = Model(LinearMixed(VarianceRule(likelihood)), model.design).fit(y, None)
+    given = {name: np.diag([fit.variances.by_name[name] for fit in single.traits]) for name in studies.NAMES}
+    joint = Model(MultiTrait(VarianceRule(likelihood, given={("t0", "t1", "t2"): given})), model.design).fit(y, None)
     assert joint.predict(records).predicted == pytest.approx(single.predict(records).predicted)
     total = sum(fit.variances.log_likelihood for fit in single.traits)
     assert joint.traits[0].variances.log_likelihood == pytest.approx(total)

@@ -6,7 +6,7 @@ import pytest
 from kinfold.core import linear
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.errors import InputError
-from kinfold.core.multitrait import reml
+from kinfold.core.mixed import reml
 from kinfold.core.workspace import Workspace
 from tests.multitrait.studies import (
     Textbook,
@@ -17,6 +17,8 @@ from tests.multitrait.studies import (
     fit_all,
     genetic_values,
     hide,
+    holding,
+    matrices,
     model_for,
     names,
     reported,
@@ -43,7 +45,7 @@ def refusal(model):
 
 def assert_maximum(fits):
     """No direction that keeps the matrices semi-definite gains anything."""
-    sigma = fits[0].covariances.sigma
+    sigma = matrices(fits)
     gradient = Textbook.of(fits).gradient(sigma)
     assert all(fit.variances.converged for fit in fits)
     assert np.linalg.eigvalsh(sigma).min() > -1e-9
@@ -74,11 +76,11 @@ def test_traits_on_rows_of_their_own_are_joined():
     assert genetic_values(joined) == pytest.approx(genetic_values(fitted(y)))
 
 
-def test_a_trait_recorded_twice_is_refused():
-    y = np.vstack([phenotypes(), [np.nan, 1.5, np.nan]])
-    error = refusal(model_for(study(DOSAGES, y, [*names(N), "line7"])))
-    assert error.code == "repeated_records"
-    assert "'line7' has more than one value of 't1' (records 8 and 151)" in error.message
+def test_repeated_records_bring_an_individual_effect():
+    y = np.vstack([phenotypes(), phenotypes() + np.random.default_rng(2).normal(size=(N, 3))])
+    fits = fit_all(model_for(study(DOSAGES, y, names(N) * 2)))
+    assert all(list(fit.variances.by_name) == ["genetic", "individual", "residual"] for fit in fits)
+    assert [fit.variances.by_name["residual"] for fit in fits] == pytest.approx([0.5] * 3, abs=0.15)
 
 
 def test_a_genetic_correlation_of_one_is_a_converged_boundary():
@@ -117,7 +119,7 @@ def test_no_genetic_variance_at_all():
     assert not genetic_values(fits).any()
     assert np.isnan(reported(fits, "correlation")[0]).all()
     assert codes(fits) == {"boundary_estimate"}
-    assert not fits[0].inference.errors().explained(np.eye(N)).any()
+    assert not fits[0].inference.errors().genetic.explained(np.eye(N)).any()
 
 
 @pytest.mark.parametrize("missing", [0, 0.2])
@@ -149,9 +151,9 @@ def test_a_pair_never_seen_together_does_not_restrain_the_others():
     residual = reported(fits, "correlation")[1]
     assert np.isnan(residual[0, 2])
     assert min(residual[0, 1], residual[1, 2]) > 0.8
-    held = fit_all(model.holding(model.fit(y, None)))
+    held = fit_all(holding(model))
     assert genetic_values(held) == pytest.approx(genetic_values(fits))
-    assert np.isnan(reported(held)[1, 0, 2])
+    assert matrices(held) == pytest.approx(matrices(fits))
 
 
 def test_sites_that_share_no_relatives_have_no_genetic_covariance():
@@ -168,7 +170,7 @@ def test_sites_that_share_no_relatives_have_no_genetic_covariance():
 def test_relationships_that_tell_nothing_are_refused(matrix, missing):
     y = hide(phenotypes(), missing, np.random.default_rng(8))
     model = model_for(replace(study(DOSAGES, y), kinship=Kinship(names(N), matrix)), relationship="kinship")
-    assert refusal(model).code == "inseparable_variances"
+    assert refusal(model).code == ("identical_individuals" if matrix.all() else "inseparable_variances")
 
 
 @pytest.mark.parametrize("missing", [0, 0.3])
@@ -202,7 +204,7 @@ def test_each_iteration_reports_progress():
     told = []
     workspace = Workspace(lambda fraction, stage: told.append((fraction, stage)))
     fit_all(model_for(replace(study(DOSAGES, phenotypes()), workspace=workspace)))
-    fractions = [fraction for fraction, stage in told if stage == "estimating covariances"]
+    fractions = [fraction for fraction, stage in told if stage == "estimating variances"]
     assert len(fractions) > 3
     assert fractions == sorted(set(fractions))
     assert fractions[-1] < 1

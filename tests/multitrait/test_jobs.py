@@ -30,7 +30,7 @@ def by_individual(table, column):
 def test_fit_and_predict(api, trial):
     spec, fits = trial
     job = api.run({"type": "fit", "model": {"method": "multitrait_gblup"}, **spec})
-    book, sigma = studies.Textbook.of(fits), fits[0].covariances.sigma
+    book, sigma = studies.Textbook.of(fits), studies.matrices(fits)
     P, c = book.gls(sigma)[2], [book.c(sigma, j) for j in range(3)]
     pev = np.column_stack([sigma[0, j, j] * np.diag(book.K) - np.sum(c[j] * (P @ c[j]), axis=0) for j in range(3)])
     scored = api.run({"type": "predict", "fit": job["id"], "data": {"genotypes": spec["data"]["genotypes"]}})

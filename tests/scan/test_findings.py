@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from kinfold.core import linear
-from kinfold.core.models.variances import VarianceRule
+from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.scan import joint
 from kinfold.core.workspace import Workspace
 from kinfold.service.report.association import findings
@@ -179,7 +179,12 @@ def test_no_marker_is_significant_if_any_of_the_scans_models_did_not_converge(be
     panel, genetic = with_locus(np.random.default_rng(5), 100)
     data = uploaded(bench, panel, pl.DataFrame({"id": panel.ids, "y": genetic + panel.W[:, 7]}))
     settle, fits = VarianceRule.settle, iter(range(9))
-    monkeypatch.setattr(VarianceRule, "settle", lambda *given: replace(settle(*given), converged=next(fits) != stalled))
+
+    def stalling(*given):
+        estimate = settle(*given)
+        return replace(estimate, search=replace(estimate.search, converged=next(fits) != stalled))
+
+    monkeypatch.setattr(VarianceRule, "settle", stalling)
     done = bench.run("gwas", data, traits=["y"], **fields)
     assert done["associations"]["p_value"].min() < 1e-6 and not done["associations"]["significant"].any()
     assert done["summary"].select("converged", "significant").row(0) == (False, 0) and "not_converged" in done.warnings

@@ -253,7 +253,8 @@ def test_nor_when_the_residual_variance_goes_to_zero(bench, fields, monkeypatch)
         "genotypes": bench.upload("genotypes", panel.table(), panel.map()),
         "phenotypes": bench.upload("phenotypes", panel.table().select("id").with_columns(**columns)),
     }
-    spec = {"traits": ["noise", "pure", "mixed"]} | fields
+    # Under `auto`, a marker at p = 0.05 could fall on either side of the change of test.
+    spec = {"traits": ["noise", "pure", "mixed"], "test": "t"} | fields
     double = bench.run("gwas", data, **spec)
     monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", -1)
     single = bench.run("gwas", data, **spec)

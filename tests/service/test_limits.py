@@ -40,10 +40,13 @@ def test_a_body_past_the_limit_is_refused_whether_or_not_it_declares_its_size(ca
 
 
 def test_a_job_that_cannot_fit_is_refused_with_the_figure(caller):
-    data = work.population(caller, 15_000, 20, kinds=("pedigree", "phenotypes"))
-    spec = {"type": "fit", "data": data, "traits": ["y"], "model": {"relationship": "pedigree"}}
-    refusal = problem(caller.http.post("/v1/jobs", json=spec), 422, "not_enough_memory")
-    assert "GB of memory, and the limit is 2.0 GB" in refusal["detail"]
+    """Only the data show that this one needs square matrices, and how few records `where` keeps."""
+    spec = work.scan(work.population(caller, 15_000, 20), "gblup") | {"variance": "per_marker"}
+    error = caller.wait(caller.submit(spec))["error"]
+    assert error["code"] == "not_enough_memory"
+    assert "GB of memory, and the limit is 2.0 GB" in error["message"]
+    few = caller.run(spec | {"where": [{"column": "family", "op": "in", "value": ["F01", "F02"]}]})
+    assert 0 < few["summary"][0]["n"] < 1000
 
 
 def test_fits_and_rows_are_capped(caller, data):

@@ -47,6 +47,23 @@ def test_steps_run_together_only_if_their_memory_fits(session):
     assert claim_all(session, Capacity("large", 1, 100)) == [second]
 
 
+def test_a_step_that_turns_out_larger_goes_on_if_there_is_room_and_otherwise_waits(session):
+    add(session, memory=50), add(session, memory=10)
+    first, second = claim(session), claim(session)
+    assert steps.enlarge(session, second, WORKER, Demand(long=False, memory=50))
+    assert not steps.enlarge(session, second, WORKER, Demand(long=False, memory=60))
+    assert (second.status, second.memory, claim(session)) == ("ready", 60, None)
+    first.status = "done"
+    assert claim(session) is second
+
+
+def test_a_step_that_turns_out_long_leaves_the_process_for_small_jobs(session):
+    add(session, long=True), add(session, long=True), add(session)
+    *_, last = (claim(session) for _ in range(3))
+    assert not steps.enlarge(session, last, WORKER, Demand(long=True, memory=0))
+    assert claim(session) is None
+
+
 def test_a_small_job_runs_beside_a_long_one_that_holds_all_the_memory(session):
     worker = replace(WORKER, spare_memory=10)
     large = add(session, long=True, memory=100).id

@@ -43,7 +43,9 @@ def altered(table, cells):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_altering_the_test_phenotypes_moves_no_prediction(validate, lines, scheme):
     table = lines[::6] if scheme == "leave_one_out" else lines
-    job = {"traits": ["a", "b"], "models": MODELS, "scheme": SCHEMES[scheme]}
+    job = {"traits": ["a", "b"], "scheme": SCHEMES[scheme]}
+    # The altered year would rightly stop a model that leaves its factors open.
+    job["models"] = {name: {"factors": []} | model for name, model in MODELS.items()}
     before = validate(table, **job)["predictions"]
     in_split = (pl.col("repeat") == 1) & (pl.col("fold") == 1)
     after = validate(altered(table, before.filter(in_split)), **job)["predictions"]

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from kinfold.core.models.fixed import Column
+from kinfold.core.design.fixed import Column
 from kinfold.core.simulation.architectures import LectureArchitecture
 from kinfold.core.simulation.populations import LecturePopulation
 from kinfold.core.simulation.simulate import simulate

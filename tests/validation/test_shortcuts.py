@@ -12,7 +12,7 @@ from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate
 from kinfold.core.simulation.trials import Trial
-from kinfold.core.validation import costs, routes, running
+from kinfold.core.validation import routes, running
 from kinfold.core.validation.holdout import Holdout
 
 MODELS = {
@@ -35,7 +35,7 @@ def compare(monkeypatch):
         refits, refit = [], routes.refit
         monkeypatch.setattr(routes, "refit", lambda *given: refits.append(1) or refit(*given))
         exact, needed = run(), len(refits)
-        monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model))
+        monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model, routes.refit_cost(model)))
         refitted = run()
         assert len(refits) > 2 * needed
         assert_frame_equal(exact["predictions"], refitted["predictions"], abs_tol=tolerance, rel_tol=0)
@@ -87,14 +87,14 @@ def test_folds_in_marker_space_share_the_cross_products(lab, monkeypatch, record
     simulated = simulate(Families(300, 20), Polygenic(), Trial(), ["y"], seed=2)
     data = lab.data(simulated) | {"phenotypes": lab.upload("phenotypes", simulated.phenotypes[:recorded])}
     job = {"data": data, "traits": ["y"], "models": {"m": {}}, "scheme": {"folds": 5}, "seed": 1, "bootstrap": 0}
-    monkeypatch.setattr(costs, "MOST_DECOMPOSED", 0)
+    monkeypatch.setattr(routes, "MOST_DECOMPOSED", 0)
     summed, cross_products = [], Features.cross_products
     monkeypatch.setattr(Features, "cross_products", lambda *given: summed.append(1) or cross_products(*given))
     shared = lab.run("validate", **job)
-    assert len(summed) == 1 + 5
-    monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model))
+    assert len(summed) == 1 + 5 + 1  # Of all the records, then of what the folds and the search for outliers lack.
+    monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model, routes.refit_cost(model)))
     assert_frame_equal(shared["predictions"], lab.run("validate", **job)["predictions"], abs_tol=1e-7, rel_tol=0)
-    assert len(summed) == 1 + 5
+    assert len(summed) == 1 + 5 + 1
 
 
 def test_leave_one_out_on_many_records_skips_only_the_training_metrics(validate, lines, monkeypatch):

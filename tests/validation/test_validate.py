@@ -6,6 +6,7 @@ from polars.testing import assert_frame_equal
 from kinfold.core.workspace import Workspace
 
 SITES = {"factors": ["environment"]}
+BLIND = {"factors": []}
 MIXED = {
     "gblup": {},
     "ols": {"method": "ols", "fixed_markers": ["M010", "M050"]},
@@ -15,7 +16,7 @@ MIXED = {
 
 def test_the_tables_do_not_depend_on_the_shards(validate, lines):
     job = {"traits": ["a", "b"], "models": MIXED, "scheme": {"folds": 3, "repeats": 2}, "bootstrap": 50}
-    whole, cut = validate(lines, **job), validate(lines, **job, shard_operations=2e9)
+    whole, cut = validate(lines, **job), validate(lines, **job, shard_operations=3e9)
     assert whole.shards == 1 < cut.shards < 6
     for name, table in whole.tables.items():
         assert_frame_equal(cut[name], table, abs_tol=1e-9)
@@ -49,7 +50,7 @@ def test_a_split_is_a_fit_to_its_training_set(lab, genotypes, validate, lines):
 
 def test_site_means_flatter_the_correlation_but_not_the_verdict(validate, plots):
     sites = SITES | {"method": "ols", "individual_effect": False}
-    job = validate(plots, models={"sites": sites, "gblup": SITES, "blind": {}}, scheme={"folds": 4}, bootstrap=200)
+    job = validate(plots, models={"sites": sites, "gblup": SITES, "blind": BLIND}, scheme={"folds": 4}, bootstrap=200)
     assert job.metric("correlation", model="sites") > 0.6
     assert job.metric("predictive_ability", model="sites") == 0
     assert job.metric("skill", model="sites") == pytest.approx(0, abs=1e-12)
@@ -60,7 +61,7 @@ def test_site_means_flatter_the_correlation_but_not_the_verdict(validate, plots)
 
 
 def test_an_unseen_environment_has_genetic_values_and_no_predictions(validate, plots):
-    job = validate(plots, models={"gblup": SITES, "blind": {}}, scheme={"method": "group", "column": "environment"})
+    job = validate(plots, models={"gblup": SITES, "blind": BLIND}, scheme={"method": "group", "column": "environment"})
     assert job["predictions"].filter(model="gblup")["predicted"].is_null().all()
     assert job["summary"]["mse"].to_list() == [None, None]
     assert job.metric("predictive_ability", model="gblup") > 0.3
@@ -71,13 +72,15 @@ def test_an_unseen_environment_has_genetic_values_and_no_predictions(validate, p
 
 def test_new_individuals_can_be_scored_alone(validate, plots):
     scheme = {"method": "forward", "column": "environment", "order": ["E3", "E1", "E2"], "new_individuals_only": True}
-    job = validate(plots.filter((pl.col("environment") != "E3") | (pl.col("id") <= "L40")), scheme=scheme)
+    job = validate(
+        plots.filter((pl.col("environment") != "E3") | (pl.col("id") <= "L40")), scheme=scheme, models={"gblup": BLIND}
+    )
     new = job["predictions"].filter("scored")
     assert set(new["group"]) == {"E1"} and new["id"].min() == "L41"
     assert job.metric("mse") == pytest.approx((new["error"] ** 2).mean())
     assert job["splits"].select("train_records", "test_records").rows() == [(40, 20), (100, 0)]
     assert "seen_individuals" not in job.warnings
-    assert "leaves none to score" in validate(plots, scheme=scheme, refused=True)
+    assert "leaves none to score" in validate(plots, scheme=scheme, models={"gblup": BLIND}, refused=True)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,7 @@ def test_only_what_the_splits_share_is_cached_and_progress_never_falls(validate,
         workspace = Workspace(lambda fraction, _: fractions.append(fraction), cache)
         validate(
             plots,
-            models={"one": {}, "other": {"individual_effect": False}},
+            models={"one": BLIND, "other": BLIND | {"individual_effect": False}},
             scheme={"folds": folds},
             workspace=workspace,
         )

@@ -1,7 +1,6 @@
 """The `fit` job: estimate a model, rank every candidate, and store what `predict` needs."""
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,22 +9,24 @@ from pydantic import ConfigDict, Field
 
 from kinfold.core.errors import InputError
 from kinfold.core.exclusions import gather
-from kinfold.core.models.inference import GaussianInference
+from kinfold.core.methods.method import Model
 from kinfold.core.prediction.fit_tables import fit_tables
-from kinfold.core.prediction.predictor import predictor_of
 from kinfold.core.prediction.ranking import index_table
-from kinfold.core.prediction.stored import save_model, save_predictor, stored_model
-from kinfold.core.screening.outliers import outliers_of, outliers_under
+from kinfold.core.prediction.reduction import predictor_of
+from kinfold.core.prediction.stored import save_model, save_predictor
+from kinfold.core.prediction.stored_model import stored_model
+from kinfold.core.screening.outliers import Outlier, outlier_table, outliers_of, outliers_under
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
+from kinfold.worker.methods import MethodName, ModelSpec
 from kinfold.worker.specs.base import Schema, Seed, random_seed
 from kinfold.worker.specs.data import RankedStudySpec
 from kinfold.worker.specs.index import Index
-from kinfold.worker.specs.model import Method, ModelSpec
 from kinfold.worker.studies.checks import check_study
-from kinfold.worker.studies.costs import fit_cost, sizes_of
-from kinfold.worker.studies.models import model_of, terms_of
+from kinfold.worker.studies.costs import kernel_cost, least_cost, opening_cost
 from kinfold.worker.studies.opening import open_study
-from kinfold.worker.studies.screening import judge_of, screened, with_outliers
+from kinfold.worker.studies.screening import screened, with_outliers
+
+BYTES_PER_ROW = 200
 
 
 class FitSpec(RankedStudySpec):
@@ -61,7 +62,7 @@ class FitSummary(Schema):
 
     trait: str
     """The trait that was fitted."""
-    method: Method
+    method: MethodName
     """The model's method."""
     n: int
     """Records used."""
@@ -100,38 +101,51 @@ class FitSummary(Schema):
 def assess(spec: FitSpec, inputs: Inputs) -> Cost:
     check_study(spec, [spec.model], inputs)
     check_index(spec.index, spec)
-    terms = terms_of(spec.model)
-    cost, sizes = fit_cost(spec, spec.model, inputs), sizes_of(spec, terms, inputs)
-    environments = inputs[spec.data.given["phenotypes"]].summary["levels"].get(terms.gxe, 0)
-    rows = len(spec.traits) * (sizes.population * (1 + environments) + sizes.records + sizes.markers)
-    width = min(sizes.individuals, sizes.markers or sizes.individuals) if terms.relationship else 0
-    operations = cost.operations + 2.0 * sizes.population * sizes.individuals * width * len(spec.traits)
-    return replace(cost, memory=cost.memory + 200 * rows, operations=operations, fits=len(spec.traits), rows=rows)
+    return least_cost(spec, [spec.model.terms], inputs) + Cost(fits=len(spec.traits))
+
+
+def measure(spec: FitSpec, model: Model, inputs: Inputs) -> Cost:
+    design, traits = model.design, len(spec.traits)
+    fit, candidates = model.method.cost(design), len(design.population.ids)
+    environments = len(design.environments.classes.levels) if design.environments else 0
+    rows = traits * (candidates * (1 + environments) + len(design.usable) + len(design.study.markers or ()))
+    kernel, scoring = design.relationship, Cost()
+    if kernel and not kernel.has_sparse_inverse:
+        # Errors are kept at the estimated variances, and at the centre of the plausible ones.
+        width = kernel.feature_count or len(kernel.members)
+        matrices = 2 + 4 * bool(environments)
+        scoring = Cost(matrices * kernel.footprint, 2.0 * candidates * len(kernel.members) * width * traits)
+    own = Cost(fit.memory + BYTES_PER_ROW * rows, fit.each, rows=rows)
+    return opening_cost(spec, [design.terms], inputs) + kernel_cost(design) + own + scoring
 
 
 def check_index(index: Index | None, fit: FitSpec) -> None:
     if index is None:
         return
     index.check(fit.traits)
-    terms = terms_of(fit.model)
+    terms = fit.model.terms
     if not (terms.relationship or terms.uses_genotypes):
         raise InputError("no_genetic_values", "`index` needs genetic values, and the model has no genetic term.")
 
 
 def run(spec: FitSpec, context: Context) -> Result:
     # The first trait pays for K and its decomposition, and a joint model does all its work there.
-    first = 0.9 if len(spec.traits) == 1 or spec.model.method == "multitrait_gblup" else 0.5
+    first = 0.9 if len(spec.traits) == 1 or spec.model.joint else 0.5
     study = open_study(spec, context, context.workspace.within(0, first))
     study = screened(study, spec, {"model": spec.model}, context)
-    model = model_of(spec.model, study)
+    model = spec.model.on(study)
+    context.reserve(measure(spec, model, context.inputs))
     design, parts, sds, notices = model.design, defaultdict(list), dict[str, float](), list(model.design.notices)
-    for fit in model.fit_traits(design.study.y, np.random.default_rng(spec.seed)):
+    outliers: list[Outlier] | None = []
+    for fit in model.method.fit_traits(design, study.y, np.random.default_rng(spec.seed)):
         predictor = predictor_of(fit)
         save_predictor(predictor, len(sds), context.output)
         for name, table in fit_tables(fit, predictor, spec.lower_is_better(predictor.trait)).items():
             parts[name].append(table)
-        if isinstance(fit.inference, GaussianInference):
-            parts["outliers"].append(outliers_of(fit.training, fit.inference.solution))
+        if fit.inference is None:
+            outliers = None
+        elif outliers is not None and fit.inference.j == 0:
+            outliers += outliers_of(fit.inference.assembly, fit.inference.solution)
         sds[predictor.trait] = predictor.genetic_sd
         notices += predictor.notices
         context.workspace.within(first, 0.95).progress(len(sds) / len(spec.traits), "fitting the traits")
@@ -144,9 +158,10 @@ def run(spec: FitSpec, context: Context) -> Result:
     tables["excluded"] = gather([design.excluded, design.without_values()])
     if spec.index:
         tables["index"] = index_table(tables["predictions"], spec.index.raw_weights(sds, spec.direction))
-    outliers = tables["outliers"] if "outliers" in tables else outliers_under(judge_of(study, [spec.model]))
+    if outliers is None:
+        outliers = outliers_under(design, model.method.variances)
     result = Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])
-    return with_outliers(result, outliers, context)
+    return with_outliers(result, outlier_table(outliers), context)
 
 
 FIT = Analysis(FitSpec, FitSummary, assess, run)

@@ -7,28 +7,30 @@ from typing import Literal, Self
 import polars as pl
 from pydantic import ConfigDict, Field, model_validator
 
+from kinfold.core.design.design import design_of
+from kinfold.core.scan.costs import scan_cost
 from kinfold.core.scan.findings import Findings
 from kinfold.core.scan.genome import GenomeScan
-from kinfold.core.scan.nulls import GROUP_BYTES, Null, Nulls
+from kinfold.core.scan.nulls import Null, Nulls
 from kinfold.core.scan.passes import too_few_chromosomes
 from kinfold.core.scan.residuals import Test, TestChoice
 from kinfold.core.shares import Share
 from kinfold.core.trees import open_tree, save_tree
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
+from kinfold.worker.methods import ModelSpec
 from kinfold.worker.specs.base import Schema
 from kinfold.worker.specs.data import StudySpec
-from kinfold.worker.specs.model import Heritability, ModelSpec
+from kinfold.worker.specs.model import Heritability
 from kinfold.worker.studies.checks import check_no_repeats, check_study
-from kinfold.worker.studies.costs import Sizes, fit_cost, sizes_of
-from kinfold.worker.studies.models import linear_model_of, terms_of
+from kinfold.worker.studies.costs import kernel_cost, least_cost, opening_cost
 from kinfold.worker.studies.opening import open_study
+from kinfold.worker.studies.screening import screened, with_outliers
 
 MOST_SHARDS = 64
 NULL_SHARE = 0.5
 """How much of a scan's progress the null models stand for."""
-RATIOS = 47
-"""The null models that `per_marker` holds for each trait."""
+BYTES_PER_ROW = 400
 
 
 class GwasSpec(StudySpec):
@@ -73,17 +75,17 @@ class GwasSpec(StudySpec):
     def _makes_sense(self) -> Self:
         model, grid, per_marker = self.model, self.heritability_grid, self.variance == "per_marker"
         given = model.heritability is not None or model.variances is not None
-        if model.method not in ("ols", "gblup"):
+        if not model.recipe.scans:
             raise ValueError("A scan's `model.method` is `ols` or `gblup`: the others predict, and give no tests.")
-        if model.method == "ols" and (grid or per_marker):
+        if not model.recipe.related and (grid or per_marker):
             raise ValueError("`per_marker` and `heritability_grid` need `gblup`: `ols` has no heritability.")
         if sum(map(bool, (grid, per_marker, given))) > 1:
             raise ValueError("Choose one of `per_marker`, `heritability_grid`, and a given heritability or variances.")
-        if grid and (model.random or model.gxe or model.individual_effect or len(set(grid)) < len(grid)):
+        if grid and (model.terms.further_variances or len(set(grid)) < len(grid)):
             raise ValueError("`heritability_grid` needs distinct values, and a model with no further random terms.")
         if per_marker and model.likelihood == "ml":
             raise ValueError("`per_marker` estimates by REML. Remove `likelihood`, or use `null_model`.")
-        if self.leave_one_chromosome_out and terms_of(model).relationship != "genomic":
+        if self.leave_one_chromosome_out and model.terms.relationship != "genomic":
             raise ValueError("`leave_one_chromosome_out` needs `gblup` with `genomic` relationships.")
         return self
 
@@ -137,56 +139,27 @@ class GwasSummary(Schema):
 
 def assess(spec: GwasSpec, inputs: Inputs) -> Cost:
     check_study(spec, [spec.model], inputs, scanned=True)
-    if spec.heritability_grid and spec.model.individual_effect is None:
+    if spec.heritability_grid and spec.model.terms.individual_effect is None:
         check_no_repeats(spec, inputs, "`heritability_grid` cannot settle the variance of `individual`")
     chromosomes = inputs[spec.data.given["genotypes"]].summary["chromosomes"]
     if spec.leave_one_chromosome_out and chromosomes < 2:
         raise too_few_chromosomes()
-    sizes = sizes_of(spec, terms_of(spec.model), inputs)
-    null = fit_cost(spec, spec.model, inputs, decomposed=spec.variance == "per_marker" or spec.grid_size > 1)
     scans, refits = len(spec.traits) * spec.grid_size, chromosomes + 1 if spec.leave_one_chromosome_out else 1
-    return replace(
-        null,
-        memory=null.memory + _scan_memory(spec, sizes) + 400 * scans * sizes.markers,
-        operations=null.operations * refits + _scan_operations(spec, sizes),
-        fits=scans * refits,
-        rows=scans * sizes.markers,
-    )
-
-
-def _scan_memory(spec: GwasSpec, sizes: Sizes) -> int:
-    """What the null models hold while markers are tested."""
-    model, per_marker, traits = spec.model, spec.variance == "per_marker", len(spec.traits)
-    thin = 32 * sizes.individuals * sizes.fixed * traits * (RATIOS if per_marker else spec.grid_size)
-    if model.method == "ols":
-        return thin
-    few_markers = model.relationship == "genomic" and sizes.in_marker_space
-    each = 8 * sizes.individuals * sizes.markers if few_markers and not per_marker else sizes.square
-    if spec.leave_one_chromosome_out:
-        each *= 3
-    # A trait may have to be settled again in double precision.
-    again = 5 * each // 2 if not few_markers and sizes.square < 8 * sizes.individuals**2 else 0
-    if not (few_markers or sizes.repeated or model.random or model.gxe or model.weights or model.individual_effect):
-        return thin + each + again
-    # Without the eigenvectors of K to share, `per_marker` makes a decomposition of its own in double precision.
-    decomposition = 80 * sizes.individuals**2 if per_marker else 0
-    return thin + decomposition + again + max(each * spec.grid_size, min(each * spec.grid_size * traits, GROUP_BYTES))
-
-
-def _scan_operations(spec: GwasSpec, sizes: Sizes) -> float:
-    """For each dosage: a row of a triangular product, or of a full one for a rotation, and the fixed effects."""
-    whitening = 0 if spec.model.method == "ols" else min(sizes.individuals, 2 * sizes.markers)
-    if spec.variance == "per_marker" or len(spec.traits) * spec.grid_size > 1:
-        whitening *= 2
-    return float(sizes.individuals * sizes.markers * (whitening + 50 + 2 * sizes.fixed * len(spec.traits)))
+    rows = scans * inputs[spec.data.given["genotypes"]].summary["markers"]
+    own = Cost(BYTES_PER_ROW * rows, fits=scans * refits, rows=rows)
+    return least_cost(spec, [spec.model.terms], inputs) + own
 
 
 def run(spec: GwasSpec, context: Context) -> Result | Shards:
     """A long scan saves its null models, and its shards then test blocks of markers, or whole chromosomes."""
-    count, workspace = _shard_count(spec, context), context.workspace
+    workspace = context.workspace
     scan = _scan(spec, context, workspace.within(0, NULL_SHARE))
-    if count == 1:
-        return _result(scan.findings(scan.tested(scan.groups(), Share(), workspace.within(NULL_SHARE, 0.95))))
+    cost, rows = scan_cost(scan), len(spec.traits) * spec.grid_size * len(scan.markers)
+    own = Cost(cost.memory + BYTES_PER_ROW * rows, cost.operations(1))
+    context.reserve(opening_cost(spec, [scan.design.terms], context.inputs) + kernel_cost(scan.design) + own)
+    if (count := _shard_count(spec, cost.each, context)) == 1:
+        tested = scan.tested(scan.groups(), Share(), workspace.within(NULL_SHARE, 0.95))
+        return _result(scan.findings(tested), context)
     for index, group in enumerate(scan.groups()):
         save_tree(group, context.output / "nulls" / f"{index:03}")
     return Shards(count, done=NULL_SHARE)
@@ -200,13 +173,16 @@ def shard(spec: GwasSpec, context: Context, share: Share) -> Tables:
 def combine(spec: GwasSpec, context: Context, shards: Sequence[Tables]) -> Result:
     scan = _scan(spec, context, context.workspace)
     tests = pl.concat([tables["tests"] for tables in shards if len(tables["tests"])])
-    return _result(scan.findings((group, tests) for group in _saved_groups(context)))
+    return _result(scan.findings((group, tests) for group in _saved_groups(context)), context)
 
 
 def _scan(spec: GwasSpec, context: Context, workspace: Workspace) -> GenomeScan:
-    study, terms = open_study(spec, context, workspace), replace(terms_of(spec.model), scanned=True)
-    model = linear_model_of(spec.model, study, terms)
-    nulls = Nulls(model, spec.heritability_grid or (), per_marker=spec.variance == "per_marker", test=spec.test)
+    study = screened(open_study(spec, context, workspace), spec, {"model": spec.model}, context)
+    design = design_of(study, replace(spec.model.terms, scanned=True))
+    variances = spec.model.method_for(study.traits).variances
+    nulls = Nulls(
+        design, variances, spec.heritability_grid or (), per_marker=spec.variance == "per_marker", test=spec.test
+    )
     return GenomeScan(nulls, spec.leave_one_chromosome_out, spec.alpha)
 
 
@@ -214,16 +190,16 @@ def _saved_groups(context: Context) -> Iterator[list[Null]]:
     return (open_tree(list[Null], folder) for folder in sorted((context.prepared / "nulls").iterdir()))
 
 
-def _shard_count(spec: GwasSpec, context: Context) -> int:
-    sizes = sizes_of(spec, terms_of(spec.model), context.inputs)
+def _shard_count(spec: GwasSpec, operations: float, context: Context) -> int:
     genotypes = context.inputs[spec.data.given["genotypes"]].summary
     most = min(MOST_SHARDS, genotypes["chromosomes" if spec.leave_one_chromosome_out else "markers"])
-    return context.shard_count(_scan_operations(spec, sizes), most, least=2)
+    return context.shard_count(operations, most, least=2)
 
 
-def _result(findings: Findings) -> Result:
+def _result(findings: Findings, context: Context) -> Result:
     summary = findings.tables["summary"].select(*GwasSummary.model_fields)
-    return Result(findings.tables | {"summary": summary}, findings.notices)
+    result = Result(findings.tables | {"summary": summary}, findings.notices)
+    return with_outliers(result, findings.tables["outliers"], context)
 
 
 GWAS = Analysis(GwasSpec, GwasSummary, assess, run, Sharding(shard, combine))

@@ -8,14 +8,12 @@ import polars as pl
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.config import JsonDict
 
+from kinfold.core.design.design import design_of
 from kinfold.core.errors import InputError, quoted
-from kinfold.core.models.design import design_of
 from kinfold.core.shares import Share
-from kinfold.core.validation.costs import SECOND, Dimensions
 from kinfold.core.validation.curves import Curves, Grid, curve_table, truth_of
 from kinfold.core.validation.duplicates import duplicates_table
 from kinfold.core.validation.learners import Learner
-from kinfold.core.validation.rebinding import on_design
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.running import Entrant
 from kinfold.core.validation.staging import left_out
@@ -25,10 +23,12 @@ from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sha
 from kinfold.worker.specs.base import Name
 from kinfold.worker.specs.validation import ContestSpec, SkillSummary
 from kinfold.worker.studies import contests
-from kinfold.worker.studies.costs import fit_cost
-from kinfold.worker.studies.models import terms_of
+from kinfold.worker.studies.costs import least_cost
 from kinfold.worker.studies.opening import open_study
+from kinfold.worker.studies.screening import note_outliers, noted_outliers, with_outliers
 from kinfold.worker.studies.verdicts import KEYS
+
+ADVICE = "Use fewer repeats, sizes, marker counts, models, traits or individuals in one job."
 
 Count = Annotated[int, Field(ge=1, le=10_000_000)]
 Counts = Annotated[list[Count], Field(min_length=1, max_length=50), AfterValidator(lambda counts: sorted(set(counts)))]
@@ -68,9 +68,12 @@ class LearningCurveSpec(ContestSpec):
 
     def counts_of(self, name: str) -> list[int]:
         """The numbers of drawn markers that this model takes."""
-        terms = terms_of(self.models[name])
+        terms = self.models[name].terms
         takes = terms.relationship == "genomic" or terms.marker_rule or not (terms.relationship or terms.fixed_markers)
         return self.marker_counts if self.marker_counts and takes and name not in self.without_markers else []
+
+    def runs(self, sizes: int) -> int:
+        return self.repeats * len(self.traits) * sizes * sum(len(self.counts_of(name)) or 1 for name in self.models)
 
     def sizes_among(self, individuals: int) -> list[int]:
         most = individuals - (self.test_size or 1)
@@ -108,39 +111,23 @@ def assess(spec: LearningCurveSpec, inputs: Inputs) -> Cost:
         raise InputError("too_few_to_split", f"{message} Lower `sizes` or `test_size`.")
     if spec.marker_counts and spec.marker_counts[-1] > (markers := summaries["genotypes"]["markers"]):
         raise InputError("too_few_markers", f"The genotypes have {markers:,} markers. Lower `marker_counts`.")
-    runs = spec.repeats * len(spec.traits) * len(sizes) * sum(len(spec.counts_of(name)) or 1 for name in spec.models)
-    fits = [fit_cost(spec, model, inputs) for model in spec.models.values()]
-    records = summaries["phenotypes"]["records"] * min(1, 2 * sizes[-1] / individuals)
-    return Cost(
-        memory=int(max(fit.memory for fit in fits) + 2000 * runs + records * 400 * runs / spec.repeats),
-        operations=sum(fit.operations for fit in fits) + grid_operations(spec, inputs),
-        fits=runs,
-        rows=runs,
-        advice="Use fewer repeats, sizes, marker counts, models or traits in one job.",
-    )
+    runs = spec.runs(len(sizes))
+    own = Cost(2000 * runs, fits=runs, rows=runs, advice=ADVICE)
+    return least_cost(spec, [model.terms for model in spec.models.values()], inputs) + own
 
 
-def grid_operations(spec: LearningCurveSpec, inputs: Inputs) -> float:
-    total = 0.0
-    for name, model in spec.models.items():
-        whole, counts = contests.dimensions_of(spec, model, inputs), spec.counts_of(name)
-        for size in spec.sizes_among(whole.individuals):
-            records = size * whole.records // whole.individuals
-            if model.method == "ols" and not terms_of(model).marker_rule:
-                scoring = 1e-6 * SECOND * records * max(1, len(counts))
-                total += len(spec.traits) * (4e-4 * SECOND + scoring + 20.0 * records * max(counts, default=0) ** 2)
-                continue
-            for count in counts or [whole.markers or 0]:
-                sizes = Dimensions(records, size, count if 0 < count < size else None)
-                total += contests.refit_operations(spec, model, sizes, inputs) + 4.0 * size**2 * count * bool(counts)
-    return spec.repeats * total
+def measure(spec: LearningCurveSpec, curves: Curves, inputs: Inputs) -> Cost:
+    cost, runs = curves.cost, spec.runs(len(curves.grid.sizes))
+    own = Cost(cost.memory + 2000 * runs, cost.operations(spec.repeats), advice=ADVICE)
+    return contests.comparison_cost(spec, [learner.design for learner in curves.learners], inputs) + own
 
 
 def stage(spec: LearningCurveSpec, context: Context) -> Curves:
     refits = Refits(context.workspace)
     study = open_study(spec, context, refits.workspace)
-    learners = [learner_of(spec, entrant) for entrant in contests.entrants_of(spec, study)]
+    learners = [learner_of(spec, entrant) for entrant in contests.entrants_of(spec, study, context)]
     designs = [learner.design for learner in learners]
+    study = designs[0].study
     cells, families = contests.cells_for(spec, designs), contests.families_for(spec, study)
     sizes = spec.sizes_among(len(set(cells.individual[cells.testable])))
     grid = Grid(sizes, spec.test_size, max(spec.marker_counts or [0]), spec.seed)
@@ -152,15 +139,17 @@ def learner_of(spec: LearningCurveSpec, entrant: Entrant) -> Learner:
     if counts and not design.terms.uses_genotypes:
         design = design_of(design.study, replace(design.terms, scanned=True))
     truths = truth_of(design.study, spec.truth, design.weights)
-    return Learner(replace(entrant, model=on_design(entrant.model, design)), counts, truths)
+    return Learner(replace(entrant, model=entrant.model.on(design)), counts, truths)
 
 
 def run(spec: LearningCurveSpec, context: Context) -> Result | Shards:
     curves = stage(spec, context)
+    context.reserve(measure(spec, curves, context.inputs))
     adjusted = curves.prepare()
-    if (shards := contests.shard_count(grid_operations(spec, context.inputs), spec.repeats, context)) > 1:
+    note_outliers([learner.entrant.model for learner in curves.learners], context)
+    if (shards := contests.shard_count(curves.cost.each * spec.repeats, spec.repeats, context)) > 1:
         return contests.hand_over(adjusted, shards, 0.02, context)
-    return conclude(spec, curves, curves.run(range(spec.repeats), adjusted)["runs"])
+    return conclude(spec, curves, curves.run(range(spec.repeats), adjusted)["runs"], context)
 
 
 def shard(spec: LearningCurveSpec, context: Context, share: Share) -> Tables:
@@ -168,10 +157,10 @@ def shard(spec: LearningCurveSpec, context: Context, share: Share) -> Tables:
 
 
 def combine(spec: LearningCurveSpec, context: Context, parts: Sequence[Tables]) -> Result:
-    return conclude(spec, stage(spec, context), contests.stacked(parts)["runs"])
+    return conclude(spec, stage(spec, context), contests.stacked(parts)["runs"], context)
 
 
-def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame) -> Result:
+def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame, context: Context) -> Result:
     order = pl.col("model").cast(pl.Enum(list(spec.models))), pl.col("trait").cast(pl.Enum(spec.traits))
     runs = runs.sort(*order, "size", "markers", "repeat")
     faults = runs.with_row_index("split").drop_nulls("code")
@@ -186,7 +175,8 @@ def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame) -> Res
     tables = {"summary": summarise(curves, curve), "curve": curve, "runs": runs, "duplicates": duplicates}
     notices = [*contests.notices_of(designs), *trouble_notices(faults, "runs")]
     notices += contests.duplicate_notices(duplicates, kept_together=True)
-    return Result(tables | {"excluded": left_out(designs, curves.cells)}, notices)
+    result = Result(tables | {"excluded": left_out(designs, curves.cells)}, notices)
+    return with_outliers(result, noted_outliers(context), context)
 
 
 def summarise(curves: Curves, curve: pl.DataFrame) -> pl.DataFrame:

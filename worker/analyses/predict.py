@@ -13,7 +13,13 @@ from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree
 from kinfold.core.errors import InputError, unknown_name
 from kinfold.core.exclusions import gather
 from kinfold.core.prediction.batch import NewBatch, different_ploidy
-from kinfold.core.prediction.candidates import CELLS_AT_ONCE, FEWEST_AT_ONCE, Candidates, extended_relationship
+from kinfold.core.prediction.candidates import (
+    CELLS_AT_ONCE,
+    FEWEST_AT_ONCE,
+    Candidates,
+    extended_relationship,
+    unrelated_candidates,
+)
 from kinfold.core.prediction.ranking import index_table
 from kinfold.core.prediction.scoring import Scoring
 from kinfold.core.prediction.stored import open_model
@@ -26,7 +32,6 @@ from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
 from kinfold.worker.specs.data import Data, Direction, MarkerImputation
 from kinfold.worker.specs.index import Index
 from kinfold.worker.studies.costs import BASELINE, imputation_cost
-from kinfold.worker.studies.models import terms_of
 from kinfold.worker.studies.opening import open_records, unread_markers, uploads_of
 
 
@@ -115,7 +120,7 @@ def _check_data(data: Data, fit: FitSpec, inputs: Inputs) -> None:
 
 def _check_planned(data: Data, fit: FitSpec, inputs: Inputs) -> None:
     """Planned records need the columns of the fixed terms."""
-    terms, tables = terms_of(fit.model), filter(None, (data.phenotypes, data.covariates))
+    terms, tables = fit.model.terms, filter(None, (data.phenotypes, data.covariates))
     columns = [column for table in tables for column in inputs[table].summary["columns"]]
     for product in (*terms.factors, *(slope.columns for slope in terms.covariates)):
         if lacking := [column for column in product if column not in columns]:
@@ -179,13 +184,17 @@ def _candidates(
 ) -> Candidates:
     model, predictors = open_model(context.folder(spec.fit))
     training = open_genotypes(context.folder(fit.data.genotypes)) if fit.data.genotypes else None
+    relationship = extended_relationship(model, related, context.workspace) if related else None
+    if model.relationship == "identity":
+        genotyped = open_genotypes(context.folder(spec.data.genotypes)).ids if spec.data.genotypes else []
+        relationship = unrelated_candidates(model, [*genotyped, *(planned.ids if planned else ())])
     candidates = Candidates(
         model,
         predictors,
         context.workspace,
         training=training,
         batch=_new_batch(spec, fit, training, context) if training else None,
-        relationship=extended_relationship(model, related, context.workspace) if related else None,
+        relationship=relationship,
         recorded=planned.ids if planned else (),
     )
     if not candidates.ids:

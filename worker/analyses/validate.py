@@ -10,31 +10,30 @@ from pydantic.config import JsonDict
 
 from kinfold.core.arrays import Floats
 from kinfold.core.data.ids import comparable
+from kinfold.core.design.design import Design
 from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.exclusions import gather
-from kinfold.core.models.design import Design
 from kinfold.core.shares import Share
 from kinfold.core.validation import assessment, tables
 from kinfold.core.validation.bootstrap import MOST_SAMPLES
 from kinfold.core.validation.comparisons import comparisons_table
-from kinfold.core.validation.costs import SECOND
 from kinfold.core.validation.duplicates import duplicates_table
 from kinfold.core.validation.plan import Plan
 from kinfold.core.validation.refits import Refits
-from kinfold.core.validation.running import Validation, scores_training
+from kinfold.core.validation.running import Validation
 from kinfold.core.validation.staging import left_out, with_values_in
 from kinfold.core.validation.targets import Strata
 from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
-from kinfold.worker.specs.model import ModelSpec
 from kinfold.worker.specs.scheme import ColumnScheme, Holdout, KFold, LeaveOneOut, RandomSplits, Scheme, Truncation
 from kinfold.worker.specs.validation import CalibrationSummary, ContestSpec, Requirement, SkillSummary
 from kinfold.worker.studies import contests, verdicts
-from kinfold.worker.studies.costs import fit_cost
-from kinfold.worker.studies.models import terms_of
+from kinfold.worker.studies.costs import least_cost
 from kinfold.worker.studies.opening import open_study
 from kinfold.worker.studies.schemes import column_of, expected_shape, scheme_of
+from kinfold.worker.studies.screening import note_outliers, noted_outliers, with_outliers
 
+ADVICE = "Use fewer repeats, folds, models, traits or individuals in one job."
 PREPARED = 0.2
 """The progress shown once the relationships have been computed."""
 EXAMPLE: JsonDict = {
@@ -124,41 +123,25 @@ def assess(spec: ValidateSpec, inputs: Inputs) -> Cost:
     contests.check_contest(spec, inputs, [spec.column] if spec.column else [])
     phenotypes = inputs[spec.data.given["phenotypes"]]
     folds, tested = expected_shape(spec.scheme, phenotypes, len(spec.traits))
-    splits, curves = spec.repeats * folds, len(spec.models) * len(spec.traits)
-    rows = round(curves * splits * tested * phenotypes.summary["records"])
-    fits = [fit_cost(spec, model, inputs, decomposed=decomposes(spec, model, inputs)) for model in spec.models.values()]
-    return Cost(
-        memory=max(fit.memory for fit in fits) + 600 * rows,
-        operations=sum(fit.operations for fit in fits) + split_operations(spec, inputs) + 50.0 * rows * spec.bootstrap,
-        fits=splits * curves,
-        rows=rows,
-        advice="Use fewer repeats, folds, models or traits in one job.",
-    )
+    cost = least_cost(spec, [model.terms for model in spec.models.values()], inputs)
+    if spec.where:
+        return cost
+    cells = phenotypes.summary["records"] * len(spec.traits)
+    return cost + results_cost(spec, spec.repeats * folds, tested * cells)
 
 
-def decomposes(spec: ValidateSpec, model: ModelSpec, inputs: Inputs) -> bool:
-    """Whether the model is likely to take the exact route for GBLUP."""
-    folds, tested = expected_shape(spec.scheme, inputs[spec.data.given["phenotypes"]], len(spec.traits))
-    sizes = contests.dimensions_of(spec, model, inputs)
-    own_effect = sizes.records > sizes.individuals if model.individual_effect is None else model.individual_effect
-    plain = model.method == "gblup" and not (own_effect or model.random or model.gxe or terms_of(model).marker_rule)
-    return plain and sizes.worth_decomposing(spec.repeats * folds, tested)
+def results_cost(spec: ValidateSpec, splits: int, tested: float) -> Cost:
+    """`tested` is how many values of the traits a split tests."""
+    rows = round(len(spec.models) * splits * tested)
+    fits = splits * len(spec.models) * len(spec.traits)
+    return Cost(600 * rows, 50.0 * rows * spec.bootstrap, fits, rows, ADVICE)
 
 
-def split_operations(spec: ValidateSpec, inputs: Inputs) -> float:
-    """The work that can be cut into shards."""
-    folds, tested = expected_shape(spec.scheme, inputs[spec.data.given["phenotypes"]], len(spec.traits))
-    total, splits = 0.0, spec.repeats * folds
-    for model in spec.models.values():
-        sizes = contests.dimensions_of(spec, model, inputs)
-        if model.method == "ols" and not terms_of(model).marker_rule:
-            total += len(spec.traits) * (1e-4 * SECOND if tested * sizes.records > 1 else 1e-5 * SECOND)
-        elif decomposes(spec, model, inputs):
-            total += len(spec.traits) * sizes.holdout(tested)
-        else:
-            total += contests.refit_operations(spec, model, sizes, inputs)
-        total += 5e-7 * SECOND * len(spec.traits) * sizes.records * scores_training(folds, sizes.records)
-    return splits * total
+def measure(spec: ValidateSpec, staged: "Staged", inputs: Inputs) -> Cost:
+    plan, cost = staged.validation.plan, staged.validation.cost
+    results = results_cost(spec, plan.splits, plan.hidden_share * plan.cells.candidates.sum())
+    splits = Cost(cost.memory, cost.operations(plan.splits))
+    return contests.comparison_cost(spec, staged.designs, inputs) + splits + results
 
 
 @dataclass(frozen=True)
@@ -174,8 +157,9 @@ def stage(spec: ValidateSpec, context: Context, workspace: Workspace) -> Staged:
     refits = Refits(workspace)
     study = open_study(spec, context, refits.workspace)
     study = with_values_in(study, spec.column) if spec.column else study
-    entrants = contests.entrants_of(spec, study)
+    entrants = contests.entrants_of(spec, study, context)
     designs = [entrant.model.design for entrant in entrants]
+    study = designs[0].study
     cells, families = contests.cells_for(spec, designs), contests.families_for(spec, study)
     dealt = cells if spec.keeps_duplicates_together else replace(cells, genotype=cells.individual)
     scheme, notices = scheme_of(spec.scheme, spec.column, study, dealt)
@@ -194,12 +178,16 @@ def run(spec: ValidateSpec, context: Context) -> Result | Shards:
             f"Every test individual has training records under another {quoted([spec.column])}, so "
             "`new_individuals_only` leaves none to score. Set it to false.",
         )
+    context.reserve(measure(spec, staged, context.inputs))
     adjusted = validation.prepare()
-    if (shards := contests.shard_count(split_operations(spec, context.inputs), validation.plan.splits, context)) > 1:
+    note_outliers([entrant.model for entrant in validation.entrants], context)
+    splits = validation.plan.splits
+    if (shards := contests.shard_count(validation.cost.each * splits, splits, context)) > 1:
         return contests.hand_over(adjusted, shards, PREPARED, context)
     validation.refits.outer = context.workspace.within(PREPARED, 0.9)
     outcome = validation.run(range(validation.plan.splits), adjusted)
-    return conclude(spec, staged, outcome, adjusted, context.workspace.within(0.9, 1))
+    result = conclude(spec, staged, outcome, adjusted, context.workspace.within(0.9, 1))
+    return with_outliers(result, noted_outliers(context), context)
 
 
 def shard(spec: ValidateSpec, context: Context, share: Share) -> Tables:
@@ -209,7 +197,8 @@ def shard(spec: ValidateSpec, context: Context, share: Share) -> Tables:
 
 def combine(spec: ValidateSpec, context: Context, parts: Sequence[Tables]) -> Result:
     staged = stage(spec, context, context.workspace)
-    return conclude(spec, staged, contests.stacked(parts), contests.handed_over(context), context.workspace)
+    result = conclude(spec, staged, contests.stacked(parts), contests.handed_over(context), context.workspace)
+    return with_outliers(result, noted_outliers(context), context)
 
 
 def conclude(spec: ValidateSpec, staged: Staged, outcome: Tables, adjusted: Floats, workspace: Workspace) -> Result:

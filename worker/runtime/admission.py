@@ -93,6 +93,10 @@ def demand_of(
         cost = assess_uploads(spec, [uploaded / file["name"] for file in resource.files])
     else:
         cost = analysis_of(resource.collection, resource.type).assess(spec, as_inputs(inputs))
+    return demand_for(cost, resource, settings, memory)
+
+
+def demand_for(cost: Cost, resource: Resource, settings: Settings, memory: int) -> Demand:
     _check_limits(cost, settings, memory)
     is_long = (
         cost.operations > min(_SMALL_OPERATIONS, settings.shard_operations) or _size(resource.files) > _SMALL_UPLOAD

@@ -22,7 +22,7 @@ from kinfold.store.resources import Demand, upload_folder
 from kinfold.store.steps import Attempt, Capacity
 from kinfold.store.tables import Resource, Step
 from kinfold.worker.analyses.dataset import DatasetSpec
-from kinfold.worker.analysis import Context, NewDataset, Result, Shards, Tables
+from kinfold.worker.analysis import Context, Cost, NewDataset, Result, Shards, Tables
 from kinfold.worker.runtime import admission, results
 from kinfold.worker.runtime.cache import ArrayCache, owners_among
 from kinfold.worker.runtime.threads import ThreadShare
@@ -95,15 +95,23 @@ class Execution:
         if self.step.memory is not None and self.step.memory <= self.capacity.memory:
             return True
         memory = self._patiently(self._memory_on_offer)
+        admission.demand_for(Cost(self.step.memory or 0), self.resource, self.backend.settings, memory)
         uploaded = self._local(upload_folder(self.resource.id)) if self.resource.files else None
         demand = admission.demand_of(self.resource, spec, inputs, self.backend.settings, memory, uploaded)
 
         def requeue(session: Session, step: Step) -> None:
-            step.long, step.memory = step.long or demand.long, demand.memory
+            step.long, step.memory = step.long or demand.long, max(step.memory or 0, demand.memory or 0)
             steps.hand_back(step)
 
         self._commit(requeue)
         return False
+
+    def _reserve(self, cost: Cost) -> None:
+        fits_here = cost.memory <= self.capacity.memory
+        memory = self.capacity.memory if fits_here else self._patiently(self._memory_on_offer)
+        demand = admission.demand_for(cost, self.resource, self.backend.settings, memory)
+        if not self._commit(lambda session, step: steps.enlarge(session, step, self.capacity, demand)):
+            raise Superseded
 
     def _memory_on_offer(self) -> int:
         with self.backend.database.read() as session:
@@ -120,6 +128,7 @@ class Execution:
             prepared=self._local(earlier[0]) if earlier else output,
             uploads=[uploaded / file["name"] for file in self.resource.files],
             shard_operations=self.backend.settings.shard_operations,
+            reserve=self._reserve,
         )
 
     def _scratch(self) -> Path:
@@ -196,14 +205,14 @@ class Execution:
                 self._write(lambda session, step: steps.report(session, step, min(float(fraction), 1), stage))
                 self._reported_at = time.monotonic()
 
-    def _write(self, change: Callable[[Session, Step], None]) -> None:
+    def _write(self, change: Callable[[Session, Step], T]) -> T:
         with self.backend.database.write() as session:
             if (step := steps.standing(session, self.attempt)) is None:
                 raise Superseded
-            change(session, step)
+            return change(session, step)
 
-    def _commit(self, change: Callable[[Session, Step], None]) -> None:
-        self._patiently(lambda: self._write(change))
+    def _commit(self, change: Callable[[Session, Step], T]) -> T:
+        return self._patiently(lambda: self._write(change))
 
     def _patiently(self, action: Callable[[], T], even_for_space: bool = False) -> T:
         """Wait out an outage. If the job is cancelled or out of time meanwhile, the keeper ends this process."""

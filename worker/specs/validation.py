@@ -5,9 +5,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from kinfold.core.validation.metrics import Metric, Top
+from kinfold.worker.methods import ModelSpec
 from kinfold.worker.specs.base import Name, Schema, Seed, random_seed
 from kinfold.worker.specs.data import RankedStudySpec
-from kinfold.worker.specs.model import ModelSpec
 
 
 class FamilyColumn(Schema):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+from kinfold.core.design.terms import Terms
+from kinfold.core.design.training import repeated_records_in_least_squares
 from kinfold.core.errors import InputError, quoted, unknown_name
-from kinfold.core.models.terms import Terms
-from kinfold.core.models.training import repeated_records_in_least_squares
 from kinfold.worker.analysis import Inputs
+from kinfold.worker.methods import ModelSpec
 from kinfold.worker.specs.data import StudySpec
-from kinfold.worker.specs.model import ModelSpec
-from kinfold.worker.studies.models import terms_of
+from kinfold.worker.specs.variances import trait_count
 
 
 def check_study(
@@ -16,7 +16,7 @@ def check_study(
 ) -> None:
     """`columns` are those that the job reads beside its models' own. `scanned` models need genotypes anyway."""
     models = list(models)
-    terms = [terms_of(model) for model in models]
+    terms = [model.terms for model in models]
     read = [*columns, *(each.column for each in spec.where), *(column for each in terms for column in each.columns)]
     _check_data(spec, terms, scanned)
     _check_columns(spec, read, inputs)
@@ -72,27 +72,22 @@ def _check_model(spec: StudySpec, model: ModelSpec, terms: Terms, inputs: Inputs
         raise InputError(
             "trait_as_term", f"{quoted(both[:1])} is both a trait and a term of the model. It cannot explain itself."
         )
-    if (count := len(model.bagged.variances_by_trait)) not in (0, len(spec.traits)):
+    given = model.innermost.variances
+    if given and (count := trait_count(given)) != len(spec.traits):
         raise InputError(
             "wrong_variances",
             f"The job has {len(spec.traits)} `traits`, and `variances` has values for {count}. Variances are in a "
             "trait's own units, so give each as a list with one for each trait, in the order of `traits`.",
         )
-    if model.method == "multitrait_gblup" and not 2 <= len(spec.traits) <= 12:
-        raise InputError("wrong_trait_count", "`multitrait_gblup` needs from 2 to 12 `traits`. For one, use `gblup`.")
-    if model.method == "multitrait_gblup":
-        if trait := _repeated_trait(spec, inputs):
-            raise InputError(
-                "repeated_records",
-                f"Some individuals have several values of {quoted([trait])}, and `multitrait_gblup` takes one for "
-                "each trait. Upload a mean for each individual, keep one record with `where`, or use `gblup`.",
-            )
-    elif terms.individual_effect is None:
-        _check_default_individual_effect(spec, model.bagged, inputs)
+    if len(spec.traits) not in (counts := model.recipe.traits):
+        message = f"`{model.method}` needs from {counts[0]} to {counts[-1]} `traits`. For one, use `gblup`."
+        raise InputError("wrong_trait_count", message)
+    if terms.individual_effect is None:
+        _check_default_individual_effect(spec, model.innermost, inputs)
 
 
 def _check_default_individual_effect(spec: StudySpec, model: ModelSpec, inputs: Inputs) -> None:
-    if model.method == "ols" and _repeated_trait(spec, inputs):
+    if not model.recipe.related and _repeated_trait(spec, inputs):
         raise repeated_records_in_least_squares()
     if model.heritability is not None:
         check_no_repeats(spec, inputs, "`heritability` cannot settle the variance of `individual`")

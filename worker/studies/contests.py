@@ -6,32 +6,27 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.arrays import Floats
+from kinfold.core.design.design import Design
 from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.models.design import Design
-from kinfold.core.multitrait.routes import multitrait_cost
 from kinfold.core.study import Study
-from kinfold.core.validation.costs import SECOND, Dimensions
 from kinfold.core.validation.duplicates import check_no_copies, with_duplicates
 from kinfold.core.validation.families import Families, families_of
 from kinfold.core.validation.layouts import Cells
 from kinfold.core.validation.running import Entrant
 from kinfold.core.validation.staging import cells_of
-from kinfold.worker.analysis import Context, Inputs, Shards, Tables
-from kinfold.worker.specs.model import ModelSpec
+from kinfold.worker.analysis import Context, Cost, Inputs, Shards, Tables
 from kinfold.worker.specs.validation import ContestSpec
 from kinfold.worker.studies.checks import check_study
-from kinfold.worker.studies.costs import sizes_of
-from kinfold.worker.studies.models import model_of, terms_of
+from kinfold.worker.studies.costs import kernel_cost, opening_cost
+from kinfold.worker.studies.screening import screened
 
 MOST_SHARDS = 500
 ADJUSTED = "adjusted.npy"
 
 
-def entrants_of(spec: ContestSpec, study: Study) -> list[Entrant]:
-    return [
-        Entrant(name, model_of(model, study), joint=model.method == "multitrait_gblup")
-        for name, model in spec.models.items()
-    ]
+def entrants_of(spec: ContestSpec, study: Study, context: Context) -> list[Entrant]:
+    study = screened(study, spec, spec.models, context)
+    return [Entrant(name, model.on(study)) for name, model in spec.models.items()]
 
 
 def check_contest(spec: ContestSpec, inputs: Inputs, columns: Sequence[str], scanned: bool = False) -> None:
@@ -41,7 +36,7 @@ def check_contest(spec: ContestSpec, inputs: Inputs, columns: Sequence[str], sca
     if sources and not given.keys() & set(sources):
         needed = " or ".join(f"`data.{kind}`" for kind in sources)
         raise InputError("missing_data", f"Families from the {spec.families} need {needed}.")
-    if spec.families == "pedigree" and all(terms_of(each).relationship != "pedigree" for each in spec.models.values()):
+    if spec.families == "pedigree" and all(each.terms.relationship != "pedigree" for each in spec.models.values()):
         spec = spec.model_copy(update={"data": spec.data.model_copy(update={"pedigree": None})})
     columns = [*columns, *filter(None, [spec.family_column])]
     check_study(spec, spec.models.values(), inputs, columns=columns, scanned=scanned)
@@ -95,28 +90,12 @@ def record_counts(entrants: Sequence[Entrant]) -> pl.DataFrame:
     return pl.DataFrame(rows, ["model", "trait", "records", "excluded_records"], orient="row")
 
 
-def dimensions_of(spec: ContestSpec, model: ModelSpec, inputs: Inputs) -> Dimensions:
-    terms = terms_of(model)
-    sizes = sizes_of(spec, terms, inputs)
-    few_markers = terms.relationship == "genomic" and sizes.in_marker_space
-    return Dimensions(sizes.records, sizes.individuals, sizes.markers if few_markers else None)
-
-
-def refit_operations(spec: ContestSpec, model: ModelSpec, sizes: Dimensions, inputs: Inputs) -> float:
-    """One fit of every trait, once the relationship matrix is at hand."""
-    terms = terms_of(model)
-    whole = sizes_of(spec, terms, inputs)
-    if model.method == "multitrait_gblup":
-        cells = sizes.individuals * len(spec.traits)
-        return 0.02 * SECOND + 5 * multitrait_cost(sizes.individuals, len(spec.traits), cells, whole.fixed)[1]
-    once = (sizes.refit if terms.relationship else 0.002 * SECOND) + 10.0 * sizes.records * whole.fixed**2
-    fits = 1.0 + len(terms.random) + 2 * bool(terms.gxe)
-    fits *= 5 if model.bagged.method == "t_gblup" else 1
-    fits *= model.bags * min(model.max_stages, 3) / 10 if model.method == "iterated_bagging" else 1
-    if not terms.marker_rule:
-        return len(spec.traits) * fits * once
-    scan = sizes.individuals * whole.markers * (200.0 + sizes.individuals * bool(terms.relationship))
-    return len(spec.traits) * ((1 + fits) * once + scan)
+def comparison_cost(spec: ContestSpec, designs: Sequence[Design], inputs: Inputs) -> Cost:
+    """What comes before the splits. Every model keeps its K, and all the records are fitted to find outliers."""
+    cost = opening_cost(spec, [design.terms for design in designs], inputs)
+    kernels = [design.relationship for design in designs if design.relationship]
+    footprints = sorted(kernel.footprint for kernel in kernels if not kernel.has_sparse_inverse)
+    return sum(map(kernel_cost, designs), cost + Cost(sum(footprints[:-1])))
 
 
 def shard_count(operations: float, units: int, context: Context) -> int:

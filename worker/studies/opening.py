@@ -8,10 +8,10 @@ import polars as pl
 from kinfold.core.arrays import Ints
 from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree, open_phenotypes
+from kinfold.core.design.population import check_spellings
 from kinfold.core.exclusions import gather
 from kinfold.core.imputation.completion import completed_markers, imputation_notices
 from kinfold.core.markers import Markers
-from kinfold.core.models.population import check_spellings
 from kinfold.core.records import Records, all_records
 from kinfold.core.study import Study, study_of
 from kinfold.core.workspace import Workspace

@@ -10,8 +10,8 @@ from kinfold.core.validation import schemes
 from kinfold.core.validation.layouts import Cells
 from kinfold.core.validation.staging import groups_of, records_of, seasons_of
 from kinfold.worker.analysis import Input
+from kinfold.worker.methods import ModelSpec
 from kinfold.worker.specs import scheme as specs
-from kinfold.worker.specs.model import ModelSpec, as_product
 
 
 def column_of(spec: specs.Scheme, models: Iterable[ModelSpec]) -> str | None:
@@ -20,8 +20,8 @@ def column_of(spec: specs.Scheme, models: Iterable[ModelSpec]) -> str | None:
         return spec.column
     if not isinstance(spec, specs.UnitScheme) or spec.unit != "cell":
         return None
-    terms = [model.bagged for model in models]
-    factors = (as_product(factor)[0] for model in terms for factor in model.factors or ())
+    terms = [model.terms for model in models]
+    factors = (factor[0] for model in terms for factor in model.factors)
     return next(filter(None, [spec.environment, *(model.gxe for model in terms), *factors]), None)
 
 

@@ -2,25 +2,30 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from kinfold.core.design.design import Design, design_of
+from kinfold.core.design.terms import Terms
 from kinfold.core.errors import InputError, quoted
-from kinfold.core.models.design import design_of
-from kinfold.core.models.linear import LinearModel
+from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.methods.method import Model
 from kinfold.core.screening.copies import copied_records, copies_error
-from kinfold.core.screening.omitted import Omission, omissions
-from kinfold.core.screening.outliers import SCHEMA, outlier_notices, outliers_under
+from kinfold.core.screening.omitted import BeforeFit, Omission, omissions
+from kinfold.core.screening.outliers import SCHEMA, Outlier, outlier_notices, outlier_table, outliers_under
 from kinfold.core.study import Study
-from kinfold.worker.analysis import Context, Result
+from kinfold.worker.analysis import Context, Cost, Result
+from kinfold.worker.methods import ModelSpec
 from kinfold.worker.specs.data import StudySpec
-from kinfold.worker.specs.model import ModelSpec
-from kinfold.worker.studies.models import linear_model_of, terms_of
+from kinfold.worker.studies.costs import opening_cost
 
 COPIES = "copies.parquet"
 OUTLIERS = "outliers.parquet"
+NOTED = "noted_outliers.parquet"
 COPY = "a copy of an earlier record of its individual"
 OUTLIER = "an outlier, by its studentised residual"
 MOST_ROUNDS = 3
@@ -34,19 +39,29 @@ def screened(study: Study, spec: StudySpec, models: Mapping[str, ModelSpec], con
         return study.without(pl.read_parquet(context.prepared / OUTLIERS), OUTLIER)
     copies = _copies(study, spec, models.values())
     study = study.without(copies, COPY)
+    reserve = partial(_reserve_fit, spec, context)
     for name, model in models.items():
-        if model.bagged.factors is None and (found := omissions(_quiet(study), terms_of(model))):
+        if model.innermost.factors is None and (found := omissions(_quiet(study), model.terms, reserve)):
             raise _omitted_error(found, model, name if len(models) > 1 else None)
-    outliers = _excluded_outliers(study, models.values()) if spec.outliers == "exclude" else SCHEMA.to_frame()
+    outliers = SCHEMA.to_frame()
+    if spec.outliers == "exclude":
+        outliers = _excluded_outliers(study, _fullest(models.values()), reserve)
     copies.write_parquet(context.output / COPIES)
     outliers.write_parquet(context.output / OUTLIERS)
     return study.without(outliers, OUTLIER)
 
 
-def judge_of(study: Study, models: Iterable[ModelSpec]) -> LinearModel:
-    """The model under which a job's records are judged: the Gaussian form of the fullest of its own."""
-    model = _fullest(models)
-    return linear_model_of(model.bagged, _quiet(study), replace(terms_of(model), marker_rule=None))
+def note_outliers(models: Sequence[Model], context: Context) -> None:
+    """For a job that makes no fit of all the records. The faults of a model are for the job itself to report."""
+    model = max(models, key=lambda each: _fullness(each.design.terms))
+    outliers: list[Outlier] = []
+    with suppress(InputError):
+        outliers = outliers_under(model.design, model.method.variances)
+    outlier_table(outliers).write_parquet(context.output / NOTED)
+
+
+def noted_outliers(context: Context) -> pl.DataFrame:
+    return pl.read_parquet(context.prepared / NOTED)
 
 
 def with_outliers(result: Result, analysed: pl.DataFrame, context: Context) -> Result:
@@ -58,7 +73,12 @@ def with_outliers(result: Result, analysed: pl.DataFrame, context: Context) -> R
 
 
 def _fullest(models: Iterable[ModelSpec]) -> ModelSpec:
-    return max(models, key=lambda model: (terms_of(model).relationship is not None, len(terms_of(model).columns)))
+    return max(models, key=lambda model: _fullness(model.terms))
+
+
+def _fullness(terms: Terms) -> tuple[bool, int]:
+    """A job's records are judged under the fullest of its models."""
+    return terms.relationship is not None, len(terms.columns)
 
 
 def _quiet(study: Study) -> Study:
@@ -66,11 +86,16 @@ def _quiet(study: Study) -> Study:
     return replace(study, workspace=study.workspace.within(0, 0))
 
 
+def _reserve_fit(spec: StudySpec, context: Context, design: Design) -> None:
+    fit = LinearMixed().cost(design)
+    context.reserve(opening_cost(spec, [design.terms], context.inputs) + Cost(fit.memory, fit.each))
+
+
 def _copies(study: Study, spec: StudySpec, models: Iterable[ModelSpec]) -> pl.DataFrame:
     cells = [SCHEMA.to_frame().select("trait", "record")]
     if spec.copied_records == "keep" or len(set(study.records.ids)) == len(study.records):
         return cells[0]
-    design = design_of(study, replace(terms_of(_fullest(models)), principal_components=0))
+    design = design_of(study, replace(_fullest(models).terms, principal_components=0))
     for trait, y in zip(study.traits, study.y.T, strict=True):
         copied = copied_records(np.where(design.usable, design.individual, -1), y)
         if copied.any() and spec.copied_records == "error":
@@ -79,13 +104,14 @@ def _copies(study: Study, spec: StudySpec, models: Iterable[ModelSpec]) -> pl.Da
     return pl.concat(cells)
 
 
-def _excluded_outliers(study: Study, models: Iterable[ModelSpec]) -> pl.DataFrame:
-    outliers = SCHEMA.to_frame()
+def _excluded_outliers(study: Study, model: ModelSpec, before_fit: BeforeFit) -> pl.DataFrame:
+    outliers, variances = SCHEMA.to_frame(), model.method_for(study.traits).variances.of_single_traits()
     for _ in range(MOST_ROUNDS):
-        found = outliers_under(judge_of(study.without(outliers, OUTLIER), models))
-        if found.is_empty():
+        design = design_of(_quiet(study.without(outliers, OUTLIER)), model.terms)
+        before_fit(design)
+        if not (found := outliers_under(design, variances)):
             break
-        outliers = pl.concat([outliers, found])
+        outliers = pl.concat([outliers, outlier_table(found)])
     return outliers
 
 
@@ -108,16 +134,17 @@ def _serving(found: Sequence[Omission], model: ModelSpec) -> dict[str, object]:
     Small ones, and blocks within a site, are random where they can be: fixed, they would take the differences between
     the families in them.
     """
-    spec = model.bagged
-    takes_random = spec.method in ("gblup", "t_gblup") and spec.variances is None and spec.heritability is None
+    spec = model.innermost
+    takes_random = spec.recipe.related and spec.variances is None and spec.heritability is None
     small = [each.columns for each in found if takes_random and (each.has_small_levels or len(each.columns) > 1)]
     large = [each.columns for each in found if each.columns not in small]
     factors = [_term(columns) for columns in large if not any(set(columns) < set(other) for other in large)]
     random = [*spec.random, *map(_term, small)]
     serving = spec.model_dump(exclude_defaults=True) | {"factors": factors} | ({"random": random} if random else {})
-    if model.method == "iterated_bagging":
-        return model.model_dump(include={"method", "bags", "max_stages"}, exclude_defaults=True) | {"base": serving}
-    return serving
+    if spec is model:
+        return serving
+    outer = {"method", *model.recipe.own_fields} - set(serving) | {"method"}
+    return model.model_dump(include=outer, exclude_defaults=True) | {"base": serving}
 
 
 def _term(columns: tuple[str, ...]) -> str | list[str]:

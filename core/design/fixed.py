@@ -1,0 +1,124 @@
+"""The columns of X: those read from the records, and those computed from the genotypes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.classes import Classes
+from kinfold.core.design.terms import Product, Slope, term_name
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.markers import Markers
+from kinfold.core.mixed.terms import incidence_matrix
+from kinfold.core.records import Records, positions
+from kinfold.core.relationships.genomic import Features, Scaling, marker_scales
+
+MOST_COLUMNS = 5000
+MOST_CELLS = 2**28
+
+
+@dataclass(frozen=True)
+class Column:
+    """A factor has a column for each level, and each fit takes its first `level` with records as the reference.
+
+    The flags tell the kinds of term apart, since a user's column may have any name.
+    """
+
+    name: str
+    term: str
+    level: bool = False
+    genetic: bool = False
+    unlinked: bool = False
+
+
+@dataclass(frozen=True)
+class RecordTerms:
+    """The intercept, factors, covariates, and an effect for each of the `unlinked` individuals."""
+
+    factors: tuple[Classes, ...] = ()
+    covariates: tuple[Slope, ...] = ()
+    unlinked: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> list[Column]:
+        return [
+            Column("intercept", "intercept"),
+            *(Column(f"{each.name}[{label}]", each.name, level=True) for each in self.factors for label in each.labels),
+            *(Column(slope.name, slope.name) for slope in self.covariates),
+            *(Column(f"unlinked[{name}]", "unlinked", unlinked=True) for name in self.unlinked),
+        ]
+
+    def values(self, records: Records) -> csr_array:
+        """(records, columns). A missing value or an unseen level makes the row's intercept NaN."""
+        check_size(len(records), len(self.columns))
+        codes = [factor.codes(records) for factor in self.factors]
+        slopes = np.array([_slope(records, slope) for slope in self.covariates]).reshape(-1, len(records)).T
+        unknown = np.isnan(slopes).any(axis=1) | np.any([each < 0 for each in codes], axis=0)
+        parts = [
+            csr_array(np.where(unknown, np.nan, 1)[:, None]),
+            *(incidence_matrix(each, len(factor.levels)) for each, factor in zip(codes, self.factors, strict=True)),
+            csr_array(np.nan_to_num(slopes)),
+        ]
+        if self.unlinked:
+            parts.append(incidence_matrix(positions(records.ids, self.unlinked), len(self.unlinked)))
+        return csr_array(sparse.hstack(parts, format="csr"))
+
+
+def check_size(records: int, columns: int) -> None:
+    if columns > MOST_COLUMNS or records * columns > MOST_CELLS:
+        raise InputError(
+            "too_many_fixed_effects",
+            f"The model has {columns:,} fixed effects on {records:,} records; the limits are {MOST_COLUMNS:,}, and "
+            f"{MOST_CELLS:,} for the product of the two. A measurement belongs in `covariates`, not in `factors`.",
+        )
+
+
+def _slope(records: Records, slope: Slope) -> Floats:
+    with np.errstate(over="ignore"):
+        values = np.prod([records.numbers(column) for column in slope.columns], axis=0) ** slope.power
+    if (np.abs(values) > 1e100).any():
+        raise InputError("term_too_large", f"The term {quoted([slope.name])} passes 1e100. Rescale its columns.")
+    return np.asarray(values)
+
+
+@dataclass(frozen=True)
+class GenotypeTerms:
+    """Principal components and chosen markers. Their part of a fit counts towards the genetic value.
+
+    `loadings` is (markers, components). `centres` is each column's mean over the genotyped individuals.
+    """
+
+    loadings: Floats
+    scaling: Scaling
+    products: tuple[Product, ...]
+    centres: Floats
+
+    @property
+    def columns(self) -> list[Column]:
+        names = [*(f"PC{k + 1}" for k in range(self.loadings.shape[1])), *map(term_name, self.products)]
+        return [Column(name, name, genetic=True) for name in names]
+
+    def values(self, markers: Markers, individuals: Ints) -> Floats:
+        """(individuals, columns). A missing call takes its marker's mean."""
+        scores: Floats = np.zeros((len(individuals), 0))
+        if self.loadings.shape[1]:
+            scores = Features(markers, marker_scales(markers, self.scaling), individuals).times(self.loadings)
+        return np.hstack([scores, marker_products(markers, self.products, individuals)])
+
+    def adding(self, products: tuple[Product, ...], centres: Floats) -> "GenotypeTerms":
+        return replace(self, products=self.products + products, centres=np.append(self.centres, centres))
+
+
+def marker_products(markers: Markers, products: tuple[Product, ...], individuals: Ints) -> Floats:
+    """(individuals, products)."""
+    values = np.ones((len(products), len(individuals)))
+    if products:
+        names = list(dict.fromkeys(name for product in products for name in product))
+        named = markers.named(names)
+        dosages = dict(zip(names, named.centred(individuals) + named.means[:, None], strict=True))
+        for row, product in zip(values, products, strict=True):
+            for name in product:
+                row *= dosages[name]
+    return values.T

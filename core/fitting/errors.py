@@ -1,0 +1,92 @@
+"""The errors of a fit's effects, in the two forms in which they are kept for scoring candidates.
+
+Either gives Var(x'(β̂ - β) + ĝi - gi), for a row x of X and a candidate i.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.linear import QuadraticForm
+from kinfold.core.mixed.solvers.factorisation import Factorisation, Factoriser, error_variances
+from kinfold.core.mixed.terms import incidence_matrix
+
+
+@dataclass(frozen=True)
+class KernelErrors:
+    """From V⁻¹. For an individual with relationships k to the training individuals:
+
+        Var(x'(β̂ - β) + ĝi - gi) = σg² Kii - explained(k) + |root'x - cross'k|²
+
+    `cross` = σg² Z'V⁻¹X root (m, r), and `explained` is σg⁴ Z'V⁻¹Z. `in_marker_space`, the individual's row of F
+    stands for k, and ZF for Z.
+    """
+
+    cross: Floats
+    explained: QuadraticForm
+    in_marker_space: bool = False
+
+
+@dataclass(frozen=True)
+class EquationErrors:
+    """From Henderson's equations: the variance is w'C⁻¹w, for the w that picks x'β + gi from their unknowns.
+
+    C = `information` + diag(0, I ⊗ `kernel_inverse`). The last unknowns belong to the kernel, a block of all its
+    individuals at a time. `fixed` takes x to the first unknowns, and `weights` takes the blocks to g.
+    """
+
+    information: csr_array
+    kernel_inverse: csr_array
+    fixed: csr_array
+    weights: Floats
+
+    @property
+    def _individuals(self) -> int:
+        return int(self.kernel_inverse.shape[0])
+
+    @property
+    def _others(self) -> int:
+        return int(self.information.shape[0] - len(self.weights) * self._individuals)
+
+    def among(self, kernel_inverse: csr_array, place: Ints) -> "EquationErrors":
+        """For a larger pedigree, which has individual i at `place[i]`. Only those with records need a place."""
+        count, blocks = kernel_inverse.shape[0], range(len(self.weights))
+        moved = [np.where(place < 0, -1, self._others + block * count + place) for block in blocks]
+        move = incidence_matrix(np.concatenate([np.arange(self._others), *moved]), self._others + len(blocks) * count)
+        return replace(self, information=csr_array(move.T @ self.information @ move), kernel_inverse=kernel_inverse)
+
+    def variances(self, X: csr_array, rows: Ints) -> Floats:
+        """For each row of X, with the individual in `rows`, or none where that is -1."""
+        own = incidence_matrix(rows, self._individuals)
+        rest = csr_array((len(rows), self._others - self.fixed.shape[1]))
+        W = sparse.hstack([X @ self.fixed, rest, sparse.kron(csr_array(self.weights[None]), own)], format="csr")
+        return error_variances(self._C, self._factorisation, csr_array(W))
+
+    @cached_property
+    def _C(self) -> csr_array:
+        priors = [csr_array((self._others,) * 2), *[self.kernel_inverse] * len(self.weights)]
+        return csr_array(self.information + sparse.block_diag(priors))
+
+    @cached_property
+    def _factorisation(self) -> Factorisation:
+        """With room for the entries between an individual's blocks, which C lacks where it has no records."""
+        used = self.weights != 0
+        own = sparse.kron(csr_array(np.outer(used, used)), sparse.eye_array(self._individuals))
+        pattern = abs(self._C) + sparse.block_diag([csr_array((self._others,) * 2), own])
+        return Factoriser(csr_array(pattern)).factorise(self._C)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Var(β̂) = root root', with `root` (columns of X, r).
+
+    `classes` has the prediction error variance of each level of each random class.
+    """
+
+    root: Floats
+    genetic: KernelErrors | EquationErrors
+    classes: dict[str, Floats]

@@ -1,0 +1,56 @@
+"""From a design's records to the estimate of its variances, by the cheapest solver."""
+
+import numpy as np
+
+from kinfold.core.arrays import Floats
+from kinfold.core.design.design import Design
+from kinfold.core.design.training import Training, training_of
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.mixed.reml import LEAST_RESIDUAL, Estimate
+from kinfold.core.mixed.solution import Solver
+from kinfold.core.mixed.solvers import all_solvers, cheapest, dense_solvers
+from kinfold.core.workspace import Progress
+
+TRAITS_WORTH_A_SPECTRUM = 3
+SETTLED = 0.7
+"""The progress of a fit once its variances are known."""
+
+
+def trainings_of(design: Design, y: Floats, rule: VarianceRule, only: int | None = None) -> list[Training]:
+    """Variances that are given for an individual effect keep it in the model, though a training set has no repeats."""
+    held = {trait for traits, matrices in rule.given.items() if "individual" in matrices for trait in traits}
+    return [
+        training_of(design, trait, y[:, j], keeps_individual_effect=trait in held)
+        for j, trait in enumerate(design.study.traits)
+        if only in (None, j)
+    ]
+
+
+def fullest_training(design: Design, rule: VarianceRule) -> Training:
+    """Where traits are fitted one after another, the one with the most records stands for what each costs."""
+    counts = np.sum(design.usable[:, None] & ~np.isnan(design.study.y), axis=0)
+    return trainings_of(design, design.study.y, rule, only=int(counts.argmax()))[0]
+
+
+def solver_for(assembly: Assembly, solutions: int) -> Solver:
+    terms = assembly.design.terms
+    solvers = dense_solvers if terms.scanned or terms.marker_rule else all_solvers
+    return cheapest(solvers(assembly.model), solutions)
+
+
+def settle(assembly: Assembly, rule: VarianceRule, least_residual: float = LEAST_RESIDUAL) -> Estimate:
+    solver = solver_for(assembly, rule.solutions)
+    return rule.settle(assembly, solver, settling_progress(assembly.design), least_residual)
+
+
+def settling_progress(design: Design) -> Progress:
+    """K comes before this part of a fit, and any reweighting or bagging after."""
+    return design.study.workspace.within(0.5, SETTLED).progress
+
+
+def decompose(training: Training) -> None:
+    """Have the eigenvectors of K at hand, which makes the solver that uses them the cheapest."""
+    kernel = training.design.relationship
+    if training.plain and kernel and not (kernel.in_marker_space or kernel.has_sparse_inverse):
+        kernel.spectrum(training.individuals)

@@ -1,0 +1,90 @@
+"""How a model's variances are settled: estimated, or given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kinfold.core.arrays import Floats
+from kinfold.core.errors import InputError, quoted
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.mixed.reml import LEAST_RESIDUAL, Estimate, estimate_covariances, given_ratios
+from kinfold.core.mixed.solution import Likelihood, Solver
+from kinfold.core.mixed.solvers import USUAL_SOLUTIONS
+from kinfold.core.mixed.terms import Covariances, MixedModel
+from kinfold.core.workspace import Progress, no_progress
+
+Given = Mapping[str, Floats]
+"""By the name of each term, its covariance matrix among some traits, in their own units."""
+
+
+@dataclass(frozen=True)
+class VarianceRule:
+    """Variances are estimated, unless a `heritability` is given, or for the traits of a fit the matrices themselves."""
+
+    likelihood: Likelihood = "reml"
+    heritability: float | None = None
+    given: Mapping[tuple[str, ...], Given] = field(default_factory=dict)
+
+    @property
+    def estimates(self) -> bool:
+        return self.heritability is None and not self.given
+
+    @property
+    def solutions(self) -> int:
+        """About how many it takes."""
+        return USUAL_SOLUTIONS if self.estimates else 2
+
+    def of_single_traits(self) -> "VarianceRule":
+        """For fitting each trait by itself, where matrices were given for several together."""
+        given: dict[tuple[str, ...], Given] = {
+            (trait,): {name: sigma[j, j].reshape(1, 1) for name, sigma in matrices.items()}
+            for traits, matrices in self.given.items()
+            for j, trait in enumerate(traits)
+        }
+        return replace(self, given=given)
+
+    def settle(
+        self,
+        assembly: Assembly,
+        solver: Solver,
+        progress: Progress = no_progress,
+        least_residual: float = LEAST_RESIDUAL,
+    ) -> Estimate:
+        if any(term.role == "genetic" and term.spread < 1e-10 for term in solver.model.terms):
+            raise InputError(
+                "identical_individuals",
+                f"The individuals with records of {quoted(assembly.traits)} are all alike in the relationship matrix, "
+                "so no genetic effect can be seen. Check the ids, or use `ols`.",
+            )
+        if assembly.traits in self.given:
+            return Estimate(solver.solve(in_order(self.given[assembly.traits], assembly, solver.model)))
+        if self.heritability is not None:
+            return given_ratios(solver, _ratios(solver.model, self.heritability), self.likelihood)
+        return estimate_covariances(solver, self.likelihood, progress, least_residual)
+
+
+def _ratios(model: MixedModel, heritability: float) -> Covariances:
+    """σg² and σe², for a total variance of 1."""
+    if further := [term.name for term in model.terms if term.name not in ("genetic", "residual")]:
+        advice = " For repeated records, `individual_effect` can be set to false." if "individual" in further else ""
+        raise InputError(
+            "heritability_with_components",
+            f"A given heritability settles only the genetic and residual variances, and this model also has "
+            f"{quoted(further)}. Give `variances` instead, or let them be estimated.{advice}",
+        )
+    shares = {"genetic": heritability, "residual": 1 - heritability}
+    return tuple(np.array([[shares[term.name] / term.spread]]) for term in model.terms)
+
+
+def in_order(given: Given, assembly: Assembly, model: MixedModel) -> Covariances:
+    """On the engine's scale. A training set may lack some of the design's residual terms."""
+    names = [term.name for term in model.terms]
+    residuals = {term.name for term in assembly.design.random if term.role == "residual"}
+    if not set(names) <= set(given) <= set(names) | residuals:
+        raise InputError(
+            "wrong_variances",
+            f"`variances` must give exactly {quoted(names, 20)}, not {quoted(given, 20)}. "
+            "Repeated records bring the `individual` component unless `individual_effect` is false.",
+        )
+    return tuple(given[name] / assembly.units for name in names)

@@ -1,0 +1,100 @@
+"""GBLUP, pedigree BLUP and least squares: the Gaussian mixed model of one trait, with whatever terms it has."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from kinfold.core.arrays import Floats
+from kinfold.core.design.design import Design
+from kinfold.core.design.training import Training
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.fitting.components import Components, variance_notices
+from kinfold.core.fitting.effects import Effects, effects_of
+from kinfold.core.fitting.inference import inference_of
+from kinfold.core.fitting.settling import (
+    TRAITS_WORTH_A_SPECTRUM,
+    decompose,
+    fullest_training,
+    settle,
+    solver_for,
+    trainings_of,
+)
+from kinfold.core.fitting.variances import Given, VarianceRule, in_order
+from kinfold.core.methods.method import Method, TraitFit
+from kinfold.core.mixed.reml import Estimate
+from kinfold.core.mixed.solution import Cost
+from kinfold.core.mixed.solvers import all_solvers, cheapest
+from kinfold.core.mixed.uncertainty import plausible
+from kinfold.core.scan.selection import with_chosen_markers
+
+
+def least_squares_cost(design: Design) -> Cost:
+    """There is no solver to choose, and finding the rank of X would cost as much as the fit."""
+    cells = int(design.usable.sum()) * len(design.columns)
+    return Cost(64 * cells, 0, 10.0 * cells * len(design.columns) * len(design.study.traits))
+
+
+@dataclass(frozen=True)
+class LinearMixed(Method):
+    variances: VarianceRule = field(default_factory=VarianceRule)
+
+    linear = True
+
+    def fit_traits(self, design: Design, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
+        trainings = trainings_of(design, y, self.variances)
+        sharing = Counter(training.records.tobytes() for training in trainings)
+        for training in trainings:
+            if sharing[training.records.tobytes()] >= TRAITS_WORTH_A_SPECTRUM:
+                decompose(training)
+            yield from self.trait_fits(*self.settle(training))
+
+    def settle(self, training: Training) -> tuple[Assembly, Estimate]:
+        """Choose the fixed markers if a rule says how, then find the variances."""
+        assembly = Assembly([training])
+        if training.design.terms.marker_rule:
+            assembly = Assembly([with_chosen_markers(training, settle(assembly, self.variances).solution)])
+        return assembly, settle(assembly, self.variances)
+
+    def trait_fits(self, assembly: Assembly, estimate: Estimate) -> Iterator[TraitFit]:
+        components = Components(assembly, estimate, self.variances.likelihood)
+        around = cache(lambda: plausible(estimate, self.variances.likelihood))
+        for j, training in enumerate(assembly.trainings):
+            variances = components.of_trait(j)
+            yield TraitFit(
+                training,
+                effects=effects_of(assembly, estimate.solution, j),
+                variances=variances,
+                covariances={assembly.traits: components.matrices},
+                inference=inference_of(assembly, estimate.solution, j),
+                plausible=around,
+                notices=(*training.notices, *variance_notices(variances, training.trait)),
+            )
+
+    def cost(self, design: Design) -> Cost:
+        if design.relationship is None and not design.terms.marker_rule:
+            return least_squares_cost(design)
+        solutions = self.variances.solutions * len(design.study.traits)
+        cost = solver_for(Assembly([fullest_training(design, self.variances)]), solutions).cost
+        if not (rule := design.terms.marker_rule):
+            return Cost(cost.memory, 0, cost.operations(solutions))
+        # The variances are settled before and after a scan, which adds its markers to X.
+        records, markers = int(design.usable.sum()), len(design.study.markers or ())
+        scan = (
+            len(design.study.traits) * records * markers * (200.0 + min(records, markers) * bool(design.relationship))
+        )
+        return Cost(cost.memory + 64 * records * (rule.top or 100), 0, 2 * cost.operations(solutions) + scan)
+
+    @staticmethod
+    def refit(assembly: Assembly, y: Floats, counts: Floats, covariances: Given) -> Effects:
+        """One trait's effects at given variances, for another response, and with each record counted `counts` times.
+
+        What the counted records cannot tell about the fixed effects stays at its least-squares value from them all.
+        """
+        fixed = assembly.model.fixed
+        offset = fixed.coefficients(y)
+        model, seen = assembly.recounted(y - fixed.fitted(offset), counts)
+        solution = cheapest(all_solvers(model), solutions=1).solve(in_order(covariances, assembly, model))
+        return effects_of(assembly, solution, 0, beta=offset + seen @ solution.beta)

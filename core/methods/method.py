@@ -1,0 +1,123 @@
+"""What every method is and gives. Validation, the bootstrap and the jobs know methods only through this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.design.basis import estimable
+from kinfold.core.design.design import Design
+from kinfold.core.design.training import Training
+from kinfold.core.errors import Notice
+from kinfold.core.fitting.components import Variances
+from kinfold.core.fitting.effects import Effects, Prediction, predict_records
+from kinfold.core.fitting.inference import Inference
+from kinfold.core.fitting.variances import Given, VarianceRule
+from kinfold.core.mixed.solution import Cost
+from kinfold.core.mixed.uncertainty import Plausible
+
+
+@dataclass(frozen=True)
+class TraitFit:
+    """`covariances` are by the traits that were fitted together, as `VarianceRule.given` takes them.
+
+    `inference` is None for a method whose errors are not known, and `plausible` says how far the variances may be off.
+    `robust_weights` are what the method itself gave the training records, and `stages` is its history, if it has one.
+    """
+
+    training: Training
+    effects: Effects
+    variances: Variances
+    covariances: Mapping[tuple[str, ...], Given]
+    inference: Inference | None = None
+    plausible: Callable[[], Plausible | None] | None = None
+    notices: tuple[Notice, ...] = ()
+    robust_weights: Floats | None = None
+    stages: pl.DataFrame | None = None
+
+    def without_errors(self) -> "TraitFit":
+        """Lets go of the largest arrays of a fit."""
+        return replace(self, inference=None, plausible=None)
+
+    def predict(self, records: Ints) -> Prediction:
+        """Each array is (records,). All of `records` must be usable in the design."""
+        design, aliases = self.training.design, self.training.basis.aliases
+        prediction = predict_records(design, self.effects, records)
+        if aliases.size:
+            prediction.predicted[~estimable(design.X(records), aliases)] = np.nan
+        return prediction
+
+
+@dataclass(frozen=True)
+class Fit:
+    traits: list[TraitFit]
+
+    @property
+    def notices(self) -> list[Notice]:
+        return list(dict.fromkeys(notice for trait in self.traits for notice in trait.notices))
+
+    def predict(self, records: Ints) -> Prediction:
+        """Each array is (records, traits)."""
+        parts = [trait.predict(records) for trait in self.traits]
+        return Prediction(
+            np.column_stack([part.predicted for part in parts]),
+            np.column_stack([part.genetic for part in parts]),
+            np.column_stack([part.background for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to fit a design. It holds no data.
+
+    A training set is given as the study's y (records, traits) with every other cell set to NaN. A method sees no other
+    phenotype, so none can leak into it.
+    """
+
+    variances: VarianceRule
+
+    joint: ClassVar[bool] = False
+    """Whether the traits inform each other. If not, each may be fitted by itself."""
+    linear: ClassVar[bool] = False
+    """Whether its predictions are those of the Gaussian model of one trait, for which validation has shortcuts."""
+
+    @abstractmethod
+    def fit_traits(self, design: Design, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
+        """One trait at a time, because an `inference` holds the largest arrays of a fit."""
+
+    @abstractmethod
+    def cost(self, design: Design) -> Cost:
+        """Of fitting all the design's traits. `each` is what every training set costs anew."""
+
+    def holding(self, fit: Fit) -> Self:
+        """The same method with the variances of `fit` given, instead of estimated."""
+        given = {traits: matrices for each in fit.traits for traits, matrices in each.covariances.items()}
+        return replace(self, variances=VarianceRule(self.variances.likelihood, given=given))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A method, and the design that it is to fit."""
+
+    method: Method
+    design: Design
+
+    def fit(self, y: Floats, rng: np.random.Generator) -> Fit:
+        """All that prediction needs, and no more."""
+        return Fit([trait.without_errors() for trait in self.method.fit_traits(self.design, y, rng)])
+
+    def on(self, design: Design) -> "Model":
+        return Model(self.method, design)
+
+    def by_traits(self) -> list[tuple[list[int], "Model"]]:
+        """The traits that are fitted together, and the model of just those."""
+        traits = list(range(len(self.design.study.traits)))
+        return [(traits, self)] if self.method.joint else [([j], self.for_trait(j)) for j in traits]
+
+    def for_trait(self, trait: int) -> "Model":
+        study = self.design.study
+        return self.on(replace(self.design, study=replace(study, traits=[study.traits[trait]], y=study.y[:, [trait]])))

@@ -1,0 +1,106 @@
+"""The parameters of all of a model's covariances as one vector, in units that make them of a size."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.mixed.terms import Covariances, MixedModel, Term
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """A variance of 1 in these units would by itself make up all that the fixed effects leave of its trait.
+
+    θ is allowed wherever each term's matrix in `bounded(θ)` is positive semi-definite.
+    """
+
+    model: MixedModel
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.model.terms
+
+    @cached_property
+    def places(self) -> list[slice]:
+        """Where each term's parameters lie."""
+        bounds = np.cumsum([0, *(len(term.covariance.constraint) for term in self.terms)])
+        return [slice(start, stop) for start, stop in pairwise(bounds.tolist())]
+
+    @cached_property
+    def term(self) -> Ints:
+        """Of each parameter."""
+        return np.repeat(np.arange(len(self.terms)), [place.stop - place.start for place in self.places])
+
+    @cached_property
+    def _sds(self) -> list[Floats]:
+        model = self.model
+        squares = np.bincount(model.trait, model.deviations**2) / np.bincount(model.trait)
+        variances = squares * len(model.y) / (len(model.y) - model.fixed.rank)
+        return [np.sqrt(variances[term.traits] / term.contribution) for term in self.terms]
+
+    @cached_property
+    def units(self) -> Floats:
+        return np.concatenate([term.covariance.units(sd) for term, sd in zip(self.terms, self._sds, strict=True)])
+
+    def covariances(self, theta: Floats) -> Covariances:
+        own = theta * self.units
+        return tuple(term.covariance.matrix(own[place]) for term, place in zip(self.terms, self.places, strict=True))
+
+    def jacobians(self, theta: Floats) -> list[Floats]:
+        """For each term, ∂Σ/∂θk by its own parameters: (p, f, f)."""
+        own = theta * self.units
+        return [
+            term.covariance.jacobian(own[place]) * self.units[place, None, None]
+            for term, place in zip(self.terms, self.places, strict=True)
+        ]
+
+    def start(self) -> Floats:
+        """Half of each trait's variance for the residual and equal shares for the others, correlated as the traits."""
+        others = max(int(np.sum(~self.model.is_residual)), 1)
+        parts = []
+        for term, sd in zip(self.terms, self._sds, strict=True):
+            share = 1 / 2 if term.role == "residual" else 1 / 2 / others
+            parts.append(term.covariance.parameters(share * self._correlations(term) * np.outer(sd, sd)))
+        return np.concatenate(parts) / self.units
+
+    def _correlations(self, term: Term) -> Floats:
+        """Of the sums of y at the term's levels. A level without a facet counts as 0, which shrinks them."""
+        if term.facets == 1:
+            return np.ones((1, 1))
+        sums = np.concatenate([each.on_levels(self.model.deviations[:, None])[:, :, 0] for each in term.incidences])
+        sums /= np.maximum(np.linalg.norm(sums, axis=0), 1e-300)
+        correlations = 0.99 * sums.T @ sums
+        np.fill_diagonal(correlations, 1)
+        return np.asarray(correlations)
+
+    @property
+    def all_variances(self) -> bool:
+        """Whether every term has a single variance."""
+        return all(term.covariance.constraint.shape == (1, 1, 1) for term in self.terms)
+
+    @cached_property
+    def constraint(self) -> Floats:
+        """∂ bounded / ∂θk: (parameters, terms, f, f), for the largest f of any term."""
+        size = max(term.facets for term in self.terms)
+        basis = np.zeros((len(self.units), len(self.terms), size, size))
+        for index, (term, place) in enumerate(zip(self.terms, self.places, strict=True)):
+            basis[place, index, : term.facets, : term.facets] = term.covariance.constraint
+        return basis
+
+    @cached_property
+    def is_variance(self) -> Bools:
+        return np.asarray(np.einsum("kcjj->k", self.constraint) > 0)
+
+    def bounded(self, theta: Floats) -> Floats:
+        """(terms, f, f). A term with fewer facets is filled up with I."""
+        matrices = np.tensordot(theta, self.constraint, 1)
+        filler = np.einsum("kcjj->cj", self.constraint) == 0
+        return np.asarray(matrices + filler[:, :, None] * np.eye(filler.shape[1]))
+
+    def with_bounded(self, theta: Floats, matrices: Floats) -> Floats:
+        """θ with the parameters that `bounded` depends on read from `matrices`."""
+        entries = self.constraint.sum(axis=(1, 2, 3))
+        return np.where(entries > 0, np.tensordot(self.constraint, matrices, 3) / np.maximum(entries, 1), theta)

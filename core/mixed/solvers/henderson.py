@@ -1,0 +1,223 @@
+"""Henderson's mixed-model equations, for kernels whose inverses are sparse, as a pedigree's is.
+
+Each term's effects are written u = (√Σ ⊗ I) v, with Var(v) = I ⊗ K, so that the equations exist for a singular Σ too:
+
+    W = [X, Z (√Σ ⊗ I)],   C = W'R⁻¹W + diag(0, I ⊗ K⁻¹),   P = R⁻¹ - R⁻¹W C⁻¹ W'R⁻¹
+    log|V| + log|X'V⁻¹X| = log|R| + log|I ⊗ K| + log|C|
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations, combinations_with_replacement
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import solve_triangular
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from kinfold.core.arrays import Floats, Ints
+from kinfold.core.mixed.blocks import BlockMatrix
+from kinfold.core.mixed.solution import Cost, Likelihood, Solution, Solver
+from kinfold.core.mixed.solvers.factorisation import Factorisation, Factoriser
+from kinfold.core.mixed.terms import Covariances, Fixed, Incidence, MixedModel, Term
+
+LEAST_VARIANCE = 1e-9
+"""As a share of the residual. A trace is found as a multiple of its variance, which therefore cannot be quite 0."""
+
+
+def henderson_solvers(model: MixedModel) -> Iterator["Henderson"]:
+    if not model.is_residual.all() and all(term.kernel.has_sparse_inverse for term in model.terms):
+        yield Henderson(model)
+
+
+def _crossed(first: Term, second: Term) -> int:
+    """How many equations fill in where two terms cross, as lines do blocks: the lesser side of a connected set.
+
+    A few levels that occur everywhere, as checks do, join the sets without filling them.
+    """
+    sides = []
+    for term in (first, second):
+        Z = sparse.hstack([each.combined(np.ones(term.facets)) for each in term.incidences], format="csc")
+        counts = np.diff(Z.indptr)
+        sides.append(Z[:, counts <= 10 * np.median(counts)] if len(counts) else Z)
+    links = sides[0].T @ sides[1]
+    count, member = connected_components(sparse.block_array([[None, links], [links.T, None]]), directed=False)
+    sizes = [np.bincount(side, minlength=count) for side in np.split(member, [links.shape[0]])]
+    return int(np.min(sizes, axis=0).max(initial=0))
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """The equations of one draw of the term at `index`: from `start`, each level of its kernel for each facet."""
+
+    index: int
+    term: Term
+    incidence: Incidence
+    start: int
+
+    @property
+    def levels(self) -> int:
+        return len(self.term.kernel.ids)
+
+    @property
+    def count(self) -> int:
+        return self.levels * self.term.facets
+
+    def columns(self, facet: int, levels: Ints) -> Ints:
+        return self.start + facet * self.levels + levels
+
+    def W(self, root: Floats) -> csr_array:
+        """Z (root ⊗ I), over all the levels."""
+        entries, facets = self.incidence.entries, self.term.facets
+        values = entries.value[:, None] * root[entries.facet]
+        columns = np.arange(facets) * self.levels + self.incidence.levels[entries.place, None]
+        Z = self.incidence.Z
+        return csr_array((values.ravel(), columns.ravel(), Z.indptr * facets), shape=(Z.shape[0], self.count))
+
+
+@dataclass(frozen=True)
+class Henderson(Solver):
+    @property
+    def cost(self) -> Cost:
+        """The fill of L is not known before the columns are ordered. These figures are those of simulated herds."""
+        equations = self.model.fixed.rank + sum(each.count for each in self.unknowns)
+        related = sum(each.count for each in self.unknowns if not each.term.kernel.is_identity)
+        traits, rank = self.model.trait_count, self.model.fixed.rank
+        random = [term for term in self.model.terms if term.role != "residual"]
+        crossed = max((_crossed(*pair) for pair in combinations(random, 2)), default=0)
+        of_pedigree = 1.5 * (related / traits) ** (2 / 3) + (equations / traits) ** 0.5
+        tail = min(equations, rank + traits * max(of_pedigree, crossed))
+        entries = 12 * traits * equations + tail**2 / 4 + traits * self._W_pattern.nnz**2 / len(self.model.y)
+        return Cost(memory=60 * entries + 24 * tail**2, once=2e4 * entries, each=3e8 + 5e3 * entries + 3 * tail**3)
+
+    @cached_property
+    def unknowns(self) -> list[Unknowns]:
+        unknowns, start = [], self.model.fixed.rank
+        for index, term in enumerate(self.model.terms):
+            for incidence in term.incidences if term.role != "residual" else ():
+                unknowns.append(Unknowns(index, term, incidence, start))
+                start += unknowns[-1].count
+        return unknowns
+
+    def W(self, roots: Sequence[Floats]) -> csr_array:
+        parts = [csr_array(self.model.fixed.X), *(each.W(roots[each.index]) for each in self.unknowns)]
+        return csr_array(sparse.hstack(parts, format="csr"))
+
+    @cached_property
+    def prior(self) -> csr_array:
+        """diag(0, I ⊗ K⁻¹)."""
+        inverses = [each.term.kernel.inverse.matrix for each in self.unknowns for _ in range(each.term.facets)]
+        return csr_array(sparse.block_diag([csr_array((self.model.fixed.rank,) * 2), *inverses], format="csr"))
+
+    @cached_property
+    def _W_pattern(self) -> csr_array:
+        return abs(self.W([np.ones((term.facets,) * 2) for term in self.model.terms]))
+
+    @cached_property
+    def factoriser(self) -> Factoriser:
+        """Its pattern has every entry that C may have, and those between facets that the traces need."""
+        partition = self.residual.partition
+        R = BlockMatrix(partition, np.ones(partition.sizes.sum())).sparse
+        priors = [
+            sparse.kron(np.ones((each.term.facets,) * 2), abs(each.term.kernel.inverse.matrix), format="csr")
+            for each in self.unknowns
+        ]
+        prior = sparse.block_diag([csr_array((self.model.fixed.rank,) * 2), *priors])
+        return Factoriser(self._W_pattern.T @ (R @ self._W_pattern) + prior)
+
+    @cached_property
+    def without_fixed_effects(self) -> "Henderson":
+        """Its P is V⁻¹, which ML needs."""
+        return Henderson(replace(self.model, fixed=Fixed(csr_array((len(self.model.y), 0)), np.zeros((0, 0)))))
+
+    def solve(self, covariances: Covariances) -> "HendersonSolution":
+        R = self.residual.matrix(covariances)
+        R_inverse, log_determinant = R.inverted()
+        unit = float(R.diagonal().mean())
+        least = [LEAST_VARIANCE * unit / term.contribution for term in self.model.terms]
+        roots = [_root(sigma, floor) for sigma, floor in zip(covariances, least, strict=True)]
+        W = self.W(roots)
+        scaled = csr_array(R_inverse.sparse @ W)
+        information = csr_array(W.T @ scaled)
+        factorisation = self.factoriser.factorise(information + self.prior)
+        y, fixed = self.model.deviations, self.model.fixed
+        effects = factorisation.solve(scaled.T @ y[:, None])[:, 0]
+        Py = R_inverse.sparse @ y - scaled @ effects
+        log_determinant += factorisation.log_determinant + 2 * np.log(np.diag(fixed.T)).sum()
+        log_determinant += sum(each.term.facets * each.term.kernel.inverse.log_determinant for each in self.unknowns)
+        beta = self.model.offset + solve_triangular(fixed.T, effects[: fixed.rank])
+        equations = Equations(roots, R_inverse, scaled, information, factorisation, float(log_determinant))
+        return HendersonSolution(self, covariances, beta, Py, float(y @ Py), equations)
+
+
+def _root(sigma: Floats, least: float) -> Floats:
+    values, vectors = np.linalg.eigh(sigma)
+    return np.asarray((vectors * np.sqrt(np.maximum(values, least))) @ vectors.T)
+
+
+@dataclass(frozen=True)
+class Equations:
+    """`scaled` is R⁻¹W, and `information` is W'R⁻¹W. `roots` has √Σ for each term."""
+
+    roots: list[Floats]
+    R_inverse: BlockMatrix
+    scaled: csr_array
+    information: csr_array
+    factorisation: Factorisation
+    log_determinant: float
+
+
+@dataclass(frozen=True)
+class HendersonSolution(Solution):
+    solver: Henderson
+    equations: Equations
+
+    @property
+    def resolution(self) -> float:
+        """C is ill conditioned where the residual is small beside the other terms."""
+        largest = self.equations.information.diagonal()[self.model.fixed.rank :].max(initial=1)
+        return float(min(np.finfo(float).eps * max(largest, 100), 1e-6))
+
+    @cached_property
+    def root(self) -> Floats:
+        fixed = self.model.fixed
+        variance = self.equations.factorisation.block(np.arange(fixed.rank))
+        return np.asarray(solve_triangular(fixed.T, np.linalg.cholesky(variance)))
+
+    @cached_property
+    def P_within(self) -> BlockMatrix:
+        R_inverse, scaled = self.equations.R_inverse, self.equations.scaled
+        absorbed = self.equations.factorisation.between(scaled, scaled, *R_inverse.partition.pairs)
+        return BlockMatrix(R_inverse.partition, R_inverse.values - absorbed)
+
+    def exact_root(self, index: int) -> Floats:
+        """√Σ of the term at `index`, in which a variance of zero is zero."""
+        return _root(self.covariances[index], 0)
+
+    def working_P(self, B: Floats) -> Floats:
+        scaled = self.equations.scaled
+        return np.asarray(self.equations.R_inverse @ B - scaled @ self.equations.factorisation.solve(scaled.T @ B))
+
+    @cached_property
+    def _without_fixed_effects(self) -> "HendersonSolution":
+        return self.solver.without_fixed_effects.solve(self.covariances)
+
+    def log_determinant(self, likelihood: Likelihood) -> float:
+        return (self if likelihood == "reml" else self._without_fixed_effects).equations.log_determinant
+
+    def traces(self, likelihood: Likelihood) -> list[Floats]:
+        """√Σ traces √Σ = levels · I - [tr(K⁻¹ C⁻¹[a, b])]."""
+        if likelihood == "ml":
+            return self._without_fixed_effects.traces("reml")
+        traces = self.solver.residual.traces(self.P_within)
+        for each in self.solver.unknowns:
+            inverse = each.term.kernel.inverse.matrix.tocoo()
+            explained = each.levels * np.eye(each.term.facets)
+            for a, b in combinations_with_replacement(range(each.term.facets), 2):
+                entries = self.equations.factorisation.at(each.columns(a, inverse.row), each.columns(b, inverse.col))
+                explained[a, b] = explained[b, a] = explained[a, b] - inverse.data @ entries
+            whitening = np.linalg.inv(self.equations.roots[each.index])
+            traces[each.index] += whitening @ explained @ whitening
+        return traces

@@ -1,0 +1,234 @@
+"""V as a block-diagonal R plus terms of low rank, inverted by the Woodbury identity.
+
+    V = R + ΦGΦ',   V⁻¹ = R⁻¹ - R⁻¹ΦSS'Φ'R⁻¹,   SS' = (G⁻¹ + T)⁻¹,   T = Φ'R⁻¹Φ
+
+So many records on few individuals, or many individuals with few markers, never need an (N, N) matrix. R has the
+residual, and may take in a term that keeps to blocks, as `gxe` keeps to the environments.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from kinfold.core.arrays import Floats
+from kinfold.core.linear import (
+    Matrix,
+    QuadraticForm,
+    compact,
+    dense,
+    form_of,
+    inverse_cholesky,
+    precision,
+    row_squares,
+    slices,
+)
+from kinfold.core.mixed.blocks import BlockMatrix, Blocks, Partition
+from kinfold.core.mixed.solution import Cost, Factors
+from kinfold.core.mixed.solvers.features import Features, Group, groups_of
+from kinfold.core.mixed.solvers.gls import DenseSolver, Inverse
+from kinfold.core.mixed.terms import Covariances, MixedModel
+from kinfold.core.relationships.base import DECOMPOSITION
+
+COLUMNS_AT_ONCE = 512
+COARSEST = 1e-6
+"""REML makes allowance for rounding errors up to this. With larger ones it should say that it did not converge."""
+
+
+def woodbury_solvers(model: MixedModel) -> Iterator["Woodbury"]:
+    """One with the residual alone in R, and one for each term that would leave R in blocks."""
+    draws = list(model.draws())
+    residual = [draw for draw in draws if draw.term.role == "residual"]
+    yield _woodbury(model, Blocks.of(model, residual))
+    for index, term in enumerate(model.terms):
+        if term.role != "residual" and (term.kernel.is_identity or len(term.incidences) > 1):
+            partition = Partition.of(len(model.y), residual + [draw for draw in draws if draw.index == index])
+            yield _woodbury(model, Blocks(model, [draw for draw in draws if partition.holds(draw)], partition))
+
+
+def _woodbury(model: MixedModel, blocks: Blocks) -> "Woodbury":
+    inside = {id(draw.incidence) for draw in blocks.draws}
+    others = [draw for draw in model.draws() if id(draw.incidence) not in inside]
+    return Woodbury(model, blocks, Features(groups_of(others), len(model.y)))
+
+
+@dataclass(frozen=True)
+class Woodbury(DenseSolver):
+    blocks: Blocks
+    features: Features
+
+    @property
+    def inversion(self) -> Cost:
+        q, sizes = self.features.count, self.blocks.partition.sizes.astype(float)
+        kernels = [group for group in self.features.groups if not group.kernel.is_identity]
+        held = sum(len(group.incidence.levels) * group.count for group in kernels)
+        projections = 2.0 * q * sum(len(group.incidence.levels) * group.count * group.facets for group in kernels)
+        decomposed = [len(group.incidence.levels) for group in kernels if _must_decompose(group)]
+        once, each = DECOMPOSITION * sum(m**3 for m in decomposed) + projections / 2, 2 / 3 * q**3 + 100 * q**2
+        if not self.is_even:
+            each += 1.5 * projections + sizes @ sizes + (3 * q + 1000) * sizes.sum() + 100 * len(sizes) * q
+        working = 4 * q**2 + 3 * len(sizes) * min(q, COLUMNS_AT_ONCE) + 12 * sizes.sum()
+        return Cost(8 * (held + max(working, 3 * max(decomposed, default=0) ** 2)), once, each)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether R is one variance times a constant matrix, so that T is too."""
+        return [draw.term.facets for draw in self.blocks.draws] == [1] and self.model.is_residual.sum() == 1
+
+    @cached_property
+    def factors(self) -> list[Factors]:
+        inside = [Factors(draw.index, draw.incidence, draw.kernel_times) for draw in self.blocks.draws]
+        return inside + [group.factors(draw) for group in self.features.groups for draw in group.draws]
+
+    @cached_property
+    def _unit_T(self) -> Floats:
+        return self._T(self.blocks.matrix(tuple(np.eye(term.facets) for term in self.model.terms)).inverted()[0])
+
+    def _T(self, R_inverse: BlockMatrix) -> Floats:
+        Z = self.features.Z
+        return self.features.between(csr_array(Z.T @ (R_inverse.sparse @ Z))) if Z.shape[1] else np.zeros((0, 0))
+
+    def invert(self, covariances: Covariances) -> "WoodburyInverse":
+        R_inverse, log_determinant = self.blocks.matrix(covariances).inverted()
+        T = self._unit_T / covariances[self.blocks.draws[0].index][0, 0] if self.is_even else self._T(R_inverse)
+        roots = [_root(group.G(covariances)) for group in self.features.groups]
+        # I + √G T √G stays positive definite when a variance is zero, where G⁻¹ + T would not exist.
+        M = self._times_roots(self._times_roots(T.copy(), roots).T, roots)
+        M[np.diag_indices_from(M)] += 1
+        H = inverse_cholesky(M)
+        log_determinant -= 2 * float(np.log(np.diag(H)).sum())
+        return WoodburyInverse(self, covariances, R_inverse, T, self._times_roots(H.T, roots), log_determinant)
+
+    def _times_roots(self, B: Floats, roots: list[Floats]) -> Floats:
+        """√G B, in the place of B."""
+        for group, root in zip(self.features.groups, roots, strict=True):
+            own = B[self.features.columns(group)]
+            if group.facets == 1:
+                own *= root[:, 0]
+            else:
+                by_feature = own.reshape(group.facets, group.count, -1).swapaxes(0, 1)
+                own[:] = (root @ by_feature).swapaxes(0, 1).reshape(own.shape)
+        return B
+
+
+def _must_decompose(group: Group) -> bool:
+    return not (group.kernel.feature_count or group.kernel.has_spectrum(group.incidence.levels))
+
+
+def _root(G: Floats) -> Floats:
+    """The symmetric square roots of (q, f, f)."""
+    if G.shape[1] == 1:
+        return np.sqrt(G)
+    values, vectors = np.linalg.eigh(G)
+    return np.asarray((vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.swapaxes(1, 2))
+
+
+@dataclass(frozen=True)
+class WoodburyInverse(Inverse):
+    solver: Woodbury
+    covariances: Covariances
+    R_inverse: BlockMatrix
+    T: Floats
+    S: Floats
+    log_determinant: float
+
+    @property
+    def features(self) -> Features:
+        return self.solver.features
+
+    @property
+    def resolution(self) -> float:
+        return min(float(np.finfo(float).eps) * max(self._magnification, 1), COARSEST)
+
+    @cached_property
+    def _magnification(self) -> float:
+        """The identity is a difference of large numbers where R is small beside ΦGΦ', as near a residual of zero."""
+        variances = [np.einsum("jaa->aj", group.G(self.covariances)).ravel() for group in self.features.groups]
+        return float(np.max(np.concatenate([np.zeros(0), *variances]) * np.diag(self.T), initial=0))
+
+    def solve(self, B: Floats) -> Floats:
+        scaled, features = self.R_inverse @ B, self.features
+        if not features.count:
+            return scaled
+        effects = self.S @ (self.S.T @ features.on_features(features.Z.T @ scaled))
+        return np.asarray(scaled - self.R_inverse @ (features.Z @ features.on_levels(effects)))
+
+    def traces(self) -> list[Floats]:
+        blocks, even = self.solver.blocks, self.solver.is_even
+        traces = [0 * sigma for sigma in self.covariances] if even else blocks.traces(self._within_blocks)
+        for group in self.features.groups:
+            on_features = self._on_features(group)
+            for draw in group.draws:
+                traces[draw.index] += np.tensordot(group.d(draw), on_features, 1)
+        if even:
+            # tr(V⁻¹V) = N gives the residual's trace without a pass over the observations.
+            others = sum(np.vdot(sigma, own) for sigma, own in zip(self.covariances, traces, strict=True))
+            residual = blocks.draws[0].index
+            traces[residual] = (len(self.solver.model.y) - others) / self.covariances[residual]
+        return traces
+
+    def _on_features(self, group: Group) -> Floats:
+        """The blocks (q, f, f) of Φ'V⁻¹Φ = T - TSS'T among the facets of each feature."""
+        G, columns = group.G(self.covariances), self.features.columns(group)
+        rows = np.arange(columns.start, columns.stop).reshape(group.facets, -1).T
+        T = self.T[rows[:, :, None], rows[:, None, :]]
+        # Where G is not small beside T⁻¹, the same is G⁻¹ (G - SS') G⁻¹, which needs no product with T.
+        large = np.linalg.eigvalsh(G)[:, 0] * np.einsum("jaa->ja", T).min(axis=1) >= 1e-4
+        S = self.S[columns].reshape(group.facets, group.count, -1)
+        inverse = np.linalg.inv(G[large])
+        blocks = np.empty(G.shape)
+        blocks[large] = inverse @ (G - np.einsum("ajx,bjx->jab", S, S))[large] @ inverse
+        TS = (self.T[rows[~large].ravel()] @ self.S).reshape(-1, group.facets, len(self.S))
+        blocks[~large] = T[~large] - TS @ TS.swapaxes(1, 2)
+        return blocks
+
+    def _lifted(self) -> Iterator[tuple[slice, Floats]]:
+        """FS, some columns at a time. S is upper triangular unless √G mixes facets."""
+        triangular = all(group.facets == 1 for group in self.features.groups)
+        for part in slices(len(self.S), COLUMNS_AT_ONCE):
+            yield part, self.features.on_levels(self.S[: part.stop if triangular else None, part])
+
+    @cached_property
+    def _within_blocks(self) -> BlockMatrix:
+        within = self.R_inverse
+        for _, lifted in self._lifted():
+            within = within.less_products(self.R_inverse @ (self.features.Z @ lifted))
+        return within
+
+    def within(self) -> BlockMatrix:
+        partition = self.solver.residual.partition
+        return BlockMatrix(partition, self._within_blocks.at(*partition.pairs))
+
+    def _through_R(self, Z: csr_array) -> tuple[csr_array, Matrix]:
+        """Z'R⁻¹Z, and Z'R⁻¹ times the Z of the terms of low rank."""
+        scaled = csr_array(Z.T @ self.R_inverse.sparse)
+        return csr_array(scaled @ Z), compact(csr_array(scaled @ self.features.Z))
+
+    def on_units(self, Z: csr_array) -> Floats:
+        own, crossed = self._through_R(Z)
+        return np.asarray(own.diagonal() - sum(row_squares(crossed @ lifted) for _, lifted in self._lifted()))
+
+    def form(self, Z: csr_array) -> QuadraticForm:
+        m, q = Z.shape[1], len(self.S)
+        own, crossed = self._through_R(Z)
+        unit = float(own.diagonal().max(initial=0)) or 1.0
+        dtype = precision(m * m * min(m, q), double=self._magnification > 1e3)
+        low_rank = q < 0.6 * m and own.nnz == np.count_nonzero(own.diagonal())
+        factor = np.empty((q, m), dtype if low_rank else np.float64)
+        for part, lifted in self._lifted():
+            factor[part] = (crossed @ lifted).T / np.sqrt(unit)
+        if low_rank:
+            return QuadraticForm(own.diagonal(), factor, np.full(q, -unit))
+        return form_of(dense(own) / unit - factor.T @ factor, dtype).times(unit)
+
+    def on_markers(self, index: int, facet: int) -> tuple[Floats, QuadraticForm] | None:
+        """It is the variance of the markers' effects, less their block of SS'."""
+        for group in self.features.groups:
+            if group.draws[0].index == index and group.kernel.feature_count and group.F is not None:
+                p, variance = group.count, float(self.covariances[index][facet, facet])
+                start = self.features.columns(group).start + facet * p
+                factor = (self.S[start : start + p].T / np.sqrt(variance or 1.0)).astype(precision(p**3))
+                return group.F, QuadraticForm(np.full(p, variance), factor, np.full(len(factor), -variance))
+        return None

@@ -1,1 +1,0 @@
-"""Models: each is fitted to training records, and predicts."""

@@ -1,0 +1,43 @@
+"""What a scan costs: its null models, by the solver that will run, and the tests of its markers."""
+
+from kinfold.core.fitting.assembly import Assembly
+from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, fullest_training, solver_for
+from kinfold.core.linear import precision
+from kinfold.core.mixed.solution import Cost
+from kinfold.core.relationships.base import DECOMPOSITION
+from kinfold.core.scan.genome import GenomeScan
+from kinfold.core.scan.nulls import GROUP_BYTES
+
+RATIOS = 47
+"""The null models that `per_marker` holds for each trait."""
+
+
+def scan_cost(scan: GenomeScan) -> Cost:
+    """`once` is for the null models, and `each` for the tests, which shards can share."""
+    nulls, kernel = scan.nulls, scan.design.relationship
+    training = fullest_training(scan.design, nulls.variances)
+    m, rank, markers = len(training.individuals), training.basis.rank, len(scan.markers)
+    traits, grid = len(scan.design.study.traits), len(nulls.heritabilities) or 1
+    solutions = nulls.variances.solutions * traits * grid
+    solver = solver_for(Assembly([training]), solutions).cost
+    thin = 32 * m * rank * traits * (RATIOS if nulls.per_marker else grid)
+    # For each dosage: a row of a triangular product, or of a full one for a rotation, and the fixed effects.
+    whitening = min(m, 2 * markers) * (2 if nulls.per_marker or traits * grid > 1 else 1) if kernel else 0
+    tests = float(m * markers * (whitening + 50 + 2 * rank * traits))
+    if kernel is None:
+        return Cost(solver.memory + thin, solver.operations(solutions), tests)
+    square = m * m * precision(m**3).itemsize
+    held = 8 * m * kernel.feature_count if kernel.feature_count and not nulls.per_marker else square
+    memory, once = solver.memory, solver.operations(solutions)
+    if training.plain and not kernel.in_marker_space:
+        if nulls.per_marker or traits * grid >= TRAITS_WORTH_A_SPECTRUM:
+            memory, once = max(memory, 5 * square), DECOMPOSITION * m**3
+    else:
+        # Without the eigenvectors of K to share, `per_marker` makes a decomposition of its own in double precision.
+        held = max(held * grid, min(held * grid * traits, GROUP_BYTES)) + 80 * m * m * nulls.per_marker
+    if square < 8 * m * m and not kernel.in_marker_space:
+        memory += 5 * square // 2  # A trait may have to be settled again in double precision.
+    if scan.leave_one_chromosome_out:
+        held += 2 * max(square * (not kernel.in_marker_space), min(held, square))
+        once *= 1 + scan.markers.table["chromosome"].n_unique()
+    return Cost(memory + held + thin, once, tests)

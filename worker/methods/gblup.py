@@ -1,0 +1,13 @@
+"""`gblup`: the Gaussian mixed model of each trait by itself."""
+
+from kinfold.core.fitting.variances import VarianceRule
+from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.worker.methods.recipe import Recipe
+from kinfold.worker.specs.model import TermsSpec
+
+
+def build(model: TermsSpec, variances: VarianceRule) -> LinearMixed:
+    return LinearMixed(variances)
+
+
+GBLUP = Recipe(TermsSpec, build, scans=True)
