@@ -15,10 +15,10 @@ import numpy as np
 import polars as pl
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.coding import Side, check_coding
 from kinfold.core.data.genotypes import Genotypes, as_floats
-from kinfold.core.errors import InputError
 from tests.harness.bench import Bench
 from tests.readers.uploading import Uploader
 

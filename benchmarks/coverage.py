@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measuring import service
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.workspace import no_progress
 from kinfold.core.simulation.populations import Families
-from kinfold.core.workspace import no_progress
 from kinfold.service.client import Client
 
 Tables = Mapping[str, pl.DataFrame]

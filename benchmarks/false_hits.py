@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measuring import service
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 from kinfold.core.scan.significance import p_value
 from kinfold.service.client import Client
 

@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from kinfold.core.workspace import Workspace
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
+from kinfold.core.base.workspace import Workspace
 from kinfold.worker.analysis import Context
+from kinfold.worker.datasets.run import DATASET, DatasetSpec
 
 GENERATIONS = 20
 

@@ -12,7 +12,7 @@ from scipy.optimize import minimize_scalar
 
 from benchmarks.data import Population, Setting
 from benchmarks.measuring import Row, service
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 
 TRAITS = [f"t{k}" for k in range(1, 11)]
 REFITTED = 500

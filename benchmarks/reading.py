@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
 
 MISSING = 3
 DISTINCT_ROWS = 200
@@ -70,9 +70,9 @@ WRITERS = {"csv": write_csv, "vcf": write_vcf, "bed": write_bed}
 
 
 def kinfold_reader(files: list[Path]) -> Callable[[], int]:
-    from kinfold.core.workspace import Workspace
-    from kinfold.worker.analyses.dataset import DATASET, DatasetSpec, warm_up
+    from kinfold.core.base.workspace import Workspace
     from kinfold.worker.analysis import Context, Result
+    from kinfold.worker.datasets.run import DATASET, DatasetSpec, warm_up
 
     def read() -> int:
         output = Path(mkdtemp(dir=files[0].parent))

@@ -189,9 +189,9 @@ COMBINED = ("bed_zip", "plots", "pedigree_gz")
 
 def measure(kind: str, files: list[Path], folder: Path, source: Any = None) -> tuple[str, Any]:
     """A row of figures, and the dataset as an input. With a `source`, it is combined with itself."""
-    from kinfold.core.workspace import Workspace
-    from kinfold.worker.analyses.dataset import DATASET, DatasetSpec, assess_uploads, warm_up
+    from kinfold.core.base.workspace import Workspace
     from kinfold.worker.analysis import Context, Input, Result
+    from kinfold.worker.datasets.run import DATASET, DatasetSpec, assess_uploads, warm_up
     from kinfold.worker.runtime.results import write_tables
 
     warm_up()

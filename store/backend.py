@@ -7,8 +7,8 @@ from sqlalchemy import select
 
 from kinfold.store.blobs import Blobs, FolderBlobs, S3Blobs, StorageOutage
 from kinfold.store.database import DATABASE_OUTAGES, Database
+from kinfold.store.local_cache import LocalCache
 from kinfold.store.settings import Settings
-from kinfold.store.shelf import Shelf
 from kinfold.store.tables import Installation, Resource
 
 OUTAGES = (*DATABASE_OUTAGES, StorageOutage)
@@ -22,7 +22,7 @@ class Backend:
     settings: Settings
     database: Database
     blobs: Blobs
-    shelf: Shelf
+    local_cache: LocalCache
     shared_cache: S3Blobs | None
 
 
@@ -31,9 +31,9 @@ def open_backend(settings: Settings, database: Database) -> Backend:
     with database.read() as session:
         installation = session.scalars(select(Installation.id)).one()
         is_new = session.scalar(select(Resource.id).limit(1)) is None
-    shelf = Shelf(settings)
+    local_cache = LocalCache(settings)
     location = f"{(settings.storage_url or str(settings.folder('blobs'))).rstrip('/')}/{installation}"
     if location.startswith("s3://"):
-        blobs = S3Blobs(location, shelf, is_new)
-        return Backend(settings, database, blobs, shelf, S3Blobs(f"{location}-cache", shelf))
-    return Backend(settings, database, FolderBlobs(Path(location.removeprefix("file://")), is_new), shelf, None)
+        blobs = S3Blobs(location, local_cache, is_new)
+        return Backend(settings, database, blobs, local_cache, S3Blobs(f"{location}-cache", local_cache))
+    return Backend(settings, database, FolderBlobs(Path(location.removeprefix("file://")), is_new), local_cache, None)

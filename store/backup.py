@@ -16,8 +16,8 @@ from sqlalchemy.orm import Session
 
 from kinfold.store import disk, manifest, resources
 from kinfold.store.backend import Backend
+from kinfold.store.local_cache import SYNCED
 from kinfold.store.migrations import upgrade
-from kinfold.store.shelf import SYNCED
 from kinfold.store.tables import UNFINISHED, Delivery, Installation, Key, Label, Resource, Use
 
 Row = dict[str, Any]

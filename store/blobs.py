@@ -16,7 +16,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from kinfold.store import disk
-from kinfold.store.shelf import Shelf
+from kinfold.store.local_cache import LocalCache
 from kinfold.store.tables import new_id
 
 
@@ -124,11 +124,11 @@ def _s3_store(url: str, seconds: float, silence: float) -> S3Store:
 
 
 class S3Blobs:
-    """Endpoint and credentials come from the usual `AWS_*` variables. What is read is kept on the shelf."""
+    """Endpoint and credentials come from the usual `AWS_*` variables. What is read is kept in the local cache."""
 
-    def __init__(self, url: str, shelf: Shelf, is_new: bool = False) -> None:
+    def __init__(self, url: str, local_cache: LocalCache, is_new: bool = False) -> None:
         self._url = url
-        self._shelf = shelf
+        self._local_cache = local_cache
         self._is_new = is_new
         self._store = _s3_store(url, _TRANSFER_SECONDS, _SILENCE_SECONDS)
 
@@ -157,7 +157,7 @@ class S3Blobs:
     def local(self, name: str, part: str = "") -> Iterator[Path]:
         entry = f"{name}+{part}"
         while True:
-            with self._shelf.borrow(entry) as folder:
+            with self._local_cache.borrow(entry) as folder:
                 if folder:
                     yield folder
                     return
@@ -170,9 +170,9 @@ class S3Blobs:
             for blob in blobs:
                 self.download(blob, folder / blob.key.removeprefix(f"{name}/"))
 
-        self._shelf.make_room(sum(blob.size for blob in blobs))
-        self._shelf.add(entry, download)
-        self._shelf.sync(entry)
+        self._local_cache.make_room(sum(blob.size for blob in blobs))
+        self._local_cache.add(entry, download)
+        self._local_cache.sync(entry)
 
     def download(self, blob: Blob, target: Path) -> None:
         """In ranges, so that the time-out bounds a request and not the size of a file."""

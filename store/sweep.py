@@ -54,7 +54,7 @@ def _is_needed(resource: Resource, name: str) -> bool:
 def erase(backend: Backend, resource_id: str) -> None:
     """Remove all the files of a resource that is not in SQL."""
     backend.blobs.delete(resource_id)
-    backend.shelf.drop(resource_id)
+    backend.local_cache.drop(resource_id)
     if backend.shared_cache:
         backend.shared_cache.delete(resource_id)
 
@@ -93,9 +93,9 @@ def _trim(backend: Backend, cache: S3Blobs) -> None:
 
 def sweep_host(backend: Backend) -> None:
     """Remove from this host's disk the cached files of deleted resources, and the scratch files of dead processes."""
-    owners = backend.shelf.owners()
+    owners = backend.local_cache.owners()
     for owner in set(owners) - _load(backend, owners).keys():
-        backend.shelf.drop(owner)
-    backend.shelf.trim()
+        backend.local_cache.drop(owner)
+    backend.local_cache.trim()
     for folder in backend.settings.folder("scratch").iterdir():
         disk.remove_if_abandoned(folder)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from kinfold.service.api.schemas import JobSpec
-from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.jobs.registry import ANALYSES
 from tests.harness.processes import environment
 
 ROOT = Path(__file__).parent.parent

@@ -8,10 +8,12 @@ from typing import Any, Generic, TypeVar
 
 import polars as pl
 
-from kinfold.core.errors import Notice
-from kinfold.core.shares import Share
-from kinfold.core.workspace import Workspace
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.shares import Share
+from kinfold.core.base.workspace import Workspace
 from kinfold.worker.specs.base import DatasetKind, Schema, Spec
+from kinfold.worker.views.findings import Report
+from kinfold.worker.views.plots.plot import Plot
 
 SpecT = TypeVar("SpecT", bound=Spec)
 Tables = Mapping[str, pl.DataFrame]
@@ -143,4 +145,6 @@ class Analysis(Generic[SpecT]):
     summary: type[Schema]
     assess: Callable[[SpecT, Inputs], Cost]
     run: Callable[[SpecT, Context], Result | Shards]
+    plots: Sequence[Plot]
+    report: Report | None = None
     sharding: Sharding[SpecT] | None = None

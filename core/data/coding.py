@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.data.genotypes import Genotypes, as_floats
 from kinfold.core.data.matching import map_order
-from kinfold.core.errors import InputError, Notice, quoted
 
 STRETCHES = 20
 RUNS = 16

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.workspace import content_key
 from kinfold.core.data.tally import Tally
-from kinfold.core.workspace import content_key
 
 MISSING = 255
 """The code of a missing call in a byte array. In an array of fractional dosages it is NaN."""

@@ -8,7 +8,7 @@ from itertools import islice
 
 import polars as pl
 
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.errors import InputError, Notice, quoted
 
 MOST_PER_ID = 3
 MOST_MISSPELT = 0.2

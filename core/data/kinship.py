@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kinfold.core.arrays import Floats
-from kinfold.core.errors import Notice
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import Notice
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Ints
-from kinfold.core.errors import InputError, quoted, unknown_name
-from kinfold.core.exclusions import excluded, gather
+from kinfold.core.base.arrays import Bools, Ints
+from kinfold.core.base.errors import InputError, quoted, unknown_name
+from kinfold.core.base.exclusions import excluded, gather
 
 LEAST_SHARE = 0.05
 FEWEST_MARKERS = 10

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Ints
+from kinfold.core.base.arrays import Ints
 
 UNKNOWN = -1
 

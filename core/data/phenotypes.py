@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.data.columns import is_count
-from kinfold.core.errors import InputError, quoted, unknown_name
 
 SPREADSHEET_ERRORS = ("#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 LARGEST = 1e100

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.ids import comparable
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.phenotypes import Phenotypes
-from kinfold.core.errors import InputError, Notice
 
 FORMAT_VERSION = 1
 CALLS = "calls.bin"

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numba import njit
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
 
 
 class Tally:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Bools, Floats
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.linear import Matrix, compact, dense, gram, independent_columns, inverse_cholesky
 from kinfold.core.design.fixed import Column
-from kinfold.core.linear import Matrix, compact, dense, gram, independent_columns, inverse_cholesky
 from kinfold.core.mixed.terms import Fixed
 
 REDUNDANT_BELOW = 1e-11

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Ints
+from kinfold.core.base.arrays import Bools, Ints
+from kinfold.core.data.records import Records
 from kinfold.core.design.terms import Product, term_name
-from kinfold.core.records import Records
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.exclusions import excluded, gather
+from kinfold.core.base.linear import Matrix, beside
+from kinfold.core.data.records import Records
+from kinfold.core.data.study import Study
 from kinfold.core.design.classes import Coded, classes_of
 from kinfold.core.design.fixed import Column, GenotypeTerms, RecordTerms, check_size, marker_products
 from kinfold.core.design.population import Population, markers_of, population_of, unshared
 from kinfold.core.design.random import RandomTerm, random_terms
 from kinfold.core.design.terms import Product, Terms, term_name
-from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.exclusions import excluded, gather
-from kinfold.core.linear import Matrix, beside
-from kinfold.core.records import Records
-from kinfold.core.relationships.base import Relationship
-from kinfold.core.relationships.components import principal_components
-from kinfold.core.study import Study
+from kinfold.core.kernels.base import Relationship
+from kinfold.core.kernels.components import principal_components
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.data.markers import Markers
+from kinfold.core.data.records import Records, positions
 from kinfold.core.design.classes import Classes
 from kinfold.core.design.terms import Product, Slope, term_name
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.markers import Markers
+from kinfold.core.kernels.genomic import Features, Scaling, marker_scales
 from kinfold.core.mixed.terms import incidence_matrix
-from kinfold.core.records import Records, positions
-from kinfold.core.relationships.genomic import Features, Scaling, marker_scales
 
 MOST_COLUMNS = 5000
 MOST_CELLS = 2**28

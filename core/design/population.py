@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Ints
+from kinfold.core.base.arrays import Bools, Ints
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.data.ids import near_matches, no_shared_ids
+from kinfold.core.data.markers import Markers
+from kinfold.core.data.records import positions
+from kinfold.core.data.study import Study
 from kinfold.core.design.terms import Terms
-from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.exclusions import excluded, gather
-from kinfold.core.markers import Markers
-from kinfold.core.records import positions
-from kinfold.core.relationships.base import Relationship
-from kinfold.core.relationships.genomic import genomic_relationship
-from kinfold.core.relationships.identity import Identity
-from kinfold.core.relationships.pedigree import PedigreeRelationship, with_founders
-from kinfold.core.relationships.uploaded import UploadedRelationship
-from kinfold.core.study import Study
+from kinfold.core.kernels.base import Relationship
+from kinfold.core.kernels.genomic import genomic_relationship
+from kinfold.core.kernels.identity import Identity
+from kinfold.core.kernels.pedigree import PedigreeRelationship, with_founders
+from kinfold.core.kernels.uploaded import UploadedRelationship
 
 MOST_MISSPELT = 0.2
 UNLINKED_FATES = {

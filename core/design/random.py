@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinfold.core.arrays import Ints
+from kinfold.core.base.arrays import Ints
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.design.classes import Coded
 from kinfold.core.design.population import Population
 from kinfold.core.design.terms import Product, Terms
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.kernels.base import Relationship
+from kinfold.core.kernels.identity import Identity
 from kinfold.core.mixed.terms import Role
-from kinfold.core.relationships.base import Relationship
-from kinfold.core.relationships.identity import Identity
 
 MOST_RESIDUALS = 200
 

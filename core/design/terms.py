@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kinfold.core.relationships.genomic import Scaling
+from kinfold.core.kernels.genomic import Scaling
 
 Product = tuple[str, ...]
 """Columns or markers taken together: multiplied if they are numbers, and combined if they are classes."""

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.design.basis import Basis, basis_of
 from kinfold.core.design.design import Design
-from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.mixed.terms import incidence_matrix
 
 

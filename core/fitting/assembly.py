@@ -9,11 +9,11 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import compact
 from kinfold.core.design.design import Design
 from kinfold.core.design.random import RandomTerm
 from kinfold.core.design.training import Training
-from kinfold.core.linear import compact
 from kinfold.core.mixed.covariances import Covariance, unstructured
 from kinfold.core.mixed.terms import Fixed, Incidence, MixedModel, Term
 

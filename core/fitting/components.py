@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats
-from kinfold.core.errors import Notice, quoted
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.mixed.reml import SINGULAR_BELOW, Estimate
 from kinfold.core.mixed.solution import Likelihood

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.design.design import Design
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.mixed.solution import Solution

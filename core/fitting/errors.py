@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.linear import QuadraticForm
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import QuadraticForm
 from kinfold.core.mixed.solvers.factorisation import Factorisation, Factoriser, error_variances
 from kinfold.core.mixed.terms import incidence_matrix
 

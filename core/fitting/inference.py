@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import QuadraticForm, row_squares, slices
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.effects import RELATED
 from kinfold.core.fitting.errors import EquationErrors, Errors, KernelErrors
-from kinfold.core.linear import QuadraticForm, row_squares, slices
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.solvers.factorisation import error_variances
 from kinfold.core.mixed.solvers.gls import DenseSolution

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.workspace import Progress
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training, training_of
 from kinfold.core.fitting.assembly import Assembly
@@ -10,7 +11,6 @@ from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.mixed.reml import LEAST_RESIDUAL, Estimate
 from kinfold.core.mixed.solution import Solver
 from kinfold.core.mixed.solvers import all_solvers, cheapest, dense_solvers
-from kinfold.core.workspace import Progress
 
 TRAITS_WORTH_A_SPECTRUM = 3
 SETTLED = 0.7

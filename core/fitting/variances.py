@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.mixed.reml import LEAST_RESIDUAL, Estimate, estimate_covariances, given_ratios
 from kinfold.core.mixed.solution import Likelihood, Solver
 from kinfold.core.mixed.solvers import USUAL_SOLUTIONS
 from kinfold.core.mixed.terms import Covariances, MixedModel
-from kinfold.core.workspace import Progress, no_progress
 
 Given = Mapping[str, Floats]
 """By the name of each term, its covariance matrix among some traits, in their own units."""

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Floats, Ints
+from kinfold.core.base.arrays import Array, Floats, Ints
+from kinfold.core.base.errors import Notice, quoted
+from kinfold.core.base.workspace import Workspace, content_key
 from kinfold.core.data.genotypes import Genotypes
-from kinfold.core.errors import Notice, quoted
+from kinfold.core.data.markers import Markers, filter_markers
+from kinfold.core.data.patches import Patch, with_moments
 from kinfold.core.imputation.gaps import Gaps, Imputation, gaps_of, usual_call_rate
 from kinfold.core.imputation.imputer import Group, groups_of, patch_for
-from kinfold.core.imputation.patches import Patch, with_moments
-from kinfold.core.markers import Markers, filter_markers
-from kinfold.core.workspace import Workspace, content_key
 
 FEWEST_CALLS = 10
 """A marker with fewer is too little known to be kept for the sake of what can be imputed."""

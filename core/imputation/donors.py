@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import row_squares, slices
 from kinfold.core.data.genotypes import Genotypes, as_floats
+from kinfold.core.data.markers import Markers
 from kinfold.core.data.matching import map_order
 from kinfold.core.imputation.gaps import POORLY_CALLED, call_rates
 from kinfold.core.imputation.ridge import RIDGES, leave_one_out_errors
-from kinfold.core.linear import row_squares, slices
-from kinfold.core.markers import Markers
 
 MOST_DONORS = 3000
 ENOUGH_DONORS = 200

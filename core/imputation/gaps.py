@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import slices
 from kinfold.core.data.genotypes import MISSING, Genotypes
-from kinfold.core.linear import slices
 
 Imputation = Literal["auto", "mean", "all"]
 

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import row_squares
+from kinfold.core.base.workspace import Progress
 from kinfold.core.data.genotypes import Genotypes, as_floats
+from kinfold.core.data.markers import Markers
+from kinfold.core.data.patches import Patch
 from kinfold.core.imputation.donors import Donors, Window, donors_for
 from kinfold.core.imputation.gaps import Gaps, Imputation
-from kinfold.core.imputation.patches import Patch
 from kinfold.core.imputation.ridge import Estimate, Regression
-from kinfold.core.linear import row_squares
-from kinfold.core.markers import Markers
-from kinfold.core.workspace import Progress
 
 PREDICTORS = 256
 """The calls that a window holds. Nearby markers tell the most, and more of them add mainly noise."""

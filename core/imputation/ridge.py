@@ -14,8 +14,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import eigh
 
-from kinfold.core.arrays import Bools, Floats
-from kinfold.core.linear import inverse_cholesky, row_squares
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.linear import inverse_cholesky, row_squares
 
 RIDGES = np.geomspace(0.003, 30, 9)
 """The values of λ to choose from, as multiples of a marker's mean sum of squares."""

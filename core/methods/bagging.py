@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly

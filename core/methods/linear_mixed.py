@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly

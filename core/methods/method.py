@@ -8,11 +8,11 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import Notice
 from kinfold.core.design.basis import estimable
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
-from kinfold.core.errors import Notice
 from kinfold.core.fitting.components import Variances
 from kinfold.core.fitting.effects import Effects, Prediction, predict_records
 from kinfold.core.fitting.inference import Inference

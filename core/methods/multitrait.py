@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.design.basis import basis_of
 from kinfold.core.design.design import Design
-from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.components import Components
 from kinfold.core.fitting.settling import settle, solver_for, trainings_of

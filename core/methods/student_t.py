@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import Notice, quoted
+from kinfold.core.base.linear import precision
 from kinfold.core.design.design import Design
-from kinfold.core.errors import Notice, quoted
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.effects import Effects, predict_records
 from kinfold.core.fitting.settling import SETTLED
 from kinfold.core.fitting.variances import Given
-from kinfold.core.linear import precision
 from kinfold.core.methods.linear_mixed import LinearMixed
 from kinfold.core.methods.method import Method, TraitFit
 from kinfold.core.mixed.solution import Cost

@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.sparse import csc_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.linear import inverse_cholesky, inverse_from
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import inverse_cholesky, inverse_from
 from kinfold.core.mixed.terms import Covariances, Draw, MixedModel, Part
 
 SMALL_BLOCK = 32

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 
 
 class Covariance(Protocol):

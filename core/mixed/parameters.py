@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.mixed.terms import Covariances, MixedModel, Term
 
 

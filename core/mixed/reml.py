@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.mixed.parameters import Parameters
 from kinfold.core.mixed.solution import Likelihood, Solution, Solver
 from kinfold.core.mixed.step import best_step
 from kinfold.core.mixed.terms import Covariances
-from kinfold.core.workspace import Progress, no_progress
 
 MOST_ITERATIONS = 200
 STEPS_REMEMBERED = 5

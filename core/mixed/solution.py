@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 from kinfold.core.mixed.blocks import BlockMatrix, Blocks
 from kinfold.core.mixed.terms import Covariances, Incidence, MixedModel
 

@@ -9,7 +9,7 @@ and Wolkowicz 1996). A matrix can so lose rank and regain it, where the derivati
 import numpy as np
 from scipy.optimize import nnls
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 
 MOST_ITERATIONS = 80
 GAP = 1e-10

@@ -15,10 +15,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.linear import Matrix, dense, gram, inverse_cholesky
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import Matrix, dense, gram, inverse_cholesky
+from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.covariances import Covariance
-from kinfold.core.relationships.base import Relationship
 
 Role = Literal["genetic", "interaction", "individual", "class", "residual"]
 """The engine tells only the residual from the rest. The other roles say what a term counts towards in results."""

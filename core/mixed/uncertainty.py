@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 from kinfold.core.mixed.parameters import Parameters
 from kinfold.core.mixed.reml import Estimate, covariance_derivatives, derivatives
 from kinfold.core.mixed.solution import Likelihood, Solution

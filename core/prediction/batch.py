@@ -6,18 +6,18 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.errors import InputError, Notice
+from kinfold.core.base.exclusions import excluded, gather
+from kinfold.core.base.linear import product
+from kinfold.core.base.workspace import Progress, Workspace
 from kinfold.core.data.coding import Side, check_coding
 from kinfold.core.data.genotypes import MISSING, Genotypes, flipped
+from kinfold.core.data.markers import Markers
 from kinfold.core.data.matching import Claims, MarkerMatch, match_markers
-from kinfold.core.errors import InputError, Notice
-from kinfold.core.exclusions import excluded, gather
 from kinfold.core.imputation.gaps import Gaps, Imputation, gaps_of, usual_call_rate
 from kinfold.core.imputation.imputer import Group, groups_of, patch_for
-from kinfold.core.linear import product
-from kinfold.core.markers import Markers
-from kinfold.core.relationships.genomic import Features
-from kinfold.core.workspace import Progress, Workspace
+from kinfold.core.kernels.genomic import Features
 
 
 @dataclass(frozen=True)

@@ -7,25 +7,25 @@ from functools import cached_property
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.linear import slices
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.kinship import Kinship
+from kinfold.core.data.markers import Markers
 from kinfold.core.data.pedigree import Pedigree
+from kinfold.core.data.records import positions
 from kinfold.core.design.fixed import GenotypeTerms
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.linear import slices
-from kinfold.core.markers import Markers
+from kinfold.core.kernels.base import Relationship
+from kinfold.core.kernels.genomic import Features, marker_scales
+from kinfold.core.kernels.identity import Identity
+from kinfold.core.kernels.pedigree import PedigreeRelationship, with_founders
+from kinfold.core.kernels.uploaded import UploadedRelationship
 from kinfold.core.prediction.batch import BatchRelatives, MatchedBatch, NewBatch, restricted
 from kinfold.core.prediction.imputed import ImputationError
 from kinfold.core.prediction.predictor import Predictor, Relatives, Scores, joined
 from kinfold.core.prediction.stored_model import StoredModel, probe_vector
-from kinfold.core.records import positions
-from kinfold.core.relationships.base import Relationship
-from kinfold.core.relationships.genomic import Features, marker_scales
-from kinfold.core.relationships.identity import Identity
-from kinfold.core.relationships.pedigree import PedigreeRelationship, with_founders
-from kinfold.core.relationships.uploaded import UploadedRelationship
-from kinfold.core.workspace import Workspace
 
 CELLS_AT_ONCE = 2**26
 FEWEST_AT_ONCE = 500

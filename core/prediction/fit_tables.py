@@ -7,20 +7,20 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import row_squares, slices, wald_statistic
+from kinfold.core.data.study import LEVEL
 from kinfold.core.design.design import Design
 from kinfold.core.design.population import markers_of
 from kinfold.core.fitting.components import variance_table
-from kinfold.core.linear import row_squares, slices
+from kinfold.core.kernels.genomic import GenomicRelationship, marker_scales
 from kinfold.core.methods.method import TraitFit
 from kinfold.core.mixed.terms import incidence_matrix
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.imputed import ImputationError
 from kinfold.core.prediction.predictor import Predictor, Scores, joined
 from kinfold.core.prediction.ranking import candidate_table, environment_table, reliability
-from kinfold.core.relationships.genomic import GenomicRelationship, marker_scales
-from kinfold.core.scan.significance import coefficient_table, wald_statistic
-from kinfold.core.study import LEVEL
+from kinfold.core.scan.significance import coefficient_table
 
 CANDIDATES_AT_ONCE = 5000
 

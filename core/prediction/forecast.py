@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import beside
 from kinfold.core.design.basis import estimable
 from kinfold.core.fitting.effects import Loads
-from kinfold.core.linear import beside
 from kinfold.core.prediction.predictor import Predictor, Scores
 
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.linear import QuadraticForm
+from kinfold.core.data.patches import Imputed, Patch
 from kinfold.core.design.classes import Classes
 from kinfold.core.design.fixed import RecordTerms
 from kinfold.core.design.terms import Slope
-from kinfold.core.errors import Notice
 from kinfold.core.fitting.effects import Effects, Loads
 from kinfold.core.fitting.errors import EquationErrors, Errors, KernelErrors
-from kinfold.core.imputation.patches import Imputed, Patch
-from kinfold.core.linear import QuadraticForm
 from kinfold.core.prediction.predictor import Allowance, Predictor
 from kinfold.core.prediction.stored_model import StoredModel
 

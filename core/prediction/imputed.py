@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.markers import Markers
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.data.markers import Markers
+from kinfold.core.kernels.genomic import Scaling, marker_scales
 from kinfold.core.prediction.predictor import Predictor, Scores
-from kinfold.core.relationships.genomic import Scaling, marker_scales
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.exclusions import excluded
 from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.data.records import Records, positions
 from kinfold.core.design.classes import Classes
-from kinfold.core.exclusions import excluded
 from kinfold.core.mixed.terms import incidence_matrix
 from kinfold.core.prediction.forecast import NewRecords
 from kinfold.core.prediction.stored_model import StoredModel
-from kinfold.core.records import Records, positions
 
 
 def plain_records(model: StoredModel, ids: list[str]) -> NewRecords:

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import special
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.linear import Matrix, beside, row_squares
 from kinfold.core.design.terms import Product
-from kinfold.core.errors import Notice
 from kinfold.core.fitting.effects import Effects
 from kinfold.core.fitting.errors import EquationErrors, Errors, KernelErrors
-from kinfold.core.linear import Matrix, beside, row_squares
-from kinfold.core.relationships.base import Relationship
+from kinfold.core.kernels.base import Relationship
 
 
 class Relatives(Protocol):

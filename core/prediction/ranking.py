@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 from kinfold.core.prediction.predictor import Predictor, Scores
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kinfold.core.arrays import Floats
-from kinfold.core.errors import Notice
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import Notice
 from kinfold.core.fitting.effects import effects_of
 from kinfold.core.fitting.inference import Inference, inference_of
 from kinfold.core.methods.method import TraitFit

@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.exclusions import excluded, gather
+from kinfold.core.data.records import Records
 from kinfold.core.design.population import unshared
-from kinfold.core.errors import Notice
-from kinfold.core.exclusions import excluded, gather
 from kinfold.core.imputation.completion import imputation_notices
 from kinfold.core.prediction.candidates import Candidates
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.new_records import new_records, plain_records
 from kinfold.core.prediction.predictor import Predictor, Scores
 from kinfold.core.prediction.ranking import candidate_table, environment_table
-from kinfold.core.records import Records
 
 UNPREDICTED = "a fixed term is missing, or at a level or combination that the training records cannot estimate"
 

@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from kinfold.core.base.array_files import open_json, save_tree
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.ids import comparable
-from kinfold.core.errors import InputError
 from kinfold.core.prediction import formats
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.stored_model import StoredModel
-from kinfold.core.trees import open_json, save_tree
 
 
 def save_model(model: StoredModel, folder: Path) -> None:

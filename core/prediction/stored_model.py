@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.data.markers import Markers
+from kinfold.core.data.patches import Imputed
 from kinfold.core.design.classes import Classes
 from kinfold.core.design.design import Design
 from kinfold.core.design.fixed import RecordTerms
-from kinfold.core.imputation.patches import Imputed
-from kinfold.core.markers import Markers
-from kinfold.core.relationships.genomic import Scaling
+from kinfold.core.kernels.genomic import Scaling
 
 
 @dataclass(frozen=True)

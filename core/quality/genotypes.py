@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.tally import Tally
-from kinfold.core.errors import Notice, quoted
 
 LOW_CALL_RATE = 0.5
 

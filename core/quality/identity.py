@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Bools, Ints
+from kinfold.core.base.arrays import Array, Bools, Ints
+from kinfold.core.base.linear import slices
+from kinfold.core.base.workspace import Progress
 from kinfold.core.data.genotypes import MISSING, compact
+from kinfold.core.data.markers import Markers
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
-from kinfold.core.linear import slices
-from kinfold.core.markers import Markers
-from kinfold.core.workspace import Progress
 
 PANEL_SIZE = 2000
 LEAST_COMPARED = 20

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.data.columns import is_label, mentions_design
 from kinfold.core.data.phenotypes import Phenotypes, missing_value_codes, parsed, spreadsheet_errors
-from kinfold.core.errors import Notice, quoted
 
 BINS = 30
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Ints
+from kinfold.core.base.arrays import Ints
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree, generations
-from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers.options import OnConflict
 
 

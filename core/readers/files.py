@@ -15,8 +15,8 @@ from typing import IO, Any, NamedTuple
 
 import chardet
 
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.workspace import Progress, no_progress
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.workspace import Progress, no_progress
 
 MAX_LINE = 64 * 2**20
 MAX_UNPACKED = 256 * 2**30

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Bools, Floats, Ints
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.kernels import compiled
+from kinfold.core.base.arrays import Array, Bools, Floats, Ints
+from kinfold.core.base.compiled import compiled
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.workspace import Progress
 from kinfold.core.readers.files import Line
 from kinfold.core.readers.sheets import Header, Sheet
-from kinfold.core.workspace import Progress
 
 BATCH_CHARACTERS = 2**22
 WHOLE_CELL = -1
@@ -22,7 +22,7 @@ _NEWLINE, _QUOTE, _COLON = b'\n":'
 
 
 @dataclass(frozen=True)
-class Cells:
+class TextCells:
     """Cell (i, j) holds `tokens[codes[i, j]]`, and token k occurs `counts[k]` times.
 
     `leading` has the cells that describe each row, in columns "0", "1" and so on, and its number in `row`. `error`
@@ -60,10 +60,10 @@ class Grid:
     code: str = "bad_genotype"
     part: Callable[[Sequence[str]], int] = lambda _: WHOLE_CELL
 
-    def below(self, header: Header, progress: Progress) -> Iterator[Cells]:
+    def below(self, header: Header, progress: Progress) -> Iterator[TextCells]:
         return self.batches(line for line in self.sheet.source.filled_lines(progress) if line.number > header.last)
 
-    def batches(self, lines: Iterable[Line]) -> Iterator[Cells]:
+    def batches(self, lines: Iterable[Line]) -> Iterator[TextCells]:
         empty = True
         for batch in in_batches(lines):
             empty = False
@@ -71,7 +71,7 @@ class Grid:
         if empty:
             raise self.sheet.source.error("empty_file", "has a header but no rows below it.")
 
-    def _cells(self, lines: Sequence[Line]) -> Cells:
+    def _cells(self, lines: Sequence[Line]) -> TextCells:
         width, numbers = len(self.columns), [line.number for line in lines]
         rests: Sequence[str] = [self.sheet.tidy(line.text) for line in lines]
         described: dict[str, Sequence[str]] = {}
@@ -94,7 +94,7 @@ class Grid:
             found = f"has in column {quoted([self.columns[j]])} {problem}"
             return self.sheet.source.error(self.code, found, numbers[i])
 
-        return Cells(pl.DataFrame({**described, "row": numbers}), codes, tokens, counts, error)
+        return TextCells(pl.DataFrame({**described, "row": numbers}), codes, tokens, counts, error)
 
     def _split(self, number: int, text: str) -> tuple[list[str], str]:
         """A row's leading cells, and the rest of it."""

@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.data.columns import mentions_design
-from kinfold.core.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers import names
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import MISSING_WORDS

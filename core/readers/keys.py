@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.data.columns import is_label
 from kinfold.core.data.phenotypes import Phenotypes
-from kinfold.core.errors import InputError, quoted, unknown_name
 from kinfold.core.readers import names
 from kinfold.core.readers.options import OnConflict
 

@@ -5,11 +5,11 @@ from statistics import median_high
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import quoted
 from kinfold.core.data.columns import words
 from kinfold.core.data.ids import composed_cells
 from kinfold.core.data.phenotypes import parsed
-from kinfold.core.errors import quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.options import Options, Reading

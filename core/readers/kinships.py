@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.workspace import Progress
 from kinfold.core.data.kinship import Kinship
-from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.grids import Grid
@@ -17,7 +18,6 @@ from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet, is_number
 from kinfold.core.readers.synonyms import renamed
 from kinfold.core.readers.tables import read_table, repeated
-from kinfold.core.workspace import Progress
 
 MAX_INDIVIDUALS = 20_000
 ASYMMETRY = 1e-4

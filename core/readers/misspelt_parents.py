@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.data.ids import MOST_MISSPELT, near_matches, quoted_pairs
-from kinfold.core.errors import InputError, Notice
 from kinfold.core.readers.options import Options
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kinfold.core.errors import Notice
+from kinfold.core.base.errors import Notice
 
 GenotypeFormat = Literal[
     "dosage",

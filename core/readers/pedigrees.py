@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.data.columns import is_label, mentions_design, words
 from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.pedigree import Pedigree, descents_of
 from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS
-from kinfold.core.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers import names
 from kinfold.core.readers.descents import assemble
 from kinfold.core.readers.files import Source

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
+from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS, Phenotypes
-from kinfold.core.errors import Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.decimals import with_decimal_points
 from kinfold.core.readers.files import Source

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtrc
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.columns import OCCASIONS, UNITS, is_label, words
 from kinfold.core.data.phenotypes import Phenotypes, parsed
-from kinfold.core.errors import InputError
 from kinfold.core.readers.keys import by_value, numbers_rows
 
 LIKENESS = 5

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import clevercsv
 
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.files import MAX_LINE, MAX_TABLE, Line, Source
 from kinfold.core.readers.options import Options

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.phenotypes import Phenotypes
-from kinfold.core.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers.keys import one_for_each_key
 from kinfold.core.readers.options import Derivation, Options, Reading
 from kinfold.core.readers.resent import check_not_resent

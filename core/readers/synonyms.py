@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.ids import composed
-from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.files import Source

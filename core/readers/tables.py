@@ -7,8 +7,8 @@ from itertools import count
 
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.data.ids import composed_cells
-from kinfold.core.errors import InputError, Notice, quoted
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.sheets import Header, Row, Sheet
 

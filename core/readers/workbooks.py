@@ -6,7 +6,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load_workbook
 
-from kinfold.core.errors import quoted, unknown_name
+from kinfold.core.base.errors import quoted, unknown_name
 from kinfold.core.readers.files import MAX_TABLE, Source, check_unpacked
 
 SPARSE_FROM, SPARSEST = 2**21, 20

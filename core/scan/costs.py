@@ -1,10 +1,10 @@
 """What a scan costs: its null models, by the solver that will run, and the tests of its markers."""
 
+from kinfold.core.base.linear import precision
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, fullest_training, solver_for
-from kinfold.core.linear import precision
+from kinfold.core.kernels.base import DECOMPOSITION
 from kinfold.core.mixed.solution import Cost
-from kinfold.core.relationships.base import DECOMPOSITION
 from kinfold.core.scan.genome import GenomeScan
 from kinfold.core.scan.nulls import GROUP_BYTES
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.exclusions import excluded, gather
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.exclusions import excluded, gather
+from kinfold.core.data.markers import Markers
 from kinfold.core.fitting.components import variance_table
-from kinfold.core.markers import Markers
 from kinfold.core.scan.joint import NO_FIT, Joint, joint_fit
 from kinfold.core.scan.nulls import Null
 from kinfold.core.scan.residuals import near_normal

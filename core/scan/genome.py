@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from kinfold.core.base.exclusions import gather
+from kinfold.core.base.shares import Share
+from kinfold.core.base.workspace import Workspace
+from kinfold.core.data.markers import Markers
 from kinfold.core.design.design import Design
 from kinfold.core.design.population import markers_of
-from kinfold.core.exclusions import gather
 from kinfold.core.fitting.settling import trainings_of
-from kinfold.core.markers import Markers
 from kinfold.core.scan.findings import Findings, findings_of
 from kinfold.core.scan.nulls import Null, Nulls
 from kinfold.core.scan.passes import chromosome_codes, nulls_without, scan_markers
 from kinfold.core.screening.outliers import Outlier, outlier_table
-from kinfold.core.shares import Share
-from kinfold.core.workspace import Workspace
 
 Tested = Iterable[tuple[Sequence[Null], pl.DataFrame]]
 """Groups of null models, each with a table that holds their tests of every marker."""

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats
-from kinfold.core.errors import Notice, quoted
-from kinfold.core.linear import QuadraticForm, independent_columns, inverse_cholesky, row_squares
-from kinfold.core.markers import Markers
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import Notice, quoted
+from kinfold.core.base.linear import QuadraticForm, independent_columns, inverse_cholesky, row_squares
+from kinfold.core.data.markers import Markers
 from kinfold.core.scan.nulls import Null
 from kinfold.core.scan.significance import coefficient_table
 

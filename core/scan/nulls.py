@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.linear import slices
 from kinfold.core.design.design import Design
 from kinfold.core.design.terms import Product
 from kinfold.core.design.training import Training
-from kinfold.core.errors import Notice
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.components import Components, Variances, variance_notices
 from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, decompose, settle, settling_progress
 from kinfold.core.fitting.variances import VarianceRule
-from kinfold.core.linear import slices
 from kinfold.core.mixed.reml import Estimate
 from kinfold.core.mixed.solution import Likelihood
 from kinfold.core.mixed.solvers.kronecker import kronecker_solvers

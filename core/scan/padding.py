@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinfold.core.arrays import Ints
+from kinfold.core.base.arrays import Ints
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.mixed.terms import Fixed, Incidence, MixedModel

@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Ints
+from kinfold.core.base.arrays import Ints
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.workspace import Workspace
+from kinfold.core.data.markers import Markers
 from kinfold.core.design.training import training_of
-from kinfold.core.errors import InputError
-from kinfold.core.markers import Markers
-from kinfold.core.relationships.genomic import GenomicRelationship
+from kinfold.core.kernels.genomic import GenomicRelationship
 from kinfold.core.scan.nulls import Null, Nulls
 from kinfold.core.scan.residuals import marker_tests
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, scan, stacked, tests_of, together
-from kinfold.core.workspace import Workspace
 
 
 def scan_markers(nulls: Sequence[Null], markers: Markers, workspace: Workspace) -> pl.DataFrame:

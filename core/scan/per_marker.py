@@ -16,9 +16,9 @@ import numpy as np
 from scipy.interpolate import BSpline, make_interp_spline
 from scipy.linalg import eigh, solve_triangular
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import QuadraticForm, precision, product
 from kinfold.core.design.training import Training
-from kinfold.core.linear import QuadraticForm, precision, product
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.solvers.gls import DenseSolver
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, tests_of

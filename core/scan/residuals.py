@@ -15,9 +15,9 @@ from typing import Literal
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.linear import product, slices
-from kinfold.core.markers import Markers
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import product, slices
+from kinfold.core.data.markers import Markers
 from kinfold.core.scan.saddlepoint import Cumulants, Sums, sums_of, two_sided
 from kinfold.core.scan.scanner import Scanner, Tests, scan
 from kinfold.core.scan.significance import neg_log10_p

@@ -20,7 +20,7 @@ from scipy import special
 from scipy.interpolate import CubicSpline
 from scipy.optimize.elementwise import find_root
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
 
 RESIDUAL_STEP = 0.01
 """Residuals this close together count as one value, their mean."""

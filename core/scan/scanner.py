@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.linear import QuadraticForm, precision, product
-from kinfold.core.markers import Markers
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import QuadraticForm, precision, product
+from kinfold.core.base.workspace import Progress, no_progress
+from kinfold.core.data.markers import Markers
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.solvers.gls import DenseSolution
-from kinfold.core.workspace import Progress, no_progress
 
 PASS_OPERATIONS = 200
 """Merely to fetch a dosage and sum it takes as long as this many operations of a matrix product."""

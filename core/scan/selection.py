@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.workspace import Progress
 from kinfold.core.design.basis import basis_of
 from kinfold.core.design.population import markers_of
 from kinfold.core.design.terms import MarkerRule, Product
 from kinfold.core.design.training import Training
-from kinfold.core.errors import InputError, quoted
 from kinfold.core.fitting.settling import settling_progress
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.scan.residuals import MarkerTests, Shape, marker_tests, shape_of
 from kinfold.core.scan.scanner import Scanner, scan, scanner_of
-from kinfold.core.workspace import Progress
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,8 @@
 import numpy as np
 import polars as pl
 from scipy import special
-from scipy.linalg import solve_triangular
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 
 
 def p_value(t: Floats, df: float | Floats) -> Floats:
@@ -29,12 +28,6 @@ def neg_log10_p(t: Floats, df: float | Floats) -> Floats:
         log_p = -a * np.log1p(1 / z) + np.log1p(z) / 2 - np.log(a) - special.betaln(a, 0.5) + np.log(series)
         result[tiny] = -log_p / np.log(10)
     return np.asarray(result)
-
-
-def wald_statistic(estimates: Floats, root: Floats) -> float:
-    """b' Var(b)⁻¹ b, where Var(b) = root root'. That product is not formed, since it would square the condition."""
-    R = np.linalg.qr(root.T, mode="r")
-    return float(np.sum(solve_triangular(R, estimates, trans="T") ** 2))
 
 
 def coefficient_table(terms: list[str], estimate: Floats, se: Floats, df: float) -> pl.DataFrame:

@@ -6,8 +6,8 @@ They hide the error of a record, so the heritability goes to 1 and every value i
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
 
 FEWEST_REPLICATED = 5
 """Individuals. The replicates of fewer may well agree by chance."""

@@ -15,18 +15,18 @@ import polars as pl
 from scipy import sparse, special
 from scipy.sparse.linalg import lsmr
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.linear import wald_statistic
 from kinfold.core.data.phenotypes import parsed
+from kinfold.core.data.study import Study
 from kinfold.core.design.design import Design, design_of
 from kinfold.core.design.terms import Product, Terms, term_name
 from kinfold.core.design.training import training_of
-from kinfold.core.errors import InputError
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.settling import settle
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.mixed.terms import incidence_matrix
-from kinfold.core.scan.significance import wald_statistic
-from kinfold.core.study import Study
 
 PLAIN_SHARE = 0.1
 """Of the variance that the other terms leave."""

@@ -16,9 +16,9 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.design.design import Design
-from kinfold.core.errors import Notice, quoted
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.settling import settle, trainings_of
 from kinfold.core.fitting.variances import VarianceRule

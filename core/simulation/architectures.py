@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from kinfold.core.arrays import Array, Floats, Ints
-from kinfold.core.errors import InputError
+from kinfold.core.base.arrays import Array, Floats, Ints
+from kinfold.core.base.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import polars as pl
 from numpy.random import Generator
 from scipy.special import ndtri
 
-from kinfold.core.arrays import Array, Bools, Floats, Ints
-from kinfold.core.workspace import Progress
+from kinfold.core.base.arrays import Array, Bools, Floats, Ints
+from kinfold.core.base.workspace import Progress
 
 CHROMOSOME_CENTIMORGANS = 100
 BASES_PER_CENTIMORGAN = 1_000_000

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.simulation.architectures import Genetics, LectureArchitecture, Polygenic
 from kinfold.core.simulation.populations import Families, LecturePopulation, numbered, row_blocks
 from kinfold.core.simulation.trials import Trial
-from kinfold.core.workspace import Progress, no_progress
 
 MOST_QTL_COLUMNS = 20
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.simulation.architectures import Genetics, with_variance
 from kinfold.core.simulation.populations import numbered
 

@@ -1,1 +1,1 @@
-"""How far a prediction can be trusted: schemes that hide phenotypes, routes that predict them, and metrics."""
+"""How far a prediction can be trusted: schemes that hide phenotypes, strategies that predict them, and metrics."""

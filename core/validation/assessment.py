@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.workspace import Progress, Workspace
 from kinfold.core.validation.bootstrap import WITHIN_FOLDS, repeats_of, resampled, score, small_folds, unseen_variances
 from kinfold.core.validation.intervals import AGREEMENT, Uncertainty, described, intervals_table
 from kinfold.core.validation.layouts import codes
 from kinfold.core.validation.metrics import METRICS, Pairs, Top, score_splits
 from kinfold.core.validation.targets import Strata, numbered
-from kinfold.core.workspace import Progress, Workspace
 
 LEAST_SPREAD = 10
 """Of pooled predictions, as `S = n var(p) / var(y - p)`. Pooling lowers a slope by about `1 / S`, and its standard

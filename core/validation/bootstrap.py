@@ -7,9 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.linear import slices
-from kinfold.core.threads import side_by_side
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import slices
+from kinfold.core.base.threads import side_by_side
+from kinfold.core.base.workspace import Progress
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.metrics import (
     METRICS,
@@ -27,7 +28,6 @@ from kinfold.core.validation.metrics import (
     totals,
     within_families,
 )
-from kinfold.core.workspace import Progress
 
 SMALL_FOLD = 5
 """Folds with fewer individuals are pooled."""

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats
+from kinfold.core.base.arrays import Floats
 from kinfold.core.validation.assessment import Assessment
 from kinfold.core.validation.intervals import UNBIASED
 from kinfold.core.validation.metrics import METRICS, Metric

@@ -1,6 +1,6 @@
-"""What the exact route for GBLUP costs, in floating-point operations. A second of Python counts as 1e11 of them."""
+"""What the exact strategy for GBLUP costs, in floating-point operations. A second of Python counts as 1e11 of them."""
 
-from kinfold.core.linear import precision
+from kinfold.core.base.linear import precision
 from kinfold.core.mixed.solution import Cost
 
 SECOND = 1e11

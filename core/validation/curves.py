@@ -12,25 +12,25 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.threads import threads_for
+from kinfold.core.data.markers import Markers
+from kinfold.core.data.study import Study
 from kinfold.core.design.population import markers_of
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.markers import Markers
 from kinfold.core.mixed.solution import Cost
-from kinfold.core.study import Study
-from kinfold.core.threads import threads_for
 from kinfold.core.validation.expected import EXPECTED, Truth
 from kinfold.core.validation.layouts import Cells, codes, stream
-from kinfold.core.validation.learners import Draw, Learner, Run
+from kinfold.core.validation.learners import Learner, Run, Sample
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
 from kinfold.core.validation.refits import Refits
-from kinfold.core.validation.routes import share_relationships
 from kinfold.core.validation.running import ROWS_AT_ONCE, Tables
+from kinfold.core.validation.strategies import share_relationships
 from kinfold.core.validation.targets import Strata, adjusted_phenotypes
 
 
 @dataclass(frozen=True)
-class Grid:
+class CurveGrid:
     """Without a `test_size` a test set is as large as its training set, or has all who are left."""
 
     sizes: Sequence[int]
@@ -45,7 +45,7 @@ class Curves:
     learners: Sequence[Learner]
     cells: Cells
     strata: Strata
-    grid: Grid
+    grid: CurveGrid
     tops: Sequence[Top]
     refits: Refits
 
@@ -97,7 +97,7 @@ class Curves:
         earliest = (sizes.cumsum() - sizes)[turn]
         return earliest, earliest + self.copy
 
-    def draws(self, repeat: int) -> Iterator[Draw]:
+    def draws(self, repeat: int) -> Iterator[Sample]:
         rng, count = stream(self.grid.seed, "curve", repeat), self.individuals
         turn = rng.permutation(self.genotype.max() + 1)[self.genotype]
         earliest, place = (each[self.owner] for each in self.places(turn))
@@ -107,7 +107,7 @@ class Curves:
         for size in self.grid.sizes:
             tested = self.grid.test_size or min(size, count - size)
             train, test = self.records[place < size], self.records[(place >= count - tested) & (earliest >= size)]
-            yield Draw(size, repeat, train, test, markers, self.grid.seed)
+            yield Sample(size, repeat, train, test, markers, self.grid.seed)
 
     @cached_property
     def cost(self) -> Cost:
@@ -121,13 +121,13 @@ class Curves:
         """Leaves in the cache what all the runs share, and gives the adjusted phenotypes."""
         self.relate()
         self.refits.refitting(0, "estimating the non-genetic effects")
-        return adjusted_phenotypes([learner.entrant.model for learner in self.learners])
+        return adjusted_phenotypes([learner.named.model for learner in self.learners])
 
     def relate(self) -> None:
         self.refits.sharing(0, 0)
         for learner in self.learners:
             if not learner.counts:
-                share_relationships(learner.entrant.model)
+                share_relationships(learner.named.model)
 
     def run(self, repeats: range, adjusted: Floats) -> Tables:
         """The `runs` of these repeats."""

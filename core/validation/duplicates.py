@@ -9,16 +9,16 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtrc
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.linear import slices
+from kinfold.core.base.workspace import Workspace, content_key
 from kinfold.core.data.kinship import Kinship
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.linear import slices
-from kinfold.core.markers import Markers
+from kinfold.core.data.markers import Markers
+from kinfold.core.data.records import positions
+from kinfold.core.data.study import Study
 from kinfold.core.quality.identity import MOST_DUPLICATES, Panel, error_concordance, likely_duplicates
-from kinfold.core.records import positions
-from kinfold.core.study import Study
 from kinfold.core.validation.layouts import Cells
-from kinfold.core.workspace import Workspace, content_key
 
 FEWEST_MARKERS = 50
 """With fewer, distinct individuals are often alike at them all."""

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import inverse_cholesky
 from kinfold.core.design.basis import basis_of, estimable
 from kinfold.core.design.fixed import Column
-from kinfold.core.linear import inverse_cholesky
 
 EXPECTED = ("expected_mse", "expected_bias", "expected_variance", "expected_noise", "conditional_mse")
 

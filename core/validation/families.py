@@ -13,18 +13,18 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.workspace import Workspace, content_key
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.data.records import Records, positions
+from kinfold.core.data.study import Study
+from kinfold.core.kernels.base import Relationship
+from kinfold.core.kernels.genomic import GenomicRelationship
+from kinfold.core.kernels.uploaded import UploadedRelationship
 from kinfold.core.mixed.terms import incidence_matrix
-from kinfold.core.records import Records, positions
-from kinfold.core.relationships.base import Relationship
-from kinfold.core.relationships.genomic import GenomicRelationship
-from kinfold.core.relationships.uploaded import UploadedRelationship
-from kinfold.core.study import Study
 from kinfold.core.validation.duplicates import FEWEST_MARKERS
 from kinfold.core.validation.layouts import stream
-from kinfold.core.workspace import Workspace, content_key
 
 Labels = list[str | None]
 Source = Literal["auto", "pedigree", "relationships"]

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from kinfold.core.arrays import Floats
-from kinfold.core.linear import inverse_cholesky, row_squares
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.linear import inverse_cholesky, row_squares
 
 MOST_ITERATIONS = 60
 LAST_STEP = 3e-3

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr, ndtri
 
-from kinfold.core.arrays import Bools, Floats
-from kinfold.core.study import LEVEL
+from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.data.study import LEVEL
 from kinfold.core.validation.metrics import METRICS, ROUNDING, Metric
 
 UNBIASED: dict[Metric, float] = {"bias": 0, "alpha": 0, "beta": 1, "genetic_beta": 1}

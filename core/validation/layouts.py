@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kinfold.core.arrays import Array, Bools, Floats, Ints
+from kinfold.core.base.arrays import Array, Bools, Floats, Ints
 
 NEVER_TESTED = -1
 NO_FAMILY = -1

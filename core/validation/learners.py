@@ -6,26 +6,26 @@ from functools import cached_property
 
 import numpy as np
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.linear import dense
+from kinfold.core.data.markers import Markers
 from kinfold.core.design.design import Design, design_of
 from kinfold.core.design.fixed import Column, check_size
-from kinfold.core.errors import Notice
-from kinfold.core.linear import dense
-from kinfold.core.markers import Markers
 from kinfold.core.methods.method import Model
 from kinfold.core.mixed.solution import Cost
 from kinfold.core.validation.costs import REFIT_OVERHEAD, SECOND
 from kinfold.core.validation.expected import EXPECTED, Truth, nested_fits
 from kinfold.core.validation.layouts import stream
-from kinfold.core.validation.routes import refit
-from kinfold.core.validation.running import Entrant
+from kinfold.core.validation.running import NamedModel
+from kinfold.core.validation.strategies import refit
 
 DRAWN = Column("drawn marker", "drawn marker", genetic=True)
 SATURATED = Notice("not_fitted", "It has as many fixed effects as training records, or more.")
 
 
 @dataclass(frozen=True)
-class Draw:
+class Sample:
     """The records of a training set and its test set, and the repeat's markers in the order drawn."""
 
     size: int
@@ -72,13 +72,13 @@ class Learner:
     Drawn markers are all that a model has for its relationships, or to choose among. Least squares fits them all.
     """
 
-    entrant: Entrant
+    named: NamedModel
     counts: Sequence[int]
     truths: Mapping[int, Truth]
 
     @property
     def design(self) -> Design:
-        return self.entrant.model.design
+        return self.named.model.design
 
     @property
     def variants(self) -> Sequence[int | None]:
@@ -90,7 +90,7 @@ class Learner:
 
     @property
     def by_least_squares(self) -> bool:
-        return self.entrant.model.method.linear and self.fits_drawn_markers
+        return self.named.model.method.linear and self.fits_drawn_markers
 
     @cached_property
     def checks(self) -> Ints:
@@ -104,11 +104,11 @@ class Learner:
         if self.by_least_squares:
             per_record = 1e-6 * SECOND * len(self.variants) + 20.0 * widest**2
             return Cost(64 * records * widest, 0, traits * np.sum(4e-4 * SECOND + shares * records * per_record))
-        whole = self.entrant.model.method.cost(self.design)
+        whole = self.named.model.method.cost(self.design)
         fits = len(self.variants) * np.sum(traits * REFIT_OVERHEAD + whole.each * shares**3)
         return Cost(whole.memory, 0, fits + 4.0 * sum(self.counts) * np.sum(np.square(sizes)))
 
-    def runs(self, draw: Draw) -> Iterator[Run]:
+    def runs(self, draw: Sample) -> Iterator[Run]:
         if self.by_least_squares:
             for trait in range(len(self.design.study.traits)):
                 yield from self.least_squares(draw, trait)
@@ -116,13 +116,13 @@ class Learner:
             for count in self.variants:
                 yield from self.refitted(draw, count)
 
-    def rows(self, draw: Draw, trait: int) -> tuple[Ints, int]:
+    def rows(self, draw: Sample, trait: int) -> tuple[Ints, int]:
         """The records that have the trait, training first, and how many of those there are."""
         y = self.design.study.y[:, trait]
         train, test = (records[~np.isnan(y[records])] for records in (np.append(draw.train, self.checks), draw.test))
         return np.append(train, test), len(train)
 
-    def least_squares(self, draw: Draw, trait: int) -> Iterator[Run]:
+    def least_squares(self, draw: Sample, trait: int) -> Iterator[Run]:
         """One factorisation serves every marker count, and the fixed effects alone."""
         design, (records, trained) = self.design, self.rows(draw, trait)
         X, centres = dense(design.X(records)), design.genotype_terms.centres
@@ -135,7 +135,7 @@ class Learner:
         values, expected = self.nested(X, centres, records, trained, trait, widths)
         for k, count in enumerate(self.variants):
             fault = None if np.isfinite(values[2, :, k]).any() else SATURATED
-            labels = self.entrant.name, trait, draw.size, count, draw.repeat
+            labels = self.named.name, trait, draw.size, count, draw.repeat
             yield Run(*labels, records, trained, values[:, :, k], expected[:, :, k], fault)
 
     def nested(
@@ -151,15 +151,15 @@ class Learner:
         values = np.array([predicted, np.broadcast_to(predicted[:, :1], predicted.shape), fits.genetic(y)])
         return values[:, :, 1:], fits.expected(y, truth and replace(truth, μ=truth.μ[records]))[:, :, 1:]
 
-    def refitted(self, draw: Draw, count: int | None) -> Iterator[Run]:
+    def refitted(self, draw: Sample, count: int | None) -> Iterator[Run]:
         used = np.sort(np.concatenate([draw.train, self.checks, draw.test]))
-        entrant, kept = self.entrant, np.arange(len(self.design.usable))
+        named, kept = self.named, np.arange(len(self.design.usable))
         if count and draw.markers:
-            entrant, kept = replace(entrant, model=self.restricted(used, draw.markers.subset(slice(count)))), used
+            named, kept = replace(named, model=self.restricted(used, draw.markers.subset(slice(count)))), used
         y = np.where(
-            np.isin(kept, used)[:, None] & ~np.isin(kept, draw.test)[:, None], entrant.model.design.study.y, np.nan
+            np.isin(kept, used)[:, None] & ~np.isin(kept, draw.test)[:, None], named.model.design.study.y, np.nan
         )
-        for traits, model in entrant.model.by_traits():
+        for traits, model in named.model.by_traits():
             rng = stream(draw.seed, "curve fit", draw.repeat, draw.size)
             (predicted, genetic), troubles = refit(model, y[:, traits], np.searchsorted(kept, used), rng)
             fault = next(iter(troubles), None)
@@ -168,7 +168,7 @@ class Learner:
                 X, place = self.design.background[records].toarray(), np.searchsorted(used, records)
                 baseline = self.nested(X, np.zeros(0), records, trained, trait, [X.shape[1]] * 2)[0][1, :, 0]
                 values = np.array([predicted[place, j], baseline, genetic[place, j]])
-                yield Run(entrant.name, trait, draw.size, count, draw.repeat, records, trained, values, None, fault)
+                yield Run(named.name, trait, draw.size, count, draw.repeat, records, trained, values, None, fault)
 
     def restricted(self, records: Ints, markers: Markers) -> Model:
         study, terms = self.design.study, self.design.terms
@@ -176,4 +176,4 @@ class Learner:
             terms = replace(terms, fixed_markers=tuple((name,) for name in markers.table["marker"]))
         markers = markers.subset(np.argsort(markers.used))
         study = replace(study, records=study.records.subset(records), y=study.y[records], markers=markers)
-        return self.entrant.model.on(design_of(study, terms))
+        return self.named.model.on(design_of(study, terms))

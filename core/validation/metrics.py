@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.validation.layouts import NO_FAMILY, codes
 
 Metric = Literal[

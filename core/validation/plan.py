@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.validation.layouts import NEVER_TESTED, Cells, Layout, stream
 from kinfold.core.validation.schemes import Scheme
 
@@ -19,7 +19,7 @@ Tick = Callable[[int], None]
 
 
 @dataclass(frozen=True)
-class Batch:
+class SplitBatch:
     """Consecutive splits. For each of some traits, `hidden` and `tested` mark their records: (splits, records)."""
 
     numbers: Ints
@@ -27,7 +27,7 @@ class Batch:
     tested: list[csr_array]
     seed: int
 
-    def of_trait(self, j: int) -> "Batch":
+    def of_trait(self, j: int) -> "SplitBatch":
         return replace(self, hidden=[self.hidden[j]], tested=[self.tested[j]])
 
     def training(self, y: Floats, split: int) -> Floats:
@@ -66,7 +66,7 @@ class Plan:
         fold = layout.fold[self.cells.observed]
         return float(np.mean(fold + 1 if layout.forward else fold != NEVER_TESTED) / layout.count)
 
-    def batch(self, numbers: range, traits: Sequence[int]) -> Batch:
+    def batch(self, numbers: range, traits: Sequence[int]) -> SplitBatch:
         hidden: list[list[Ints]] = [[] for _ in traits]
         tested: list[list[Ints]] = [[] for _ in traits]
         candidates = self.cells.candidates
@@ -84,7 +84,7 @@ class Plan:
                 hidden[j].append(pairs)
         shape = len(numbers), len(candidates)
         marks = ([marked(np.hstack(pairs), shape) for pairs in kind] for kind in (hidden, tested))
-        return Batch(np.array(numbers), next(marks), next(marks), self.seed)
+        return SplitBatch(np.array(numbers), next(marks), next(marks), self.seed)
 
     def tested_cells(self, numbers: range) -> pl.DataFrame:
         """A row for each cell that these splits test: is its individual `seen` in training, and how many are."""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kinfold.core.arrays import Array
-from kinfold.core.workspace import Workspace
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.workspace import Workspace
 
 
 @dataclass

@@ -10,19 +10,19 @@ from math import ceil
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.errors import InputError, quoted
-from kinfold.core.linear import slices
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.linear import slices
+from kinfold.core.base.threads import threads_for
 from kinfold.core.methods.linear_mixed import LinearMixed
 from kinfold.core.methods.method import Model
 from kinfold.core.mixed.solution import Cost
-from kinfold.core.threads import threads_for
 from kinfold.core.validation.costs import SECOND
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.metrics import Pairs, Top, score_splits
-from kinfold.core.validation.plan import Batch, Plan, Tick, holds
+from kinfold.core.validation.plan import Plan, SplitBatch, Tick, holds
 from kinfold.core.validation.refits import Refits
-from kinfold.core.validation.routes import Route, route_of, troubles_table
+from kinfold.core.validation.strategies import Strategy, strategy_for, troubles_table
 from kinfold.core.validation.targets import Strata, adjusted_phenotypes
 
 ROWS_AT_ONCE = 200_000
@@ -30,7 +30,7 @@ Tables = Mapping[str, pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class Entrant:
+class NamedModel:
     name: str
     model: Model
 
@@ -46,11 +46,11 @@ def scores_training(folds: int, records: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Heat:
+class ModelRun:
     """One model on the traits that it fits together, with the fixed effects alone for each. `adjusted` is like y."""
 
-    route: Route
-    baselines: Sequence[Route]
+    strategy: Strategy
+    baselines: Sequence[Strategy]
     traits: Sequence[int]
     plan: Plan
     adjusted: Floats
@@ -65,9 +65,9 @@ class Heat:
             tick(0)
             yield from self.run_batch(self.plan.batch(numbers[part], self.traits), tick)
 
-    def run_batch(self, batch: Batch, tick: Tick) -> Iterator[tuple[str, pl.DataFrame]]:
+    def run_batch(self, batch: SplitBatch, tick: Tick) -> Iterator[tuple[str, pl.DataFrame]]:
         split, record = self.wanted(batch)
-        values, troubles = self.route.predict(batch, split, record, tick)
+        values, troubles = self.strategy.predict(batch, split, record, tick)
         yield "troubles", troubles_table(troubles)
         for j, trait in enumerate(self.traits):
             known = self.plan.cells.candidates[record, trait]
@@ -75,7 +75,7 @@ class Heat:
             for kind, table in tables.items():
                 yield kind, table.with_columns(trait=pl.lit(trait, pl.Int64))
 
-    def of_trait(self, batch: Batch, j: int, split: Ints, record: Ints, values: Floats, tick: Tick) -> Tables:
+    def of_trait(self, batch: SplitBatch, j: int, split: Ints, record: Ints, values: Floats, tick: Tick) -> Tables:
         """The test predictions of the j-th of `traits`, and the scores of its training sets."""
         cells = self.plan.cells
         trait = self.traits[j]
@@ -94,7 +94,7 @@ class Heat:
         scores = pl.DataFrame(score_splits(pairs[train], split[train], count, self.tops[trait]))
         return {"values": tested, "training": scores.with_columns(split=batch.numbers)}
 
-    def wanted(self, batch: Batch) -> tuple[Ints, Ints]:
+    def wanted(self, batch: SplitBatch) -> tuple[Ints, Ints]:
         """The (split, record) pairs to predict, sorted by split."""
         if not scores_training(self.plan.folds, len(self.adjusted)):
             split, record = sum(batch.tested[1:], batch.tested[0]).nonzero()
@@ -105,9 +105,9 @@ class Heat:
 
 @dataclass(frozen=True)
 class Validation:
-    """The entrants' study works in `refits`. With `hold_variances` they are estimated once, from all the records."""
+    """The models' study works in `refits`. With `hold_variances` they are estimated once, from all the records."""
 
-    entrants: Sequence[Entrant]
+    models: Sequence[NamedModel]
     plan: Plan
     strata: Strata
     tops: Sequence[Top]
@@ -117,64 +117,66 @@ class Validation:
     def prepare(self) -> Floats:
         """Leaves in the cache what all the splits share, and gives the adjusted phenotypes."""
         self.refits.sharing(0, 1)
-        for name, _, route in self.routes:
+        for name, _, strategy in self.strategies:
             with blaming(name):
-                route.prepare()
+                strategy.prepare()
         self.refits.refitting(1, "estimating the non-genetic effects")
-        return adjusted_phenotypes([entrant.model for entrant in self.entrants])
+        return adjusted_phenotypes([named.model for named in self.models])
 
     @property
-    def routes(self) -> Iterator[tuple[str, list[int], Route]]:
+    def strategies(self) -> Iterator[tuple[str, list[int], Strategy]]:
         """For each model, and each set of traits that it fits together. Copies, so that what one holds is let go."""
-        for name, traits, route in self._routes:
-            yield name, traits, replace(route, shortcut=route.shortcut and replace(route.shortcut))
+        for name, traits, strategy in self._strategies:
+            yield name, traits, replace(strategy, shortcut=strategy.shortcut and replace(strategy.shortcut))
 
     @cached_property
-    def _routes(self) -> list[tuple[str, list[int], Route]]:
+    def _strategies(self) -> list[tuple[str, list[int], Strategy]]:
         """Chosen before any work is done, so that every shard chooses alike."""
-        routes = []
-        for entrant in self.entrants:
-            with blaming(entrant.name):
-                routes += [(entrant.name, traits, self.route(model)) for traits, model in entrant.model.by_traits()]
-        return routes
+        strategies = []
+        for named in self.models:
+            with blaming(named.name):
+                strategies += [(named.name, traits, self.strategy(model)) for traits, model in named.model.by_traits()]
+        return strategies
 
     @property
     def cost(self) -> Cost:
         """`each` is for a split of all the models, with the scoring of its training set."""
-        costs, records = [route.cost for _, _, route in self._routes], len(self.plan.cells.y)
-        scored = self.plan.cells.y.size * len(self.entrants) * scores_training(self.plan.folds, records)
+        costs, records = [strategy.cost for _, _, strategy in self._strategies], len(self.plan.cells.y)
+        scored = self.plan.cells.y.size * len(self.models) * scores_training(self.plan.folds, records)
         return Cost(
             memory=max(cost.memory for cost in costs),
             once=sum(cost.once for cost in costs),
             each=sum(cost.each for cost in costs) + 5e-7 * SECOND * scored,
         )
 
-    def route(self, model: Model) -> Route:
-        return route_of(model, self.plan.splits, self.plan.hidden_share)
+    def strategy(self, model: Model) -> Strategy:
+        return strategy_for(model, self.plan.splits, self.plan.hidden_share)
 
     def run(self, numbers: range, adjusted: Floats) -> Tables:
         """The tables `values`, `training` and `troubles` of these splits."""
-        count, parts = len(self._routes), defaultdict(list)
-        for done, (name, traits, route) in enumerate(self.routes):
+        count, parts = len(self._strategies), defaultdict(list)
+        for done, (name, traits, strategy) in enumerate(self.strategies):
 
             def progress(fraction: float, done: int = done, name: str = name) -> None:
                 self.refits.refitting((done + fraction) / count, f"validating {name}")
 
             self.refits.sharing(done / count, done / count)
             with blaming(name), threads_for(len(adjusted)):
-                for kind, table in self.heat(route, traits, adjusted, progress).run(numbers, progress):
+                for kind, table in self.model_run(strategy, traits, adjusted, progress).run(numbers, progress):
                     parts[kind].append(table.with_columns(model=pl.lit(name)))
         result = {kind: pl.concat(tables) for kind, tables in parts.items()}
         result["values"] = result["values"].join(self.plan.tested_cells(numbers), ["trait", "split", "row"])
         return result
 
-    def heat(self, route: Route, traits: list[int], adjusted: Floats, progress: Callable[[float], None]) -> Heat:
-        route.prepare()
+    def model_run(
+        self, strategy: Strategy, traits: list[int], adjusted: Floats, progress: Callable[[float], None]
+    ) -> ModelRun:
+        strategy.prepare()
         progress(0)
-        fixed_effects = Model(LinearMixed(), route.model.design.fixed_effects_alone())
-        baselines = [self.route(model) for _, model in fixed_effects.by_traits()]
-        route = route.holding_variances(self.plan.seed) if self.hold_variances else route
-        return Heat(route, baselines, traits, self.plan, adjusted, self.strata, self.tops)
+        fixed_effects = Model(LinearMixed(), strategy.model.design.fixed_effects_alone())
+        baselines = [self.strategy(model) for _, model in fixed_effects.by_traits()]
+        strategy = strategy.holding_variances(self.plan.seed) if self.hold_variances else strategy
+        return ModelRun(strategy, baselines, traits, self.plan, adjusted, self.strata, self.tops)
 
 
 @contextmanager

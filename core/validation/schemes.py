@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
-from kinfold.core.arrays import Bools, Ints
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.arrays import Bools, Ints
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.validation.layouts import NEVER_TESTED, Cells, Layout, codes
 
 

@@ -2,8 +2,8 @@
 
 from numpy.random import Generator
 
-from kinfold.core.arrays import Floats
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.methods.method import Fit, Model
 
 INSEPARABLE = "inseparable_variances"

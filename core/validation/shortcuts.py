@@ -1,4 +1,4 @@
-"""Exact routes for least squares and GBLUP, which do the costly work once for all the training sets.
+"""Exact strategies for least squares and GBLUP, which do the costly work once for all the training sets.
 
 Both take `hidden`, a sparse (splits, records) matrix of what each training set lacks, and the (split, record) pairs to
 predict. They give (2, pairs) predicted and genetic values, and which splits they solved: the others need a refit.
@@ -11,15 +11,15 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import inverse_cholesky, product, row_squares, slices
+from kinfold.core.base.workspace import content_key
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.variances import VarianceRule
-from kinfold.core.linear import inverse_cholesky, product, row_squares, slices
-from kinfold.core.relationships.base import Relationship, Spectrum, spectrum_of
+from kinfold.core.kernels.base import Relationship, Spectrum, spectrum_of
 from kinfold.core.validation.costs import MOST_HIDDEN
 from kinfold.core.validation.holdout import Holdout
 from kinfold.core.validation.plan import Tick
-from kinfold.core.workspace import content_key
 
 LEAST_INFORMATION = 1e-3
 """A training set with less than this share of what is known about some fixed effect is refitted."""

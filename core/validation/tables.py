@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats
-from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.exclusions import excluded, gather
-from kinfold.core.study import Study
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.exclusions import excluded, gather
+from kinfold.core.data.study import Study
 from kinfold.core.validation.assessment import Assessment
 from kinfold.core.validation.metrics import METRICS
 from kinfold.core.validation.plan import Plan

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.design.design import Design, design_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.fitting.variances import VarianceRule

@@ -22,7 +22,7 @@ from kinfold.service.api.uploads import Form, receive_form
 from kinfold.service.api.waiting import Wait
 from kinfold.store import disk
 from kinfold.store.tables import Resource
-from kinfold.worker.analyses.dataset import DatasetSpec
+from kinfold.worker.datasets.run import DatasetSpec
 from kinfold.worker.specs.base import DatasetKind
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"], responses=ANY_CALL)

@@ -20,7 +20,7 @@ from kinfold.service.api.submission import Submitting
 from kinfold.service.api.waiting import Wait
 from kinfold.store import resources, sweep
 from kinfold.store.backend import OUTAGES
-from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.jobs.registry import ANALYSES
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=ANY_CALL)
 

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field, StringConstraints
 from sqlalchemy.orm import Session
 
-from kinfold.core.errors import quoted
+from kinfold.core.base.errors import quoted
 from kinfold.service.api.access import Project
 from kinfold.service.api.presenting import present, url_of
 from kinfold.service.api.problems import Refusal, documented

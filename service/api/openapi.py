@@ -10,7 +10,7 @@ from kinfold.service.api.datasets import DatasetRequest
 from kinfold.service.api.problems import Problem
 from kinfold.service.api.schemas import JobSpec
 from kinfold.service.api.uploads import MOST_FILES
-from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.jobs.registry import ANALYSES
 
 DESCRIPTION = """\
 Genome-wide association, genomic prediction and validation for breeding programs.

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import compile_path
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.store.backend import OUTAGES
 from kinfold.store.database import DATABASE_OUTAGES
 from kinfold.store.disk import is_disk_full

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Union
 from pydantic import Field, RootModel, create_model
 
 from kinfold.store.tables import Status
-from kinfold.worker.analyses import ANALYSES
-from kinfold.worker.analyses.dataset import DatasetOptions, DatasetSummary
+from kinfold.worker.datasets.run import DatasetOptions, DatasetSummary
+from kinfold.worker.jobs.registry import ANALYSES
 from kinfold.worker.specs.base import DatasetKind, Schema
 
 

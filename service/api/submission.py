@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request
 from sqlalchemy.orm import Session
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.service.api.access import Project
 from kinfold.service.api.bodies import canonical
 from kinfold.service.api.problems import Refusal

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field, StringConstraints
 
-from kinfold.core.errors import InputError, unknown_name
+from kinfold.core.base.errors import InputError, unknown_name
 from kinfold.service import report
 from kinfold.service.api.lookup import ANY_CALL, FIND, FoundDataset, FoundJob
 from kinfold.service.api.parameters import once_each
@@ -23,6 +23,7 @@ from kinfold.service.api.rendering import Workbench
 from kinfold.service.api.state import ServiceState, State
 from kinfold.store.resources import upload_folder
 from kinfold.store.tables import UNFINISHED, Collection, Resource
+from kinfold.worker.runtime.admission import analysis_of
 from kinfold.worker.specs.base import Schema
 from kinfold.worker.views import downloads, plots, tables
 
@@ -113,7 +114,8 @@ def _add_routes(collection: Collection) -> None:
         query: Annotated[PlotQuery, Query()],
     ) -> Response:
         """A plot, drawn when first asked for and then kept."""
-        draw = partial(plots.draw, name, await _result(bench, resource, "plot", name), query.format)
+        offered = analysis_of(collection, resource.type).plots
+        draw = partial(plots.draw, offered, name, await _result(bench, resource, "plot", name), query.format)
         path = await state.renderer.kept(bench, resource, f"{name}.{query.format}", draw)
         return _send(path, plots.MEDIA_TYPES[query.format])
 

@@ -18,7 +18,7 @@ from kinfold.core.simulation.trials import Trial
 from kinfold.service.cli.field_files import write_hapmap, write_plots
 from kinfold.service.cli.session import connected, save_job
 from kinfold.service.client import Client, KinfoldError, Resource
-from kinfold.service.report.story import cell
+from kinfold.worker.views.findings import cell
 
 TRIAL = {"factors": ["environment"]}
 MODELS = {

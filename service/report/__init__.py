@@ -1,23 +1,13 @@
 """A job's report: one self-contained HTML page that opens with the answer in plain words."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from kinfold.service.report import association, outliers, ranking, studies, validation
-from kinfold.service.report.story import Finding, Outcome
-
-REPORTS: dict[str, tuple[str, Callable[[Outcome], Iterable[Finding]]]] = {
-    "gwas": ("Genome-wide association", association.findings),
-    "fit": ("Genetic evaluation", ranking.findings),
-    "predict": ("Ranking of candidates", ranking.findings),
-    "validate": ("Validation of predictions", validation.findings),
-    "bootstrap": ("Bootstrap of prediction errors", validation.bootstrap_findings),
-    "learning_curve": ("Learning curve", studies.learning_curve),
-    "simulate": ("Simulated population", studies.simulation),
-    "qc": ("Quality check", studies.quality),
-}
+from kinfold.service.report import outliers
+from kinfold.worker.jobs.registry import ANALYSES
+from kinfold.worker.views.findings import Outcome
 
 
 def render(job: Mapping[str, Any], folder: Path, target: Path) -> None:
@@ -25,6 +15,7 @@ def render(job: Mapping[str, Any], folder: Path, target: Path) -> None:
     # The page draws plots, and the API process has no use for matplotlib.
     from kinfold.service.report.page import write
 
-    title, findings = REPORTS[job["type"]]
-    outcome = Outcome(job, folder)
-    write(title, chain(findings(outcome), outliers.findings(outcome)), outcome, target)
+    analysis, outcome = ANALYSES[job["type"]], Outcome(job, folder)
+    assert analysis.report
+    findings = chain(analysis.report.findings(outcome), outliers.findings(outcome))
+    write(analysis.report.title, findings, analysis.plots, outcome, target)

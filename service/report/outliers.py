@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kinfold.service.report.story import Finding, Outcome, counted, excerpt
+from kinfold.worker.views.findings import Finding, Outcome, counted, excerpt
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:

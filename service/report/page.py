@@ -11,8 +11,8 @@ from pathlib import Path
 import jinja2
 import polars as pl
 
-from kinfold.service.report.story import Excerpt, Finding, Outcome, cell, excerpt
-from kinfold.worker.views.plots import PANELS_PER_FIGURE, PLOTS, canvas
+from kinfold.worker.views.findings import Excerpt, Finding, Outcome, cell, excerpt
+from kinfold.worker.views.plots import PANELS_PER_FIGURE, canvas
 from kinfold.worker.views.plots.plot import Key, Plot
 from kinfold.worker.views.tables import scan, table_path
 
@@ -30,7 +30,7 @@ class Gallery:
     total: int
 
 
-def write(title: str, findings: Iterable[Finding], outcome: Outcome, target: Path) -> None:
+def write(title: str, findings: Iterable[Finding], plots: Sequence[Plot], outcome: Outcome, target: Path) -> None:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -46,15 +46,15 @@ def write(title: str, findings: Iterable[Finding], outcome: Outcome, target: Pat
         job=outcome.job,
         findings=first[:MOST_FINDINGS],
         more_findings=len(first) > MOST_FINDINGS,
-        galleries=galleries(outcome),
+        galleries=galleries(plots, outcome),
         tables=[opening_rows(link["name"], outcome) for link in links if link["name"] != "excluded"],
         exclusions=excerpt("excluded", exclusions(outcome.table("excluded")), most=MOST_ROWS),
     )
     target.write_text(page, encoding="utf-8")
 
 
-def galleries(outcome: Outcome) -> list[Gallery]:
-    offered = ((plot, plot.keys(outcome.folder)) for plot in PLOTS if outcome.job["type"] in plot.types)
+def galleries(plots: Sequence[Plot], outcome: Outcome) -> list[Gallery]:
+    offered = ((plot, plot.keys(outcome.folder)) for plot in plots)
     return [
         Gallery(plot, [(canvas.title(key), picture(plot, key, outcome)) for key in keys[:PANELS_PER_FIGURE]], len(keys))
         for plot, keys in offered

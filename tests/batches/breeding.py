@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
+from kinfold.worker.datasets.run import DATASET, DatasetSpec
 from tests.harness.textbook import Panel
 
 

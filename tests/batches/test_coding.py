@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.coding import Side, check_coding
 from kinfold.core.data.genotypes import Genotypes
-from kinfold.core.errors import InputError
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
+from kinfold.worker.datasets.run import DATASET, DatasetSpec
 from tests.batches.breeding import CANDIDATES, TRAINING, combine, descendants, founders, predict
 from tests.harness.textbook import Panel
 

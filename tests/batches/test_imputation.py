@@ -10,17 +10,17 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from kinfold.core import linear
+from kinfold.core.base import linear
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.genotypes import Genotypes, as_floats
 from kinfold.core.data.matching import least_overlap
 from kinfold.core.data.stored import open_genotypes
 from kinfold.core.imputation.completion import completed_markers
 from kinfold.core.imputation.ridge import Regression, leave_one_out_errors
+from kinfold.core.kernels.genomic import Features, marker_scales
 from kinfold.core.prediction import candidates
-from kinfold.core.relationships.genomic import Features, marker_scales
-from kinfold.core.workspace import Workspace
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
 from kinfold.worker.analysis import Input
+from kinfold.worker.datasets.run import DATASET, DatasetSpec
 from tests.batches.breeding import CANDIDATES, TRAINING, combine, predict
 from tests.harness.bench import MemoryCache
 

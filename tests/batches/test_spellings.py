@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from tests.batches.breeding import TRAINING
 from tests.readers.uploading import Uploader
 

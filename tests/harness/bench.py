@@ -7,12 +7,12 @@ from tempfile import mkdtemp
 import polars as pl
 import pytest
 
-from kinfold.core.errors import InputError
-from kinfold.core.shares import Share
-from kinfold.core.workspace import Workspace, content_key
-from kinfold.worker.analyses import ANALYSES
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.shares import Share
+from kinfold.core.base.workspace import Workspace, content_key
 from kinfold.worker.analysis import Context, Input, Shards
+from kinfold.worker.datasets.run import DATASET, DatasetSpec
+from kinfold.worker.jobs.registry import ANALYSES
 from kinfold.worker.views.tables import table_path
 
 READ = {}

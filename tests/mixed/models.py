@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.genotypes import Genotypes
-from kinfold.core.markers import filter_markers
+from kinfold.core.data.markers import filter_markers
+from kinfold.core.kernels.genomic import genomic_relationship
+from kinfold.core.kernels.identity import Identity
+from kinfold.core.kernels.pedigree import PedigreeRelationship
 from kinfold.core.mixed.covariances import diagonal, unstructured
 from kinfold.core.mixed.terms import Fixed, Incidence, MixedModel, Term
-from kinfold.core.relationships.genomic import genomic_relationship
-from kinfold.core.relationships.identity import Identity
-from kinfold.core.relationships.pedigree import PedigreeRelationship
-from kinfold.core.workspace import Workspace
 from tests.harness.textbook import Panel, indicators
 
 INDIVIDUALS = 40

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from pydantic import ValidationError
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.core.mixed import reml
-from kinfold.worker.analyses.fit import FIT
+from kinfold.worker.jobs.fit.run import FIT
 from kinfold.worker.methods import ModelSpec
 from tests.harness.textbook import routed
 

@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.data.markers import filter_markers
 from kinfold.core.data.phenotypes import Phenotypes
-from kinfold.core.markers import filter_markers
-from kinfold.core.records import all_records
-from kinfold.core.study import study_of
+from kinfold.core.data.records import all_records
+from kinfold.core.data.study import study_of
 from kinfold.worker.methods import ModelSpec
 from tests.harness.textbook import Panel
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from kinfold.worker.analyses.fit import FIT
+from kinfold.worker.jobs.fit.run import FIT
 from tests.harness.textbook import Panel
 
 PANEL = Panel.of(np.random.default_rng(0), individuals=200, markers=300)

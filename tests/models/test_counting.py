@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kinfold.core import linear
+from kinfold.core.base import linear
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.genotypes import Genotypes
-from kinfold.core.markers import filter_markers
-from kinfold.core.relationships import counting, genomic
-from kinfold.core.relationships.genomic import genomic_relationship
-from kinfold.core.workspace import Workspace
+from kinfold.core.data.markers import filter_markers
+from kinfold.core.kernels import counting, genomic
+from kinfold.core.kernels.genomic import genomic_relationship
 from tests.harness.textbook import Panel
 
 

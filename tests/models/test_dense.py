@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from kinfold.core import linear
-from kinfold.core.workspace import Workspace
+from kinfold.core.base import linear
+from kinfold.core.base.workspace import Workspace
 from tests.harness.bench import MemoryCache
 from tests.harness.textbook import FIXED, ROUTES, Panel, dense_model, indicators, routed, trial
 

@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 from numpy.testing import assert_allclose
 
-from kinfold.core.relationships.pedigree import PedigreeRelationship
-from kinfold.core.workspace import Workspace
+from kinfold.core.base.workspace import Workspace
+from kinfold.core.kernels.pedigree import PedigreeRelationship
 
 
 def random_parents(rng, n):

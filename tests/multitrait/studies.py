@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
+from kinfold.core.base.linear import dense
 from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.data.markers import filter_markers
 from kinfold.core.data.phenotypes import Phenotypes
+from kinfold.core.data.records import all_records
+from kinfold.core.data.study import study_of
 from kinfold.core.design.design import design_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.fitting.variances import VarianceRule
-from kinfold.core.linear import dense
-from kinfold.core.markers import filter_markers
 from kinfold.core.methods.method import Model
 from kinfold.core.methods.multitrait import MultiTrait
-from kinfold.core.records import all_records
-from kinfold.core.study import study_of
 
 NAMES = ("genetic", "residual")
 

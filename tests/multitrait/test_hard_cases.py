@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kinfold.core import linear
+from kinfold.core.base import linear
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.kinship import Kinship
-from kinfold.core.errors import InputError
 from kinfold.core.mixed import reml
-from kinfold.core.workspace import Workspace
 from tests.multitrait.studies import (
     Textbook,
     codes,

@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data import tally
-from kinfold.core.errors import InputError
 from kinfold.core.readers import grids
 from tests.readers import formats
 from tests.readers.uploading import Uploader

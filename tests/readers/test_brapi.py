@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from tests.readers import formats
 from tests.readers.brapi import (
     call_sets,

@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.ids import near_matches, no_shared_ids
 from kinfold.core.data.matching import match_markers
-from kinfold.core.errors import InputError
 
 
 def markers(**alleles):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from kinfold.core.readers.profiles import profiles
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec, assess_uploads
 from kinfold.worker.analysis import Input
 from kinfold.worker.datasets.memory import BASELINE
+from kinfold.worker.datasets.run import DATASET, DatasetSpec, assess_uploads
 from tests.readers import formats
 from tests.readers.formats import text
 

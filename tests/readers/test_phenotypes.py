@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data import stored
 from kinfold.core.data.phenotypes import Phenotypes
-from kinfold.core.errors import InputError
 from tests.readers.formats import text
 
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.core.readers import grids
 from kinfold.core.readers.genotypes import calls, spool
-from kinfold.worker.analyses.gwas import GWAS
+from kinfold.worker.jobs.gwas.run import GWAS
 from tests.readers import formats
 from tests.readers.formats import WRITERS, Population, text
 

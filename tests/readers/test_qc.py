@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kinfold.worker.analyses.qc import QC
+from kinfold.worker.jobs.qc.run import QC
 from tests.readers.formats import text
 
 MARKERS = 600

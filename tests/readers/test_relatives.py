@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.pedigree import descents_of, generations
-from kinfold.core.errors import InputError
 from tests.readers.formats import text
 
 FAMILY = {"1": (), "2": (), "3": ("1", "2"), "4": ("3",), "5": ("4", "4")}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from tests.readers.formats import text
 
 HEADER = ["id", "year", "rep", "yield"]

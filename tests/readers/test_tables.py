@@ -11,10 +11,10 @@ import pytest
 import xlsxwriter
 from pydantic import ValidationError
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data.ids import colliding_ids
-from kinfold.core.errors import InputError
 from kinfold.core.readers import containers, files
-from kinfold.worker.analyses.dataset import DatasetSpec
+from kinfold.worker.datasets.run import DatasetSpec
 from tests.readers.formats import text, workbook, zipped
 
 IDS = ["02003", "33-16", "Müller 2", "W10004_1020/PHK76"]

@@ -6,12 +6,12 @@ from tempfile import mkdtemp
 
 import pytest
 
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.data import stored
 from kinfold.core.data.genotypes import as_floats
-from kinfold.core.errors import InputError
-from kinfold.core.workspace import Workspace
-from kinfold.worker.analyses.dataset import DATASET, DatasetSpec
 from kinfold.worker.analysis import Context, Input, Result
+from kinfold.worker.datasets.run import DATASET, DatasetSpec
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
-from kinfold.core import linear
+from kinfold.core.base import linear
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.scan import joint
-from kinfold.core.workspace import Workspace
-from kinfold.service.report.association import findings
-from kinfold.service.report.story import Outcome
+from kinfold.worker.jobs.gwas.report import findings
+from kinfold.worker.views.findings import Outcome
 from tests.harness.bench import MemoryCache
 from tests.harness.textbook import Panel
 from tests.scan.uploads import uploaded

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scipy import stats
 
-from kinfold.core import linear, markers
+from kinfold.core.base import linear
+from kinfold.core.data import markers
 from kinfold.core.scan.saddlepoint import Cumulants, sums_of, two_sided
 from tests.harness.textbook import ROUTES, Panel, dense_model, routed
 from tests.scan.uploads import uploaded

@@ -7,10 +7,11 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scipy import stats
 
-from kinfold.core import linear, markers
+from kinfold.core.base import linear
+from kinfold.core.base.workspace import Workspace
+from kinfold.core.data import markers
 from kinfold.core.scan import nulls
 from kinfold.core.scan.significance import neg_log10_p
-from kinfold.core.workspace import Workspace
 from tests.harness.textbook import FIXED, ROUTES, Panel, dense_model, routed
 
 SOME = [0, 7, 19]

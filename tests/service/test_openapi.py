@@ -10,7 +10,7 @@ import pytest
 from kinfold.service.api.app import create_app
 from kinfold.service.api.openapi import openapi_text
 from kinfold.service.api.schemas import JobSpec
-from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.jobs.registry import ANALYSES
 from tests.harness import work
 
 TEXT = openapi_text(create_app())

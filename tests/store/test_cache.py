@@ -9,13 +9,13 @@ from tests.harness.api import eventually
 from tests.store.conftest import new_backend
 
 
-def add(shelf, name, size=40_000):
-    assert shelf.make_room(size)
-    shelf.add(f"ds_1/{name}", lambda folder: (folder / "item").write_bytes(bytes(size)))
+def add(local_cache, name, size=40_000):
+    assert local_cache.make_room(size)
+    local_cache.add(f"ds_1/{name}", lambda folder: (folder / "item").write_bytes(bytes(size)))
 
 
-def names(shelf):
-    return {folder.name for folder in shelf.root.glob("*/*")}
+def names(local_cache):
+    return {folder.name for folder in local_cache.root.glob("*/*")}
 
 
 def test_arrays_come_back_as_they_were_and_read_only(backend):
@@ -27,32 +27,32 @@ def test_arrays_come_back_as_they_were_and_read_only(backend):
     with pytest.raises(ValueError, match="read-only"):
         found["a/b"][0, 0] = 2
     assert ArrayCache(backend, ["ds_2"]).get("key") is None
-    eventually(lambda: list(backend.shelf.root.glob("*/*/.synced")))
+    eventually(lambda: list(backend.local_cache.root.glob("*/*/.synced")))
 
 
 def test_an_item_larger_than_the_cache_evicts_nothing(backend):
-    add(backend.shelf, "small")
+    add(backend.local_cache, "small")
     ArrayCache(backend, ["ds_1"]).put("key", {"large": np.zeros(20_000)})
-    assert names(backend.shelf) == {"small"}
+    assert names(backend.local_cache) == {"small"}
 
 
 def test_the_least_recently_used_goes_first_unless_it_is_in_use(backend):
-    shelf = backend.shelf
-    add(shelf, "a"), add(shelf, "b")
-    os.utime(shelf.root / "ds_1/b", (0, 0))
-    add(shelf, "c")
-    assert names(shelf) == {"a", "c"}
-    with shelf.borrow("ds_1/a") as folder:
+    local_cache = backend.local_cache
+    add(local_cache, "a"), add(local_cache, "b")
+    os.utime(local_cache.root / "ds_1/b", (0, 0))
+    add(local_cache, "c")
+    assert names(local_cache) == {"a", "c"}
+    with local_cache.borrow("ds_1/a") as folder:
         os.utime(folder, (0, 0))
-        add(shelf, "d")
-    assert names(shelf) == {"a", "d"}
+        add(local_cache, "d")
+    assert names(local_cache) == {"a", "d"}
 
 
 def test_what_a_power_cut_may_have_torn_is_dropped(backend):
-    add(backend.shelf, "synced"), add(backend.shelf, "unsynced")
-    backend.shelf.sync("ds_1/synced")
-    backend.shelf.drop_unsynced()
-    assert names(backend.shelf) == {"synced"}
+    add(backend.local_cache, "synced"), add(backend.local_cache, "unsynced")
+    backend.local_cache.sync("ds_1/synced")
+    backend.local_cache.drop_unsynced()
+    assert names(backend.local_cache) == {"synced"}
 
 
 def test_only_abandoned_scratch_folders_are_swept(backend):

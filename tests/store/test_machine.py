@@ -6,11 +6,11 @@ from threading import Barrier, get_ident
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from kinfold.core.threads import side_by_side, threads_for
+from kinfold.core.base.threads import side_by_side, threads_for
 from kinfold.store.settings import Settings
 from kinfold.store.steps import Attempt
 from kinfold.worker.runtime import machine, threads
-from kinfold.worker.runtime.roster import Roster
+from kinfold.worker.runtime.pool_state import PoolState
 
 
 @pytest.mark.parametrize(
@@ -38,22 +38,22 @@ def test_steps_share_the_cores(tmp_path, monkeypatch):
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
     monkeypatch.setattr(threads, "cores", lambda: 4)
-    roster = Roster(tmp_path)
-    with threadpool_limits(4), roster.working_on(Attempt("job_1", 0, 1)):
-        share = threads.ThreadShare(roster)
+    pool_state = PoolState(tmp_path)
+    with threadpool_limits(4), pool_state.working_on(Attempt("job_1", 0, 1)):
+        share = threads.ThreadShare(pool_state)
         assert allowed() == {4}
-        with roster.working_on(Attempt("job_2", 0, 1)):
+        with pool_state.working_on(Attempt("job_2", 0, 1)):
             assert allowed() == {2}
         assert allowed() == {4}
         with ExitStack() as small_matrices:
             small_matrices.enter_context(threads_for(10))
             assert allowed() == {1}
-            with roster.working_on(Attempt("job_2", 0, 1)):
+            with pool_state.working_on(Attempt("job_2", 0, 1)):
                 share.adjust()
                 small_matrices.close()
                 assert allowed() == {2}
         with ExitStack() as other_job:
-            other_job.enter_context(roster.working_on(Attempt("job_2", 0, 1)))
+            other_job.enter_context(pool_state.working_on(Attempt("job_2", 0, 1)))
             assert allowed() == {2}
             with threads_for(10):
                 other_job.close()

@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from kinfold.core.base.errors import InputError
 from kinfold.core.data import stored
-from kinfold.core.errors import InputError
 from kinfold.core.prediction.stored import open_model
 from kinfold.worker.analysis import Input
 

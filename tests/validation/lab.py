@@ -9,12 +9,12 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from kinfold.core.errors import InputError
-from kinfold.core.shares import Share
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.shares import Share
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.simulation.simulate import write_files
-from kinfold.core.workspace import Workspace
-from kinfold.worker.analyses import ANALYSES
 from kinfold.worker.analysis import Context, Input, Shards
+from kinfold.worker.jobs.registry import ANALYSES
 from kinfold.worker.runtime.results import write_tables
 from tests.readers.uploading import Uploader
 

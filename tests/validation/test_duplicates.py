@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from kinfold.core.base.workspace import no_progress
 from kinfold.core.simulation.populations import Families
-from kinfold.core.workspace import no_progress
 
 N = 60
 IDS = [f"{run}{i:02}" for run in "AB" for i in range(N)]

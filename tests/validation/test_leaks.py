@@ -1,4 +1,4 @@
-"""No test phenotype reaches a prediction, by any method, scheme or route."""
+"""No test phenotype reaches a prediction, by any method, scheme or strategy."""
 
 import numpy as np
 import polars as pl

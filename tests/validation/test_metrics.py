@@ -3,11 +3,11 @@ import polars as pl
 import pytest
 from scipy import stats
 
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.validation import bootstrap
 from kinfold.core.validation.assessment import Resampling, assess, metrics_table
 from kinfold.core.validation.comparisons import comparisons_table
 from kinfold.core.validation.metrics import METRICS, Top
-from kinfold.core.workspace import Workspace
 
 
 def predictions(seed=0, individuals=60, records=2, folds=3, noise=1.0, slope=1.0):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.core.validation import schemes
 from kinfold.core.validation.layouts import NEVER_TESTED, Cells, stream
 from kinfold.core.validation.plan import Plan

@@ -1,4 +1,4 @@
-from kinfold.core.shares import Share
+from kinfold.core.base.shares import Share
 
 
 def divided(units, count):

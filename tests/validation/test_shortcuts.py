@@ -1,4 +1,4 @@
-"""The exact routes give what a refit of each training set gives, for test and training records alike."""
+"""The exact strategies give what a refit of each training set gives, for test and training records alike."""
 
 import numpy as np
 import polars as pl
@@ -6,13 +6,13 @@ import pytest
 from polars.testing import assert_frame_equal
 from scipy.optimize import brentq
 
-from kinfold.core import linear
-from kinfold.core.relationships.genomic import Features
+from kinfold.core.base import linear
+from kinfold.core.kernels.genomic import Features
 from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate
 from kinfold.core.simulation.trials import Trial
-from kinfold.core.validation import routes, running
+from kinfold.core.validation import running, strategies
 from kinfold.core.validation.holdout import Holdout
 
 MODELS = {
@@ -29,13 +29,15 @@ MODELS = {
 
 @pytest.fixture
 def compare(monkeypatch):
-    """Runs a job by both routes, and gives the number of refits that the exact one needed."""
+    """Runs a job by both strategies, and gives the number of refits that the exact one needed."""
 
     def both(run, tolerance=2e-4):
-        refits, refit = [], routes.refit
-        monkeypatch.setattr(routes, "refit", lambda *given: refits.append(1) or refit(*given))
+        refits, refit = [], strategies.refit
+        monkeypatch.setattr(strategies, "refit", lambda *given: refits.append(1) or refit(*given))
         exact, needed = run(), len(refits)
-        monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model, routes.refit_cost(model)))
+        monkeypatch.setattr(
+            running, "strategy_for", lambda model, *_: strategies.Strategy(model, strategies.refit_cost(model))
+        )
         refitted = run()
         assert len(refits) > 2 * needed
         assert_frame_equal(exact["predictions"], refitted["predictions"], abs_tol=tolerance, rel_tol=0)
@@ -87,12 +89,14 @@ def test_folds_in_marker_space_share_the_cross_products(lab, monkeypatch, record
     simulated = simulate(Families(300, 20), Polygenic(), Trial(), ["y"], seed=2)
     data = lab.data(simulated) | {"phenotypes": lab.upload("phenotypes", simulated.phenotypes[:recorded])}
     job = {"data": data, "traits": ["y"], "models": {"m": {}}, "scheme": {"folds": 5}, "seed": 1, "bootstrap": 0}
-    monkeypatch.setattr(routes, "MOST_DECOMPOSED", 0)
+    monkeypatch.setattr(strategies, "MOST_DECOMPOSED", 0)
     summed, cross_products = [], Features.cross_products
     monkeypatch.setattr(Features, "cross_products", lambda *given: summed.append(1) or cross_products(*given))
     shared = lab.run("validate", **job)
     assert len(summed) == 1 + 5 + 1  # Of all the records, then of what the folds and the search for outliers lack.
-    monkeypatch.setattr(running, "route_of", lambda model, *_: routes.Route(model, routes.refit_cost(model)))
+    monkeypatch.setattr(
+        running, "strategy_for", lambda model, *_: strategies.Strategy(model, strategies.refit_cost(model))
+    )
     assert_frame_equal(shared["predictions"], lab.run("validate", **job)["predictions"], abs_tol=1e-7, rel_tol=0)
     assert len(summed) == 1 + 5 + 1
 

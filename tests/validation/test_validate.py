@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from kinfold.core.workspace import Workspace
+from kinfold.core.base.workspace import Workspace
 
 SITES = {"factors": ["environment"]}
 BLIND = {"factors": []}

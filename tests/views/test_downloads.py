@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from python_calamine import CalamineWorkbook
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.worker.views.downloads import export
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1+1", "\t=1+1", "\r=1+1", "＝1+1", "-1\n=1+1"]

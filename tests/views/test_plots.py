@@ -7,11 +7,13 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
+from kinfold.worker.datasets.run import DATASET
+from kinfold.worker.jobs.gwas.plots import PLOTS, along_genome
+from kinfold.worker.jobs.registry import ANALYSES
 from kinfold.worker.views import plots
 from kinfold.worker.views.plots.marks import histogram, points
 from kinfold.worker.views.plots.plot import Panel
-from kinfold.worker.views.plots.scan import along_genome
 from kinfold.worker.views.tables import table_path
 from tests.harness.api import path_of
 from tests.views.awkward import MODEL, TRAIT
@@ -42,7 +44,7 @@ def panel(tmp_path):
 
 def test_every_plot_is_offered_by_some_result(jobs, datasets):
     offered = {link["name"] for each in (*jobs.values(), *datasets.values()) for link in each["plots"]}
-    assert offered == {plot.name for plot in plots.PLOTS}
+    assert offered == {plot.name for analysis in (*ANALYSES.values(), DATASET) for plot in analysis.plots}
 
 
 def test_every_plot_of_a_dataset_is_drawn_with_labelled_axes(api, datasets):
@@ -101,19 +103,20 @@ def test_a_histogram_of_one_value_counts_everyone(panel, values):
 
 def test_traits_that_do_not_fit_go_on_in_another_figure(tmp_path):
     write_scan(tmp_path, [f"trait {number}" for number in range(12)] + ["last\x01"])
-    assert plots.available("gwas", tmp_path) == ["manhattan", "manhattan_2", "qq", "qq_2"]
-    plots.draw("manhattan_2", tmp_path, "svg", tmp_path / "plot")
+    assert plots.available(PLOTS, tmp_path) == ["manhattan", "manhattan_2", "qq", "qq_2"]
+    plots.draw(PLOTS, "manhattan_2", tmp_path, "svg", tmp_path / "plot")
     drawn = texts((tmp_path / "plot").read_bytes())
     assert "last " in drawn
     assert any("no map" in text for text in drawn)
     with pytest.raises(InputError, match="no plot named"):
-        plots.draw("manhattan_3", tmp_path, "svg", tmp_path / "plot")
+        plots.draw(PLOTS, "manhattan_3", tmp_path, "svg", tmp_path / "plot")
 
 
 def test_listing_plots_does_not_load_matplotlib(tmp_path):
     write_scan(tmp_path, ["yield"])
     script = (
         "import sys, pathlib; from kinfold.worker.views.plots import available;"
-        "print(available('gwas', pathlib.Path(sys.argv[1])), 'matplotlib' in sys.modules)"
+        "from kinfold.worker.jobs.registry import ANALYSES;"
+        "print(available(ANALYSES['gwas'].plots, pathlib.Path(sys.argv[1])), 'matplotlib' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "['manhattan', 'qq'] False\n"

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from kinfold.worker.analyses import ANALYSES
+from kinfold.worker.jobs.registry import ANALYSES
 from tests.views.awkward import MODEL, TRAIT, awkward_id
 
 WIDTHS = (360, 1200)

@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.worker.views.tables import has_plain_types, page
 
 

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
-from kinfold.service.report import REPORTS
-from kinfold.service.report.story import Outcome, cell
+from kinfold.worker.jobs.registry import ANALYSES
+from kinfold.worker.views.findings import Outcome, cell
 from kinfold.worker.views.tables import table_path
 
 SOUND = {
@@ -24,7 +24,7 @@ def story(tmp_path):
         for name, rows in tables.items():
             pl.DataFrame(rows).with_columns(trait=pl.lit("y")).write_parquet(table_path(tmp_path, name))
         return list(
-            REPORTS[type][1](
+            ANALYSES[type].report.findings(
                 Outcome({"type": type, "spec": spec, "warnings": [{"code": code} for code in warnings]}, tmp_path)
             )
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.core.readers.brapi.pedigrees import pedigree_table
 from kinfold.core.readers.brapi.phenotypes import phenotype_table
 from kinfold.core.readers.brapi.replies import Replies, is_reply

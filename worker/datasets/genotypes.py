@@ -2,8 +2,8 @@
 
 import polars as pl
 
+from kinfold.core.base.exclusions import gather
 from kinfold.core.data.genotypes import as_floats
-from kinfold.core.exclusions import gather
 from kinfold.core.quality.genotypes import individual_quality, marker_quality, poorly_called
 from kinfold.core.readers.genotypes.formats import read_calls
 from kinfold.core.readers.genotypes.writer import write_genotypes

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kinfold.core.errors import Notice
-from kinfold.core.exclusions import gather
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.exclusions import gather
+from kinfold.core.base.workspace import Workspace
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.options import Options, Reading
-from kinfold.core.workspace import Workspace
 from kinfold.worker.analysis import Result, Tables
-from kinfold.worker.specs.dataset import DatasetSummary
+from kinfold.worker.datasets.spec import DatasetSummary
 
 PREVIEW = 5
 

@@ -5,18 +5,18 @@ from typing import Any, Literal, Self, cast
 
 from pydantic import ConfigDict, model_validator
 
+from kinfold.core.data.study import Study
 from kinfold.core.design.design import design_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.method import Method, Model
-from kinfold.core.study import Study
 from kinfold.worker.methods.bagging import BAGGING, BaggingFields
 from kinfold.worker.methods.gblup import GBLUP
 from kinfold.worker.methods.multitrait import MULTITRAIT, MultiTraitFields
 from kinfold.worker.methods.ols import OLS
 from kinfold.worker.methods.recipe import Recipe
 from kinfold.worker.methods.student_t import STUDENT_T, StudentTFields
-from kinfold.worker.specs.variances import given_for, has_covariances
+from kinfold.worker.methods.variances import given_for, has_covariances
 
 MethodName = Literal["ols", "gblup", "multitrait_gblup", "t_gblup", "iterated_bagging"]
 RECIPES: dict[MethodName, Recipe[Any]] = {

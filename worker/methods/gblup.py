@@ -3,7 +3,7 @@
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.linear_mixed import LinearMixed
 from kinfold.worker.methods.recipe import Recipe
-from kinfold.worker.specs.model import TermsSpec
+from kinfold.worker.methods.terms import TermsSpec
 
 
 def build(model: TermsSpec, variances: VarianceRule) -> LinearMixed:

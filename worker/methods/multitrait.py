@@ -5,7 +5,7 @@ from typing import Literal
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.multitrait import MultiTrait
 from kinfold.worker.methods.recipe import Recipe
-from kinfold.worker.specs.model import TermsSpec
+from kinfold.worker.methods.terms import TermsSpec
 
 REFUSED = {"heritability": "a heritability says nothing of the covariances. Give `variances`, or estimate them"}
 

@@ -2,7 +2,7 @@
 
 from kinfold.worker.methods.gblup import build
 from kinfold.worker.methods.recipe import Recipe
-from kinfold.worker.specs.model import TermsSpec
+from kinfold.worker.methods.terms import TermsSpec
 
 NO_VARIANCES = "least squares has no random terms and no variances but the residual. Use `gblup`"
 REFUSED = ("random", "gxe", "residual_by", "heritability", "variances", "relationship", "likelihood")

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.method import Method
-from kinfold.worker.specs.model import TermsSpec
+from kinfold.worker.methods.terms import TermsSpec
 
 FieldsT = TypeVar("FieldsT", bound=TermsSpec)
 

@@ -5,7 +5,7 @@ from pydantic import Field
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.student_t import StudentT
 from kinfold.worker.methods.recipe import Recipe
-from kinfold.worker.specs.model import TermsSpec
+from kinfold.worker.methods.terms import TermsSpec
 
 
 class StudentTFields(TermsSpec):

@@ -7,14 +7,14 @@ from typing import Any
 from pydantic import ByteSize
 from sqlalchemy.orm import Session
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.store import resources, steps
 from kinfold.store.resources import Demand
 from kinfold.store.settings import MB, Settings
 from kinfold.store.tables import Collection, Resource, new_id
-from kinfold.worker.analyses import ANALYSES
-from kinfold.worker.analyses.dataset import DATASET, assess_uploads
 from kinfold.worker.analysis import Analysis, Cost, Input, Inputs
+from kinfold.worker.datasets.run import DATASET, assess_uploads
+from kinfold.worker.jobs.registry import ANALYSES
 from kinfold.worker.runtime.machine import memory_for_jobs
 from kinfold.worker.specs.base import Reference, Spec
 

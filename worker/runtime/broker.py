@@ -35,7 +35,7 @@ def celery_app(settings: Settings, own_folder: Path | None = None) -> Celery:
         worker_enable_remote_control=False,
         worker_prefetch_multiplier=1,
         worker_pool_start_method="spawn",  # polars hangs after a fork.
-        worker_proc_alive_timeout=300,  # The first start compiles the numba kernels.
+        worker_proc_alive_timeout=300,  # The first start compiles the numba loops.
         worker_lost_wait=1,
         **(_redis(settings.broker_url) if settings.broker_url else _folder(settings, own_folder)),
     )
@@ -94,7 +94,7 @@ class Doorbell:
             try:
                 self._app.send_task(TASK, ignore_result=True)
                 failing = False
-            except Exception as error:  # The keepers ring again for any step that is left waiting.
+            except Exception as error:  # Every worker rings again for any step that is left waiting.
                 if not failing:
                     log.warning("The broker cannot be reached: %s", error)
                 failing = True

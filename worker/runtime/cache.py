@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
 from kinfold.store.backend import Backend
 from kinfold.store.blobs import S3Blobs, StorageOutage
 from kinfold.store.tables import Resource
@@ -50,32 +50,32 @@ class ArrayCache:
     def put(self, key: str, arrays: Mapping[str, Array]) -> None:
         size = sum(array.nbytes for array in arrays.values())
         entry = _entry(self.owners[0], key)
-        if not self.backend.shelf.make_room(size):
+        if not self.backend.local_cache.make_room(size):
             return
         try:
-            self.backend.shelf.add(entry, lambda folder: _write(arrays, folder))
+            self.backend.local_cache.add(entry, lambda folder: _write(arrays, folder))
         except OSError as error:
             log.warning("An array could not be cached: %s", error)
         else:
             threading.Thread(target=self._keep, args=[entry], daemon=True).start()
 
     def _read(self, entry: str) -> Mapping[str, Array] | None:
-        with self.backend.shelf.borrow(entry) as folder:
+        with self.backend.local_cache.borrow(entry) as folder:
             if folder is None:
                 return None
             names = json.loads((folder / _NAMES).read_text())
             return {name: np.asarray(np.load(folder / f"{i}.npy", mmap_mode="r")) for i, name in enumerate(names)}
 
     def _keep(self, entry: str) -> None:
-        with suppress(StorageOutage, OSError), self.backend.shelf.borrow(entry) as folder:
-            self.backend.shelf.sync(entry)
+        with suppress(StorageOutage, OSError), self.backend.local_cache.borrow(entry) as folder:
+            self.backend.local_cache.sync(entry)
             if folder and self.backend.shared_cache:
                 # The names go last: to other workers they are the sign that the item is whole.
                 self.backend.shared_cache.upload(entry, folder, [*folder.glob("*.npy"), folder / _NAMES])
 
     def _download(self, shared: S3Blobs, entry: str) -> bool:
         blobs = {Path(blob.key).name: blob for blob in shared.list(entry)}
-        if _NAMES not in blobs or not self.backend.shelf.make_room(sum(blob.size for blob in blobs.values())):
+        if _NAMES not in blobs or not self.backend.local_cache.make_room(sum(blob.size for blob in blobs.values())):
             return False
 
         def fill(folder: Path) -> None:
@@ -84,8 +84,8 @@ class ArrayCache:
             if len(json.loads((folder / _NAMES).read_text())) != len(blobs) - 1:
                 raise FileNotFoundError(f"{entry} is being evicted.")
 
-        self.backend.shelf.add(entry, fill)
-        self.backend.shelf.sync(entry)
+        self.backend.local_cache.add(entry, fill)
+        self.backend.local_cache.sync(entry)
         return True
 
 

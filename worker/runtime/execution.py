@@ -13,16 +13,16 @@ from typing import TypeVar
 from polars.exceptions import PanicException
 from sqlalchemy.orm import Session
 
-from kinfold.core.errors import InputError
-from kinfold.core.shares import Share
-from kinfold.core.workspace import Workspace
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.shares import Share
+from kinfold.core.base.workspace import Workspace
 from kinfold.store import disk, resources, steps, sweep
 from kinfold.store.backend import OUTAGES, Backend
 from kinfold.store.resources import Demand, upload_folder
 from kinfold.store.steps import Attempt, Capacity
 from kinfold.store.tables import Resource, Step
-from kinfold.worker.analyses.dataset import DatasetSpec
 from kinfold.worker.analysis import Context, Cost, NewDataset, Result, Shards, Tables
+from kinfold.worker.datasets.run import DatasetSpec
 from kinfold.worker.runtime import admission, results
 from kinfold.worker.runtime.cache import ArrayCache, owners_among
 from kinfold.worker.runtime.threads import ThreadShare
@@ -215,7 +215,7 @@ class Execution:
         return self._patiently(lambda: self._write(change))
 
     def _patiently(self, action: Callable[[], T], even_for_space: bool = False) -> T:
-        """Wait out an outage. If the job is cancelled or out of time meanwhile, the keeper ends this process."""
+        """Wait out an outage. If the job is cancelled or out of time meanwhile, the main process ends this process."""
         while True:
             try:
                 return action()

@@ -1,4 +1,4 @@
-"""A worker's main process: Celery's consumer and pool, with the keeper, the webhooks and the sweeper beside them."""
+"""A worker's main process: Celery's consumer and pool, with the leases, the webhooks and the sweeper beside them."""
 
 import logging
 import os
@@ -16,11 +16,11 @@ from kinfold.store.settings import Settings
 from kinfold.store.steps import Attempt, Capacity
 from kinfold.store.tables import new_id
 from kinfold.worker.runtime import machine
+from kinfold.worker.runtime.background import attempt, repeat
 from kinfold.worker.runtime.broker import Doorbell, celery_app
-from kinfold.worker.runtime.chores import attempt, repeat
-from kinfold.worker.runtime.keeper import TICK_SECONDS, Keeper
+from kinfold.worker.runtime.leases import TICK_SECONDS, Leases
+from kinfold.worker.runtime.pool_state import Assignment, PoolState
 from kinfold.worker.runtime.prefork import Prefork
-from kinfold.worker.runtime.roster import Assignment, Roster
 from kinfold.worker.runtime.startup import start
 from kinfold.worker.runtime.webhooks import deliver_due
 
@@ -38,10 +38,10 @@ def run_worker(settings: Settings) -> int:
     capacity = Capacity(new_id("worker"), long_steps, memory, spare_memory=machine.spare_memory(settings))
     _succeed_dead_workers(backend)
     with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
-        _quieten_celery(Roster(folder))
+        _quieten_celery(PoolState(folder))
         app = celery_app(settings, folder)
-        app.conf.kinfold_assignment = Assignment(settings, capacity, Roster(folder))
-        _start_chores(Keeper(backend, capacity, Roster(folder), Doorbell(app)))
+        app.conf.kinfold_assignment = Assignment(settings, capacity, PoolState(folder))
+        _start_background(Leases(backend, capacity, PoolState(folder), Doorbell(app)))
         worker = app.Worker(
             hostname=capacity.worker_id,
             pool_cls=Prefork,
@@ -66,26 +66,26 @@ def _succeed_dead_workers(backend: Backend) -> None:
                 steps.retire(session, folder.name)
 
 
-def _start_chores(keeper: Keeper) -> None:
-    backend, sweep_seconds = keeper.backend, keeper.backend.settings.sweep_seconds
-    repeat(TICK_SECONDS, keeper.tick)
+def _start_background(leases: Leases) -> None:
+    backend, sweep_seconds = leases.backend, leases.backend.settings.sweep_seconds
+    repeat(TICK_SECONDS, leases.tick)
     repeat(TICK_SECONDS, lambda: deliver_due(backend))
     repeat(sweep_seconds, lambda: sweep.sweep_storage(backend))
 
     def stop(**_: object) -> None:
         # A signal handler calls this, and must not wait for the database or for a lock.
-        with suppress(FileNotFoundError):  # A second signal may come after the roster is gone.
-            keeper.roster.close()
-            threading.Thread(target=attempt, args=[keeper.hand_back]).start()
+        with suppress(FileNotFoundError):  # A second signal may come after the pool's state is gone.
+            leases.pool_state.close()
+            threading.Thread(target=attempt, args=[leases.hand_back]).start()
 
     signals.worker_shutting_down.connect(stop, weak=False)
 
 
-def _quieten_celery(roster: Roster) -> None:
+def _quieten_celery(pool_state: PoolState) -> None:
     """It warns of things that do not apply here, and takes the pool processes that we end for accidents."""
     for category in (SecurityWarning, CPendingDeprecationWarning):  # About pickles and late acknowledgement.
         warnings.filterwarnings("ignore", category=category)
     logging.getLogger("celery.worker.request").addFilter(lambda record: "WorkerLostError" not in record.getMessage())
     pool_log = billiard.get_logger()
     pool_log.handlers = list(logging.getLogger().handlers)  # It does not pass its lines on.
-    pool_log.addFilter(lambda _: not roster.is_closed())
+    pool_log.addFilter(lambda _: not pool_state.is_closed())

@@ -24,7 +24,7 @@ class Prefork(TaskPool):  # type: ignore[misc]
     Pool = _Processes
 
     def on_stop(self) -> None:
-        """The keeper hands the steps back, so the processes hold nothing worth waiting for.
+        """The main process hands the steps back, so the processes hold nothing worth waiting for.
 
         Left to itself, one may wait 30 seconds for a main process that has stopped reading to read its last answer.
         """

@@ -12,9 +12,10 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from kinfold.core.errors import Notice
+from kinfold.core.base.errors import Notice
 from kinfold.store.tables import Resource
 from kinfold.worker.analysis import Result, Tables
+from kinfold.worker.runtime.admission import analysis_of
 from kinfold.worker.views import plots
 from kinfold.worker.views.tables import table_path
 
@@ -45,7 +46,7 @@ def write_result(result: Result, resource: Resource, inputs: Mapping[str, Resour
         "warnings": [asdict(notice) for notice in notices],
         "passed": None if result.passed is None else bool(result.passed),
         "tables": {name: table.height * table.width for name, table in tables.items()},
-        "plots": plots.available(resource.type, folder),
+        "plots": plots.available(analysis_of(resource.collection, resource.type).plots, folder),
         "checksum": _checksum(resource, inputs),
         "provenance": {"inputs": [_origin(each) for each in inputs.values()], "versions": VERSIONS},
     }

@@ -8,18 +8,18 @@ from functools import cached_property
 import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which the thread share must find.
 from celery import Celery
 
-from kinfold.core import kernels
-from kinfold.core.relationships import counting
+from kinfold.core.data import loops
+from kinfold.core.kernels import counting
 from kinfold.store import steps
 from kinfold.store.backend import OUTAGES, Backend, open_backend
 from kinfold.store.database import Database
 from kinfold.store.steps import Attempt
 from kinfold.store.tables import Resource, Step
-from kinfold.worker.analyses import dataset
+from kinfold.worker.datasets import run as dataset
 from kinfold.worker.runtime.broker import Doorbell
 from kinfold.worker.runtime.execution import Execution
 from kinfold.worker.runtime.logs import logging_with
-from kinfold.worker.runtime.roster import Assignment
+from kinfold.worker.runtime.pool_state import Assignment
 from kinfold.worker.runtime.threads import ThreadShare
 
 log = logging.getLogger(__name__)
@@ -27,22 +27,26 @@ log = logging.getLogger(__name__)
 
 class Runner:
     def __init__(self, assignment: Assignment, app: Celery) -> None:
-        self._settings, self._capacity, self._roster = assignment.settings, assignment.capacity, assignment.roster
+        self._settings, self._capacity, self._pool_state = (
+            assignment.settings,
+            assignment.capacity,
+            assignment.pool_state,
+        )
         self._doorbell = Doorbell(app)
-        kernels.warm_up()
+        loops.warm_up()
         counting.warm_up()
         dataset.warm_up()
-        self._threads = ThreadShare(self._roster)
+        self._threads = ThreadShare(self._pool_state)
         with suppress(*OUTAGES):
             self._has_work()  # Connects, so that the first job need not.
-        self._roster.enrol()
+        self._pool_state.enrol()
 
     @cached_property
     def _backend(self) -> Backend:
         return open_backend(self._settings, Database(self._settings))
 
     def take_steps(self) -> None:
-        with suppress(*OUTAGES):  # The keeper rings again when the database is back.
+        with suppress(*OUTAGES):  # The main process rings again when the database is back.
             while self._has_work() and (claimed := self._claim()):
                 self._execute(*claimed)
 
@@ -53,7 +57,7 @@ class Runner:
 
     def _claim(self) -> tuple[Step, Resource] | None:
         with self._backend.database.write() as session:
-            if self._roster.is_closed():
+            if self._pool_state.is_closed():
                 return None
             claimed = steps.claim(session, self._capacity, self._settings.lease_seconds)
             others = steps.count_ready(session)
@@ -65,7 +69,7 @@ class Runner:
         started = time.monotonic()
         ids = {"job_id": resource.id, "request_id": resource.request_id, "worker_id": self._capacity.worker_id}
         with (
-            self._roster.working_on(Attempt.latest(step)),
+            self._pool_state.working_on(Attempt.latest(step)),
             logging_with(**ids, step=step.kind, position=step.position, attempt=step.attempt),
         ):
             log.info("Step started")

@@ -8,7 +8,7 @@ from kinfold.store.backend import Backend, open_backend
 from kinfold.store.database import DATABASE_OUTAGES, Database
 from kinfold.store.migrations import migrate
 from kinfold.store.settings import Settings
-from kinfold.worker.runtime.chores import repeat
+from kinfold.worker.runtime.background import repeat
 from kinfold.worker.runtime.logs import configure_logging
 
 _HOST_SWEEP_SECONDS = 20
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def start(settings: Settings) -> Backend:
     configure_logging(settings.log_level)
     backend = _connect(settings)
-    backend.shelf.drop_unsynced()
+    backend.local_cache.drop_unsynced()
     repeat(min(_HOST_SWEEP_SECONDS, settings.sweep_seconds), lambda: sweep.sweep_host(backend))
     return backend
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from kinfold.core.data.records import Condition
 from kinfold.core.imputation.gaps import Imputation
-from kinfold.core.records import Condition
 from kinfold.worker.specs.base import Name, Reference, ResourceId, Schema, Spec
 
 Direction = Literal["higher", "lower"]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.design.terms import Terms
 from kinfold.core.design.training import repeated_records_in_least_squares
-from kinfold.core.errors import InputError, quoted, unknown_name
 from kinfold.worker.analysis import Inputs
 from kinfold.worker.methods import ModelSpec
+from kinfold.worker.methods.variances import trait_count
 from kinfold.worker.specs.data import StudySpec
-from kinfold.worker.specs.variances import trait_count
 
 
 def check_study(

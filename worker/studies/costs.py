@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from kinfold.core.base.linear import precision
+from kinfold.core.data.patches import BYTES_PER_CELL
 from kinfold.core.design.design import Design
 from kinfold.core.design.terms import Terms
 from kinfold.core.imputation.donors import MOST_DONORS
 from kinfold.core.imputation.gaps import Imputation
 from kinfold.core.imputation.imputer import PREDICTORS
-from kinfold.core.imputation.patches import BYTES_PER_CELL
-from kinfold.core.linear import precision
 from kinfold.worker.analysis import Cost, Inputs
 from kinfold.worker.specs.data import StudySpec
 
@@ -24,11 +24,11 @@ ADVICE = (
 
 def least_cost(spec: StudySpec, models: Iterable[Terms], inputs: Inputs) -> Cost:
     """Before any file is opened. What `where` keeps, and which solver will run, shows only in the data."""
-    cost = opening_cost(spec, models := list(models), inputs)
+    cost = loading_cost(spec, models := list(models), inputs)
     return cost + max((_least_for_kernel(spec, terms, inputs) for terms in models), key=lambda each: each.memory)
 
 
-def opening_cost(spec: StudySpec, models: Iterable[Terms], inputs: Inputs) -> Cost:
+def loading_cost(spec: StudySpec, models: Iterable[Terms], inputs: Inputs) -> Cost:
     """Of laying out the designs: the records, imputation and principal components."""
     records = inputs[spec.data.given["phenotypes"]].summary["records"]
     cost = Cost(BASELINE + records * (BYTES_PER_RECORD + 32 * len(spec.traits)), 1e5 * records, advice=ADVICE)

@@ -9,19 +9,19 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.data.study import Study
 from kinfold.core.design.design import Design, design_of
 from kinfold.core.design.terms import Terms
-from kinfold.core.errors import InputError, quoted
 from kinfold.core.methods.linear_mixed import LinearMixed
 from kinfold.core.methods.method import Model
 from kinfold.core.screening.copies import copied_records, copies_error
 from kinfold.core.screening.omitted import BeforeFit, Omission, omissions
 from kinfold.core.screening.outliers import SCHEMA, Outlier, outlier_notices, outlier_table, outliers_under
-from kinfold.core.study import Study
 from kinfold.worker.analysis import Context, Cost, Result
 from kinfold.worker.methods import ModelSpec
 from kinfold.worker.specs.data import StudySpec
-from kinfold.worker.studies.costs import opening_cost
+from kinfold.worker.studies.costs import loading_cost
 
 COPIES = "copies.parquet"
 OUTLIERS = "outliers.parquet"
@@ -88,7 +88,7 @@ def _quiet(study: Study) -> Study:
 
 def _reserve_fit(spec: StudySpec, context: Context, design: Design) -> None:
     fit = LinearMixed().cost(design)
-    context.reserve(opening_cost(spec, [design.terms], context.inputs) + Cost(fit.memory, fit.each))
+    context.reserve(loading_cost(spec, [design.terms], context.inputs) + Cost(fit.memory, fit.each))
 
 
 def _copies(study: Study, spec: StudySpec, models: Iterable[ModelSpec]) -> pl.DataFrame:

@@ -8,7 +8,7 @@ import polars as pl
 import polars.selectors as cs
 import xlsxwriter
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.worker.views.tables import scan
 
 DownloadFormat = Literal["csv", "tsv", "parquet", "xlsx"]

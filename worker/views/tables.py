@@ -12,7 +12,7 @@ from typing import Literal
 import polars as pl
 import polars.selectors as cs
 
-from kinfold.core.errors import InputError, quoted, unknown_name
+from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.worker.specs.base import Schema
 
 DEFAULT_LIMIT = 100

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats, Ints
-from kinfold.core.linear import (
+from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.linear import (
     QuadraticForm,
     form_of,
     inverse_cholesky,

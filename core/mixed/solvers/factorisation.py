@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.linalg.lapack import dtrtri
 from scipy.sparse import csc_array, csr_array
 
-from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.kernels import compiled
-from kinfold.core.linear import inverse_from
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.compiled import compiled
+from kinfold.core.base.linear import inverse_from
 
 MOST_DENSE = 4000
 """Columns."""

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats
-from kinfold.core.linear import Matrix, compact, dense, slices
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.linear import Matrix, compact, dense, slices
+from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.solution import Factors
 from kinfold.core.mixed.terms import Covariances, Draw, Incidence
-from kinfold.core.relationships.base import Relationship
 
 ROWS_AT_ONCE = 2048
 
@@ -92,7 +92,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Features:
+class StackedFeatures:
     """Φ = ZF for all the groups side by side. Z is sparse and F is block diagonal, and Φ is never formed."""
 
     groups: Sequence[Group]

@@ -17,8 +17,8 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Bools, Floats, Ints
-from kinfold.core.linear import (
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import (
     QuadraticForm,
     inverse_cholesky,
     inverse_from,
@@ -28,11 +28,11 @@ from kinfold.core.linear import (
     square_root,
     sum_of_squares,
 )
+from kinfold.core.kernels.base import DECOMPOSITION, Spectrum
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost, Factors
 from kinfold.core.mixed.solvers.gls import DenseSolver, Inverse
 from kinfold.core.mixed.terms import Covariances, Draw, Incidence, MixedModel
-from kinfold.core.relationships.base import DECOMPOSITION, Spectrum
 
 COLUMNS_AT_ONCE = 256
 

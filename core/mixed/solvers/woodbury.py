@@ -13,8 +13,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from kinfold.core.arrays import Floats
-from kinfold.core.linear import (
+from kinfold.core.base.arrays import Floats
+from kinfold.core.base.linear import (
     Matrix,
     QuadraticForm,
     compact,
@@ -25,12 +25,12 @@ from kinfold.core.linear import (
     row_squares,
     slices,
 )
+from kinfold.core.kernels.base import DECOMPOSITION
 from kinfold.core.mixed.blocks import BlockMatrix, Blocks, Partition
 from kinfold.core.mixed.solution import Cost, Factors
-from kinfold.core.mixed.solvers.features import Features, Group, groups_of
+from kinfold.core.mixed.solvers.features import Group, StackedFeatures, groups_of
 from kinfold.core.mixed.solvers.gls import DenseSolver, Inverse
 from kinfold.core.mixed.terms import Covariances, MixedModel
-from kinfold.core.relationships.base import DECOMPOSITION
 
 COLUMNS_AT_ONCE = 512
 COARSEST = 1e-6
@@ -51,13 +51,13 @@ def woodbury_solvers(model: MixedModel) -> Iterator["Woodbury"]:
 def _woodbury(model: MixedModel, blocks: Blocks) -> "Woodbury":
     inside = {id(draw.incidence) for draw in blocks.draws}
     others = [draw for draw in model.draws() if id(draw.incidence) not in inside]
-    return Woodbury(model, blocks, Features(groups_of(others), len(model.y)))
+    return Woodbury(model, blocks, StackedFeatures(groups_of(others), len(model.y)))
 
 
 @dataclass(frozen=True)
 class Woodbury(DenseSolver):
     blocks: Blocks
-    features: Features
+    features: StackedFeatures
 
     @property
     def inversion(self) -> Cost:
@@ -135,7 +135,7 @@ class WoodburyInverse(Inverse):
     log_determinant: float
 
     @property
-    def features(self) -> Features:
+    def features(self) -> StackedFeatures:
         return self.solver.features
 
     @property

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from kinfold.core.errors import InputError, quoted, unknown_name
+from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.readers.brapi.replies import Object, text
 
 NAME, DB_ID = "germplasmName", "germplasmDbId"

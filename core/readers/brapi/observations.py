@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.readers.brapi.replies import Object, child, text
 from kinfold.core.readers.brapi.units import Unit, unit_id
 from kinfold.core.readers.decimals import with_decimal_points

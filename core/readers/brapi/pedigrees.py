@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import polars as pl
 
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers.brapi.germplasm import DB_ID, NAME, Germplasm
 from kinfold.core.readers.brapi.replies import Object, Replies, children, text
 from kinfold.core.readers.options import Options

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import polars as pl
 
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers.brapi.germplasm import Germplasm
 from kinfold.core.readers.brapi.observations import (
     Observation,

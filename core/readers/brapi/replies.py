@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers.files import MAX_TABLE, Source
 
 Object = dict[str, Any]

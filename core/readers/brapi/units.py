@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.readers.brapi.germplasm import Germplasm
 from kinfold.core.readers.brapi.replies import Object, child, children, text
 from kinfold.core.readers.names import folded

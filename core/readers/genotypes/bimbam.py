@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.files import MAX_TABLE, Line, Source
 from kinfold.core.readers.genotypes.calls import Calls, Setting, described

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array
-from kinfold.core.errors import InputError
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.errors import InputError
 from kinfold.core.readers.files import Line, Source
 from kinfold.core.readers.genotypes.calls import Calls, Setting, cells_of, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
-from kinfold.core.readers.grids import Cells, in_batches
+from kinfold.core.readers.grids import TextCells, in_batches
 from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import Sheet
 
@@ -38,7 +38,7 @@ def read_blupf90(sheet: Sheet, setting: Setting) -> Calls:
     return Calls(dosages.leading["0"].to_list(), markers, dosages.blocks, 2, reading)
 
 
-def _batches(source: Source, p: int, width: int, setting: Setting) -> Iterator[Cells]:
+def _batches(source: Source, p: int, width: int, setting: Setting) -> Iterator[TextCells]:
     for lines in in_batches(source.filled_lines(setting.progress)):
         ids, strings = zip(*(_split(source, line, p, width) for line in lines), strict=True)
         codes, tokens = _factorized("".join(strings).encode("ascii", "replace"), width)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array
-from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.readers.grids import Cells
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.workspace import Progress
+from kinfold.core.readers.grids import TextCells
 from kinfold.core.readers.options import Options, Reading
-from kinfold.core.workspace import Progress
 
 BLOCK_CELLS = 2**22
 
@@ -73,14 +73,14 @@ def beside(markers: pl.DataFrame, arrays: Iterable[Array]) -> Iterator[Block]:
 
 def cells_of(
     leading: pl.DataFrame, codes: Array, tokens: pl.Series, error: Callable[[int, int, str], InputError]
-) -> Cells:
+) -> TextCells:
     """From positions in a list of tokens, of which only those that occur are kept."""
     counts = np.bincount(codes.ravel(), minlength=len(tokens))
     seen = counts > 0
-    return Cells(leading, (seen.cumsum() - 1)[codes], tokens.filter(seen), counts[seen], error)
+    return TextCells(leading, (seen.cumsum() - 1)[codes], tokens.filter(seen), counts[seen], error)
 
 
-def in_blocks(codes: Array, tokens: pl.Series, markers: Sequence[str], samples: Sequence[str]) -> Iterator[Cells]:
+def in_blocks(codes: Array, tokens: pl.Series, markers: Sequence[str], samples: Sequence[str]) -> Iterator[TextCells]:
     """Calls that were gathered in memory, as (markers, samples) of positions in `tokens`."""
     for start in range(0, len(markers), step := block_size(len(samples))):
 

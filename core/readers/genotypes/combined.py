@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Bools, Ints
+from kinfold.core.base.arrays import Array, Bools, Ints
+from kinfold.core.base.errors import InputError, Notice
+from kinfold.core.base.exclusions import gather
 from kinfold.core.data.coding import Side, check_coding
 from kinfold.core.data.genotypes import MISSING, Genotypes, as_floats, flipped
 from kinfold.core.data.matching import Claims, check_positions, match_markers
-from kinfold.core.errors import InputError, Notice
-from kinfold.core.exclusions import gather
 from kinfold.core.readers.genotypes.calls import DESCRIPTION, Calls, beside, block_size
 from kinfold.core.readers.options import Reading
 

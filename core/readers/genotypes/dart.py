@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.readers import names
 from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, beside, described
 from kinfold.core.readers.genotypes.dosages import MISSING_CALLS, read_dosages
 from kinfold.core.readers.genotypes.maps import or_null, positions
-from kinfold.core.readers.grids import Cells, Grid
+from kinfold.core.readers.grids import Grid, TextCells
 from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import Header, Row, Sheet
 from kinfold.core.readers.tables import Table
@@ -102,7 +102,7 @@ def _layout(sheet: Sheet, header: Header, columns: Sequence[str]) -> str:
     raise sheet.source.error("ambiguous_format", problem)
 
 
-def _checked(cells: Cells, highest: int, missing: Sequence[str]) -> Cells:
+def _checked(cells: TextCells, highest: int, missing: Sequence[str]) -> TextCells:
     """In one row, 2 is the heterozygote and 1 the SNP homozygote, so they change places."""
     scores = ["0", "1", "2"][: highest + 1]
     if (bad := ~cells.tokens.is_in([*scores, *MISSING_CALLS, *missing])).any():

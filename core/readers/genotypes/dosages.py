@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Floats
+from kinfold.core.base.arrays import Array, Floats
+from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.data.genotypes import MISSING
-from kinfold.core.errors import InputError, Notice
 from kinfold.core.readers.genotypes.calls import Block, Setting, beside
 from kinfold.core.readers.genotypes.spool import Spool
-from kinfold.core.readers.grids import Cells
+from kinfold.core.readers.grids import TextCells
 from kinfold.core.readers.sheets import MISSING_WORDS
 
 MISSING_CALLS = (*MISSING_WORDS, "-", "--", "?", "N", "./.")
@@ -45,7 +45,7 @@ class Dosages:
 
 
 def read_dosages(
-    batches: Iterable[Cells],
+    batches: Iterable[TextCells],
     setting: Setting,
     *,
     by_individual: bool,
@@ -83,7 +83,7 @@ def _has_too_many_zeros(spool: Spool) -> bool:
     return bool(crowded.mean() > 0.05)
 
 
-def _check_range(cells: Cells, values: Floats, least: int, ploidy: int | None) -> None:
+def _check_range(cells: TextCells, values: Floats, least: int, ploidy: int | None) -> None:
     if (words := np.isnan(values)).any():
         raise cells.error_about(words, "which is not a dosage. If it means a missing call, list it in `missing`.")
     if (outside := (values < least) | (values > (ploidy or 2))).any():

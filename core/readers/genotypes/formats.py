@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
+from kinfold.core.base.workspace import Progress
 from kinfold.core.readers import names
-from kinfold.core.readers.brapi.genotypes import read_brapi
 from kinfold.core.readers.brapi.replies import is_reply
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.genotypes import bimbam, blupf90, dart, matrices, plink, plink_binary, reports, vcf
+from kinfold.core.readers.genotypes.brapi import read_brapi
 from kinfold.core.readers.genotypes.calls import Calls, Setting
 from kinfold.core.readers.genotypes.maps import mapped, names_a_map, read_map, with_unique_names
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import SPACES, Row, Sheet
-from kinfold.core.workspace import Progress
 
 Reader = Callable[[Sheet, Setting], Calls]
 

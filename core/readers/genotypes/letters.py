@@ -9,13 +9,13 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.genotypes import MISSING
-from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers.genotypes.calls import Block, Setting, beside
 from kinfold.core.readers.genotypes.dosages import MISSING_CALLS
 from kinfold.core.readers.genotypes.spool import Spool
-from kinfold.core.readers.grids import Cells
+from kinfold.core.readers.grids import TextCells
 
 Call = tuple[str, ...]
 """The alleles of a call. There are none if it is missing, and one stands for a homozygote of any ploidy."""
@@ -131,7 +131,7 @@ def _counted(alleles: Sequence[str]) -> tuple[str | None, str | None]:
 
 
 def read_letters(
-    batches: Iterable[Cells],
+    batches: Iterable[TextCells],
     setting: Setting,
     spelling: Spelling = letter_call,
     *,
@@ -158,7 +158,7 @@ def read_letters(
     return Letters(pl.concat(leading), spool, list(code_of), ploidy, sorted(missing_codes), spelling is gapped_call)
 
 
-def _calls(cells: Cells, spelling: Spelling, missing: Sequence[str]) -> list[Call]:
+def _calls(cells: TextCells, spelling: Spelling, missing: Sequence[str]) -> list[Call]:
     calls = {token: () if token in missing else spelling(token) for token in cells.tokens.unique()}
     if bad := [token for token, call in calls.items() if call is None]:
         problem = "which is not a genotype call. If it means a missing call, list it in the `missing` option."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from kinfold.core.errors import InputError, Notice, quoted
+from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.decimals import with_decimal_points
 from kinfold.core.readers.files import Source

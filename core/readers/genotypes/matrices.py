@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from kinfold.core.errors import quoted, unknown_name
+from kinfold.core.base.errors import quoted, unknown_name
 from kinfold.core.readers import names
 from kinfold.core.readers.genotypes.calls import Calls, Setting, described
 from kinfold.core.readers.genotypes.dosages import MISSING_CALLS, Dosages, read_dosages

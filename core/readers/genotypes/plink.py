@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from kinfold.core.errors import InputError
+from kinfold.core.base.errors import InputError
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.genotypes.calls import Calls, Setting, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
@@ -13,7 +13,7 @@ from kinfold.core.readers.genotypes.letters import Call, Letters, read_letters
 from kinfold.core.readers.genotypes.maps import PLINK_COLUMNS, describe_plink
 from kinfold.core.readers.genotypes.matrices import LATER_LETTER
 from kinfold.core.readers.genotypes.plink_lists import FAM_COLUMNS, ids_of, ids_of_joined, read_individuals
-from kinfold.core.readers.grids import Cells, Grid
+from kinfold.core.readers.grids import Grid, TextCells
 from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet, is_value
 from kinfold.core.readers.tables import Table
@@ -70,13 +70,13 @@ def _read_alleles(
     return read_letters(map(_paired, batches), setting, _ped_call, by_individual=by_individual)
 
 
-def _paired(cells: Cells) -> Cells:
+def _paired(cells: TextCells) -> TextCells:
     """One cell for each two."""
     k = len(cells.tokens)
     pairs = cells.codes[:, ::2].astype(np.int64) * k + cells.codes[:, 1::2]
     seen, counts = np.unique(pairs, return_counts=True)
     tokens = cells.tokens.gather(seen // k) + " " + cells.tokens.gather(seen % k)
-    return Cells(
+    return TextCells(
         cells.leading, seen.searchsorted(pairs), tokens, counts, lambda i, j, text: cells.error(i, 2 * j, text)
     )
 

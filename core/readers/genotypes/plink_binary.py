@@ -11,9 +11,9 @@ import numpy as np
 import pgenlib
 import polars as pl
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.genotypes import MISSING
-from kinfold.core.errors import InputError, quoted
 from kinfold.core.readers.files import MAX_UNPACKED, Source, size
 from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, beside, block_size
 from kinfold.core.readers.genotypes.plink_lists import marker_likeness, read_individuals, read_markers

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from kinfold.core.errors import Notice, quoted
+from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.readers.files import MAX_TABLE, Line, Source
 from kinfold.core.readers.genotypes.maps import PLINK_COLUMNS, describe_plink
 from kinfold.core.readers.options import Options

@@ -7,13 +7,13 @@ from typing import get_args
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Ints
-from kinfold.core.errors import InputError, quoted
+from kinfold.core.base.arrays import Array, Ints
+from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.genotypes.calls import Calls, Setting, described, in_blocks
 from kinfold.core.readers.genotypes.letters import MAX_DISTINCT_CALLS, read_letters
 from kinfold.core.readers.genotypes.matrices import LATER_LETTER
-from kinfold.core.readers.grids import Cells, Grid
+from kinfold.core.readers.grids import Grid, TextCells
 from kinfold.core.readers.options import Options, Reading, Strand
 from kinfold.core.readers.sheets import Row, Sheet
 
@@ -81,7 +81,7 @@ class _Gathered:
     calls: dict[str, int] = field(default_factory=lambda: {"\n": 0})
     codes: Array = field(default_factory=lambda: np.zeros((0, 0), np.uint8))
 
-    def add(self, cells: Cells, columns: _Columns) -> None:
+    def add(self, cells: TextCells, columns: _Columns) -> None:
         def text(column: int) -> pl.Series:
             return cells.tokens.gather(cells.codes[:, column])
 
@@ -98,7 +98,7 @@ class _Gathered:
         kept = pl.Series(j << 32 | i).is_last_distinct().to_numpy() if self.options.duplicates == "last" else ~again
         self.codes[j[kept], i[kept]] = codes[kept]
 
-    def batches(self) -> Iterator[Cells]:
+    def batches(self) -> Iterator[TextCells]:
         codes = self.codes[: len(self.markers), : len(self.samples)]
         return in_blocks(codes, pl.Series(list(self.calls)).str.strip_chars(), list(self.markers), list(self.samples))
 

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
 from kinfold.core.readers.genotypes.calls import block_size
 
 TILE_BYTES = 2**26

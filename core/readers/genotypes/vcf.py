@@ -8,18 +8,18 @@ from uuid import uuid4
 
 import polars as pl
 
-from kinfold.core.errors import Notice
+from kinfold.core.base.errors import Notice
+from kinfold.core.base.workspace import Progress
 from kinfold.core.readers.files import Line, Source
 from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
 from kinfold.core.readers.genotypes.letters import MAX_PLOIDY, STRAY, Call, Letters, read_letters
 from kinfold.core.readers.genotypes.maps import or_null, positions
 from kinfold.core.readers.genotypes.vcf_dosages import LONE_GAP, DosageField
-from kinfold.core.readers.grids import Cells, Grid
+from kinfold.core.readers.grids import Grid, TextCells
 from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import Sheet
 from kinfold.core.readers.tables import Table
-from kinfold.core.workspace import Progress
 
 BCF_MAGIC = b"BCF\x02"
 _FIXED = ["CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
@@ -72,7 +72,7 @@ def _samples(source: Source, header: Line | None) -> list[str]:
     return columns[len(_FIXED) :]
 
 
-def _batches(source: Source, setting: Setting, field: str) -> tuple[list[str], Iterator[Cells]]:
+def _batches(source: Source, setting: Setting, field: str) -> tuple[list[str], Iterator[TextCells]]:
     """The samples, and their values of one field."""
 
     def part(leading: Sequence[str]) -> int:
@@ -151,6 +151,6 @@ def _gt_or_lone_gap(cell: str) -> Call | None:
     return LONE_GAP if cell == "." else gt_call(cell)
 
 
-def _single_alt(cells: Cells) -> Cells:
+def _single_alt(cells: TextCells) -> TextCells:
     """A record with several ALTs has a list of dosages, and is left out whatever they are."""
     return replace(cells, leading=cells.leading.select("row"), tokens=cells.tokens.str.replace(r".*,.*", "."))

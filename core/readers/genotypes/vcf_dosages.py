@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from kinfold.core.arrays import Array, Bools
+from kinfold.core.base.arrays import Array, Bools
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.genotypes.calls import Block

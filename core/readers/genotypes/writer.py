@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.exclusions import SCHEMA, excluded, gather
+from kinfold.core.base.workspace import Progress
 from kinfold.core.data import stored
 from kinfold.core.data.genotypes import Genotypes, marker_table
 from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.tally import Tally
-from kinfold.core.errors import InputError, Notice, quoted
-from kinfold.core.exclusions import SCHEMA, excluded, gather
 from kinfold.core.readers.genotypes.calls import Calls
 from kinfold.core.readers.genotypes.letters import UNKNOWN_ALLELE
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.synonyms import renamed
 from kinfold.core.readers.tables import repeated
-from kinfold.core.workspace import Progress
 
 
 @dataclass(frozen=True)

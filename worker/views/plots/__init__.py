@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from kinfold.core.errors import unknown_name
-from kinfold.worker.views.plots import learning, prediction, quality, scan, simulation, validation
+from kinfold.core.base.errors import unknown_name
 from kinfold.worker.views.plots.plot import Key, Plot
 
 PlotFormat = Literal["png", "svg"]
 MEDIA_TYPES: dict[PlotFormat, str] = {"png": "image/png", "svg": "image/svg+xml"}
 
-PLOTS = tuple(plot for topic in (scan, prediction, validation, learning, simulation, quality) for plot in topic.PLOTS)
 PANELS_PER_FIGURE = 12
 
 
@@ -22,16 +20,16 @@ def figures(plot: Plot, folder: Path) -> Iterator[tuple[str, Sequence[Key]]]:
         yield plot.name if number == 1 else f"{plot.name}_{number}", keys[start : start + PANELS_PER_FIGURE]
 
 
-def available(type: str, folder: Path) -> list[str]:
-    """The names of the plots of a job of this type, or of a dataset of this kind."""
-    return [name for plot in PLOTS if type in plot.types for name, _ in figures(plot, folder)]
+def available(plots: Sequence[Plot], folder: Path) -> list[str]:
+    """The names of those that the result in `folder` can show."""
+    return [name for plot in plots for name, _ in figures(plot, folder)]
 
 
-def draw(name: str, folder: Path, format: PlotFormat, target: Path) -> None:
+def draw(plots: Sequence[Plot], name: str, folder: Path, format: PlotFormat, target: Path) -> None:
     from kinfold.worker.views.plots.canvas import save
 
     offered = {
-        found: (plot, keys) for plot in PLOTS if name.startswith(plot.name) for found, keys in figures(plot, folder)
+        found: (plot, keys) for plot in plots if name.startswith(plot.name) for found, keys in figures(plot, folder)
     }
     if name not in offered:
         raise unknown_name("plot", name, offered)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from kinfold.core.arrays import Array
+from kinfold.core.base.arrays import Array
 from kinfold.worker.views.plots.plot import Panel
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.

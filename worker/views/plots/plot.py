@@ -35,14 +35,13 @@ class Panel:
 
 @dataclass(frozen=True)
 class Plot:
-    """Offered by any result of one of `types` whose `table` has rows with values in all the columns of `needs`.
+    """Offered by a result whose `table` has rows with values in all the columns of `needs`.
 
     It shows the rows that match `where`, with a panel for each combination of those columns of `by` that the table
     has. `uses` names the further columns that `draw` reads. `caption` tells a reader what to look for.
     """
 
     name: str
-    types: tuple[str, ...]
     table: str
     needs: tuple[str, ...]
     draw: Callable[[Panel], None]

@@ -1,0 +1,122 @@
+"""WW' for diploid calls, by counting bits instead of multiplying numbers.
+
+Code a call as C = -1, 0 or 1, with 0 for a missing one, and let m be its marker's mean code. Then W = D + S, where
+D = C - m, and S is m at a missing call and 0 elsewhere. So WW' = A + A', for A = DD'/2 + S(D + S/2)'. DD' follows from
+CC', which is counted exactly, 64 markers to a word. The other term has work to do only where a call is missing.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import int64, uint64
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike
+
+from kinfold.core.base.arrays import Array, Floats, Ints
+from kinfold.core.base.compiled import compiled
+from kinfold.core.base.linear import mirror_lower, slices
+from kinfold.core.base.threads import side_by_side
+from kinfold.core.base.workspace import Progress
+from kinfold.core.data.genotypes import MISSING
+from kinfold.core.data.markers import Markers
+
+MARKERS_AT_ONCE = 4096
+ROWS_AT_ONCE = 32
+MOST_MISSING = 0.03
+"""Past about this share of missing calls, their term costs more than counting saves."""
+MOST_IMPUTED = 0.1
+"""The share of individuals whose imputed dosages may have to be multiplied out afterwards."""
+
+
+def countable(markers: Markers) -> bool:
+    genotypes = markers.genotypes
+    missing = 1 - markers.table["called"].to_numpy().mean() / len(genotypes.ids)
+    imputed = sum(len(patch.individuals) for patch in markers.patches) / len(genotypes.ids)
+    whole = genotypes.ploidy == 2 and genotypes.calls.dtype == np.uint8
+    return whole and bool(missing < MOST_MISSING) and imputed < MOST_IMPUTED
+
+
+def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, progress: Progress) -> Floats:
+    """WW' (individuals, individuals), from the stored calls alone."""
+    A, blank = np.zeros((len(individuals),) * 2, dtype), np.ones(len(individuals), bool)
+    for block in slices(len(markers), MARKERS_AT_ONCE):
+        progress(block.start / len(markers), "computing the relationship matrix")
+        some = markers.subset(block)
+        calls = some.calls(individuals)
+        _add_block(A, calls, some.means - 1)
+        blank &= calls.min(axis=0) == MISSING
+    # Without a single call the two terms cancel only to rounding, and scoring knows such an individual by Kii = 0.
+    A[blank] = A[:, blank] = 0
+    for tile in slices(len(A), 256):
+        A[tile.start :, tile] += A[tile, tile.start :].T
+    mirror_lower(A)
+    return A
+
+
+def warm_up() -> None:
+    """Load or compile the loops, so that the first large job does not wait for them."""
+    for dtype in (np.float32, np.float64):
+        _add_block(np.zeros((1, 1), dtype), np.zeros((1, 1), np.uint8), np.zeros(1))
+
+
+def _add_block(A: Floats, calls: Array, m: Floats) -> None:
+    bits, offset = np.zeros((2, (len(m) + 63) // 64, len(A)), np.uint64), np.zeros(len(A))
+    _pack(calls, m, bits, offset)
+    homozygous, high = np.ascontiguousarray(bits.swapaxes(1, 2))
+    missing, means = high & ~homozygous, m.astype(A.dtype)
+
+    def add(rows: slice) -> None:
+        _add_counts(A, rows.start, rows.stop, homozygous, high, offset)
+        _add_missing(A[rows], missing[rows], calls, means)
+
+    list(side_by_side(add, slices(len(A), ROWS_AT_ONCE)))
+
+
+def _count_ones(context: Any, word: Any) -> Any:
+    return int64(uint64), lambda context, builder, signature, words: builder.ctpop(words[0])
+
+
+_ones: Any = intrinsic(_count_ones)
+"""The number of bits that are set in a word, which most processors find in one instruction."""
+
+
+@compiled
+def _pack(calls: Array, m: Floats, bits: Array, offset: Floats) -> None:
+    """Sets a bit of bits[0] for a homozygous call, and of bits[1] for a 2 or a missing one. `offset` is Cm - m'm/2."""
+    for j in range(len(m)):
+        row, mean, homozygous, high, place = calls[j], m[j], bits[0, j // 64], bits[1, j // 64], uint64(j % 64)
+        for i in range(len(row)):
+            homozygous[i] |= uint64((row[i] == 0) | (row[i] == 2)) << place
+            high[i] |= uint64(row[i] >= 2) << place
+            offset[i] += mean * ((row[i] == 2) - (row[i] == 0) - mean / 2)
+
+
+@compiled
+def _add_counts(A: Floats, first: int, stop: int, homozygous: Array, high: Array, offset: Floats) -> None:
+    """Adds DD' below the diagonal and half of it on the diagonal, which comes to the same in A + A'."""
+    for k in range(stop):
+        homozygous_k, high_k = homozygous[k], high[k]
+        for i in range(max(first, k), stop):
+            homozygous_i, high_i, count = homozygous[i], high[i], 0
+            for w in range(len(high_i)):
+                both = homozygous_i[w] & homozygous_k[w]
+                count += _ones(both) - 2 * _ones(both & (high_i[w] ^ high_k[w]))
+            A[i, k] += (count - offset[i] - offset[k]) * (0.5 if i == k else 1)
+
+
+@compiled
+def _add_missing(rows: Floats, missing: Array, calls: Array, m: Floats) -> None:
+    """Adds S(D + S/2)' to some rows of A, summed apart so that a large A does not round its small terms away."""
+    number, one = rows.dtype.type, uint64(1)
+    for i in range(len(rows)):
+        total = np.zeros(rows.shape[1], rows.dtype)
+        for w in range(missing.shape[1]):
+            word = missing[i, w]
+            while word:
+                j = 64 * w + _ones(~word & (word - one))
+                row, s, mean, half = calls[j], m[j], number(m[j] + 1), number(-m[j] / 2)
+                for k in range(len(row)):
+                    total[k] += s * (row[k] - mean if row[k] < MISSING else half)
+                word &= word - one
+        for k in range(len(total)):
+            rows[i, k] += total[k]

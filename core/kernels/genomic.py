@@ -1,0 +1,185 @@
+"""The genomic relationship matrix: K = FF', where F is the centred dosages W with each marker scaled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import get_blas_funcs
+
+from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.linear import is_heavy, mirror_lower, precision, row_squares, slices
+from kinfold.core.base.workspace import Progress, Workspace, content_key
+from kinfold.core.data.markers import Markers
+from kinfold.core.kernels.base import Relationship
+from kinfold.core.kernels.counting import countable, counted_products
+
+Scaling = Literal["centered", "standardized"]
+
+
+def marker_scales(markers: Markers, scaling: Scaling) -> Floats:
+    """1 / √(ploidy Σ p(1-p)) for every marker (VanRaden 2008), or 1 / √(count · variance) when standardized."""
+    if scaling == "standardized":
+        return np.asarray(1 / np.sqrt(len(markers) * markers.table["variance"].to_numpy()))
+    ploidy = markers.genotypes.ploidy
+    p = markers.means / ploidy
+    return np.full(len(markers), 1 / np.sqrt(ploidy * np.sum(p * (1 - p))))
+
+
+@dataclass(frozen=True)
+class Features:
+    """F = W diag(scales) for some individuals, read a block of markers at a time and never held whole."""
+
+    markers: Markers
+    scales: Floats
+    individuals: Ints
+
+    def transposed(self, block: slice, dtype: DTypeLike = np.float64) -> Floats:
+        """F' for a block of markers: (markers, individuals)."""
+        return self.markers.subset(block).centred(self.individuals, dtype, self.scales[block])
+
+    def squares(self) -> Floats:
+        """diag(FF')."""
+        return sum((row_squares(Ft.T) for _, Ft in self._stream()), np.zeros(len(self.individuals)))
+
+    def times(self, b: Floats) -> Floats:
+        """Fb, for b (markers, ...)."""
+        return sum((Ft.T @ b[block] for block, Ft in self._stream()), np.zeros((len(self.individuals), *b.shape[1:])))
+
+    def transposed_times(self, a: Floats) -> Floats:
+        """F'a, for a (individuals, ...)."""
+        return np.concatenate([Ft @ a for _, Ft in self._stream()])
+
+    def between(self, other: "Features", workspace: Workspace) -> Floats:
+        """F F_other', for the same markers on other individuals."""
+        n, m, p = len(self.individuals), len(other.individuals), len(self.markers)
+        dtype = precision(2 * n * m * p)
+        K, multiply = np.zeros((m, n), dtype, order="F"), get_blas_funcs("gemm", dtype=dtype)
+        if not K.size:
+            return K.T
+        for block in self.markers.blocks(max(n, m), dtype):
+            workspace.progress(block.start / p, "relating the candidates")
+            left, right = other.transposed(block, dtype).T, self.transposed(block, dtype).T
+            K = multiply(1.0, left, right, beta=1.0, c=K, trans_b=True, overwrite_c=True)
+        return K.T
+
+    def among(self, workspace: Workspace, double: bool = False) -> Floats:
+        """FF': counted if it is much work and the calls allow, or else summed by updates of one triangle."""
+        n, p = len(self.individuals), len(self.markers)
+        if is_heavy(n * n * p) and np.ptp(self.scales) == 0 and countable(self.markers):
+            K = counted_products(self.markers, self.individuals, precision(n**3, double), workspace.progress)
+            K *= float(self.scales[0]) ** 2
+            patched = [i for patch in self.markers.patches for i in patch.individuals]
+            if len(imputed := np.flatnonzero(np.isin(self.individuals, patched))):
+                K[imputed] = replace(self, individuals=self.individuals[imputed]).between(self, workspace.within(1, 1))
+                K[:, imputed] = K[imputed].T
+            return K
+        dtype = precision(n * n * max(n, p), double)
+        K, update = np.zeros((n, n), dtype, order="F"), get_blas_funcs("syrk", dtype=dtype)
+        for block in self.markers.blocks(min(n, 5000), dtype):
+            workspace.progress(block.start / p, "computing the relationship matrix")
+            K = update(1.0, self.transposed(block, dtype).T, beta=1.0, c=K, lower=True, overwrite_c=True)
+        mirror_lower(K)
+        return K.T.astype(precision(n**3, double), copy=False)
+
+    def cross_products(self, progress: Progress) -> Floats:
+        """F'F."""
+        total = np.zeros((len(self.markers),) * 2)
+        for part in slices(len(self.individuals), 4096):
+            progress(part.start / len(self.individuals), "computing the markers' cross-products")
+            Ft = replace(self, individuals=self.individuals[part]).transposed(slice(None))
+            total += Ft @ Ft.T
+        return total
+
+    def _stream(self) -> Iterator[tuple[slice, Floats]]:
+        blocks = self.markers.blocks(len(self.individuals), np.float64, light=True)
+        return ((block, self.transposed(block)) for block in blocks)
+
+
+@dataclass(frozen=True)
+class GenomicRelationship(Relationship):
+    """`whole`, if given, has all these markers and a few more, and K is found by taking those away from it."""
+
+    markers: Markers
+    scaling: Scaling
+    whole: "GenomicRelationship | None" = None
+    _kept: dict[str, Floats] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def key(self) -> str:
+        return content_key("genomic", self.markers.genotypes.fingerprint, self.markers.used, self.scaling)
+
+    @cached_property
+    def scales(self) -> Floats:
+        return marker_scales(self.markers, self.scaling)
+
+    @property
+    def feature_count(self) -> int | None:
+        return len(self.markers) if len(self.markers) < 0.6 * len(self.members) else None
+
+    def of(self, rows: Ints) -> Features:
+        return Features(self.markers, self.scales, rows)
+
+    def features(self, rows: Ints) -> Floats:
+        return self.of(rows).transposed(slice(None)).T if self.in_marker_space else super().features(rows)
+
+    def diagonal(self, rows: Ints) -> Floats:
+        if self._keeps(rows):
+            return np.diag(self._among_members)[self._place[rows]].astype(np.float64)
+        return self.of(rows).squares()
+
+    def keep_cross_products(self) -> None:
+        """F'F over the members, for many fits that each lack a few of them."""
+        if not self._kept:
+            key, F = content_key("cross-products", self.key, self.members), self.of(self.members)
+            self._kept.update(
+                self.workspace.remembered(key, lambda: {"F'F": F.cross_products(self.workspace.progress)})
+            )
+
+    def cross_products(self, rows: Ints) -> Floats | None:
+        """F'F over some of the members, if it is quicker to take the others away from what is kept."""
+        if not self._kept or 2 * len(rows) < len(self.members):
+            return None
+        others = self.of(np.setdiff1d(self.members, rows)).cross_products(self.workspace.within(0, 0.4).progress)
+        return np.subtract(self._kept["F'F"], others, out=others)
+
+    def marker_effects(self, individuals: Ints, a: Floats) -> Floats:
+        """The effects b, per copy of the counted allele, for which Wb = K[:, individuals] a."""
+        return np.asarray((self.of(individuals).transposed_times(a).T * self.scales).T)
+
+    def without(self, left_out: Bools, progress: Progress) -> "GenomicRelationship":
+        """K from the other markers. It serves one chromosome's scan, so it is not worth a place in the cache."""
+        return replace(self, markers=self.markers.subset(~left_out), workspace=Workspace(progress), whole=self)
+
+    def _compute(self, rows: Ints, columns: Ints) -> Floats:
+        workspace = self.workspace.within(0, 0.4)
+        if np.array_equal(rows, columns):
+            return self.of(rows).among(workspace, self.double)
+        return self.of(rows).between(self.of(columns), workspace)
+
+    def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
+        return self.of(rows).times(self.of(columns).transposed_times(a))
+
+    def _compute_members(self) -> Floats:
+        if self.whole and not self.double and 2 * len(self.markers) > len(self.whole.markers):
+            return self._subtract_from(self.whole)
+        key = content_key(self.key, self.members)
+        return np.asarray(self.workspace.remembered(key, lambda: {"K": self._compute(self.members, self.members)})["K"])
+
+    def _subtract_from(self, whole: "GenomicRelationship") -> Floats:
+        gone = ~np.isin(whole.markers.used, self.markers.used)
+        K = Features(whole.markers.subset(gone), whole.scales[gone], self.members).among(self.workspace.within(0, 0.4))
+        np.subtract(whole._among_members, K, out=K)
+        K *= (self.scales[0] / whole.scales[~gone][0]) ** 2
+        return K
+
+
+def genomic_relationship(
+    markers: Markers, scaling: Scaling, recorded: Ints, workspace: Workspace
+) -> GenomicRelationship:
+    """If most individuals are `recorded`, all are members: one cached matrix then serves every trait and candidate."""
+    ids = markers.genotypes.ids
+    members = np.arange(len(ids)) if len(recorded) > 0.7 * len(ids) else recorded
+    return GenomicRelationship(ids, members, workspace, markers, scaling)

@@ -1,0 +1,115 @@
+"""From a study and its models to the cells that a scheme lays out, and to the groups that a column makes of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.base.arrays import Bools, Ints
+from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.exclusions import excluded, gather
+from kinfold.core.data.ids import comparable
+from kinfold.core.data.records import Records, positions
+from kinfold.core.data.study import Study
+from kinfold.core.design.classes import classes_of
+from kinfold.core.design.design import Design
+from kinfold.core.validation.layouts import Cells
+
+
+def cells_of(designs: Sequence[Design]) -> Cells:
+    """Each model trains on all that it can use, and only what every model can predict is tested."""
+    study = designs[0].study
+    used = np.any([design.usable for design in designs], axis=0)
+    testable = np.all([design.usable & (design.individual >= 0) for design in designs], axis=0)
+    individual = positions(study.records.ids, sorted(set(study.records.ids)))
+    cells = Cells(np.where(used[:, None], study.y, np.nan), individual, testable, genotype=individual)
+    if lacking := [trait for j, trait in enumerate(study.traits) if not cells.candidates[:, j].any()]:
+        raise InputError(
+            "nothing_to_test",
+            f"No record of {quoted(lacking)} has all that every model needs. Check the ids and the models' columns.",
+        )
+    return cells
+
+
+def left_out(designs: Sequence[Design], cells: Cells) -> pl.DataFrame:
+    """What any model left out, and the records that trained some model but could not be tested."""
+    untested = designs[0].study.records.numbering[cells.observed.any(axis=1) & ~cells.testable]
+    reason = "used in training only, as not every model can predict it"
+    return gather([*(design.excluded for design in designs), excluded("record", untested, reason)])
+
+
+def with_values_in(study: Study, column: str) -> Study:
+    """A record of unknown group could belong to the test set, so it cannot train either."""
+    known = np.array([label is not None for label in study.records.labels(column)])
+    if not known.any():
+        raise InputError("empty_column", f"No record has a value in {quoted([column])}, which the scheme needs.")
+    unknown = excluded("record", study.records.numbering[~known], f"no value for {quoted([column])}")
+    return replace(
+        study, records=study.records.subset(known), y=study.y[known], excluded=gather([study.excluded, unknown])
+    )
+
+
+def groups_of(records: Records, column: str) -> tuple[Ints, list[str]]:
+    """Each record's place among the column's sorted values, and those values."""
+    classes = classes_of(records, (column,), np.ones(len(records), bool))
+    return classes.codes(records), classes.labels
+
+
+def seasons_of(records: Records, column: str, order: Sequence[str | float] | None) -> tuple[Ints, list[str]]:
+    """As `groups_of`, but earliest first. Two ways of writing one number are one season."""
+    group, labels = groups_of(records, column)
+    times = _places(labels, order, column) if order else _times(labels, column)
+    _, first, season = np.unique(times, return_index=True, return_inverse=True)
+    return season[group], [labels[i] for i in first]
+
+
+def _times(labels: list[str], column: str) -> list[float]:
+    readings: list[Callable[[str], float]] = [float, lambda label: date.fromisoformat(label[:10]).toordinal()]
+    for read in readings:
+        try:
+            times = [read(label) for label in labels]
+        except ValueError:
+            continue
+        if np.isfinite(times).all():
+            return times
+    raise InputError(
+        "unordered_column",
+        f"The values of {quoted([column])} are not all numbers, or all dates written as 2024-05-31, so their order in "
+        f"time is not known: {quoted(labels)}. List them in the scheme's `order`.",
+    )
+
+
+def _places(labels: list[str], order: Sequence[str | float], column: str) -> list[float]:
+    """Text in `order` is matched as text, and a number by its value."""
+    place: dict[str | float | None, float] = {value: i for i, value in enumerate(order)}
+    numbers = pl.Series(labels).cast(pl.Float64, strict=False)
+    places = [place.get(label, place.get(number, -1)) for label, number in zip(labels, numbers, strict=True)]
+    if unlisted := [label for label, found in zip(labels, places, strict=True) if found < 0]:
+        raise InputError(
+            "incomplete_order",
+            f"The scheme's `order` lacks {quoted(unlisted)}, found in {quoted([column])}. Add them, or leave their "
+            "records out with `where`.",
+        )
+    return places
+
+
+def records_of(study: Study, cells: Cells, ids: Sequence[str]) -> tuple[Bools, list[Notice]]:
+    """Marks the records of the individuals listed for a test."""
+    ids = comparable(list(ids))
+    known = {*study.records.phenotypes.ids, *(study.markers.genotypes.ids if study.markers else ())}
+    if unknown := [name for name in ids if name not in known]:
+        raise InputError(
+            "unknown_id",
+            f"{len(unknown):,} of `test_ids` are not in the data: {quoted(unknown)}. The ids there look like "
+            f"{quoted(study.records.ids, 3)}.",
+        )
+    listed = positions(study.records.ids, ids) >= 0
+    tested = {study.records.ids[i] for i in np.flatnonzero(listed & cells.testable)}
+    if not tested:
+        raise InputError("nothing_to_test", "None of `test_ids` has a record that the models can use.")
+    if not (idle := sorted(set(ids) - tested)):
+        return listed, []
+    message = f"{len(idle):,} of `test_ids` have no record that the models can use, and are not tested: {quoted(idle)}."
+    return listed, [Notice("untested_ids", message)]

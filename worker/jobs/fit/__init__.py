@@ -1,0 +1,1 @@
+"""The `fit` job: estimate a model, rank every candidate, and store what `predict` needs."""

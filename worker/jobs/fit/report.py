@@ -1,0 +1,119 @@
+"""The answer of a `fit` or `predict` job: who ranks first, and how far to trust that."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from kinfold.worker.jobs.fit.check_varieties import against_checks
+from kinfold.worker.views.allowances import allowances, model_of
+from kinfold.worker.views.findings import Finding, Outcome, Row, counted, excerpt, listed, number
+
+LOW_RELIABILITY = 0.3
+COLUMNS = ("rank", "id", "genetic_value", "lower", "upper", "reliability", "records")
+
+
+def findings(outcome: Outcome) -> Iterator[Finding]:
+    if outcome.has("index"):
+        yield by_index(outcome)
+    for summary in outcome.table("summary").iter_rows(named=True):
+        rows = outcome.table("predictions", trait=summary["trait"]) if outcome.has("predictions") else None
+        if rows is not None and rows["genetic_value"].count() and not rows["rank"].count():
+            yield unconverged(summary["trait"])
+        elif rows is not None and rows["rank"].count():
+            candidates = in_order(rows)
+            yield by_trait(summary, candidates, outcome)
+            yield from against_checks(summary["trait"], candidates, outcome)
+        else:
+            yield without_genetics(summary, outcome)
+
+
+def unconverged(subject: str) -> Finding:
+    reason = "The estimates had not settled, so any order could be wrong. Try a simpler model, or add records."
+    return Finding(f"{subject}: nobody is ranked, because a fit did not converge", [reason], "caution")
+
+
+def in_order(table: pl.DataFrame) -> pl.DataFrame:
+    """Each candidate once, though it may have several planned records."""
+    return table.drop_nulls("rank").unique("id", keep="first", maintain_order=True).sort("rank", maintain_order=True)
+
+
+def all_alike(candidates: pl.DataFrame) -> bool:
+    return candidates.height != 1 and candidates["rank"].n_unique() <= 1
+
+
+def leaders(candidates: pl.DataFrame) -> str:
+    """Names nobody whose place is owed to the order of a tie."""
+    if (tied := candidates.filter(rank=1).height) > 1:
+        return f"{tied:,} of {candidates.height:,} candidates tie for first place"
+    if candidates.height <= 3 or candidates["rank"][3] != 4:
+        return f"{candidates['id'][0]} ranks first of {candidates.height:,}"
+    return f"{listed(candidates['id'].head(3))} rank best of {candidates.height:,}"
+
+
+def by_index(outcome: Outcome) -> Finding:
+    candidates = in_order(outcome.table("index"))
+    if candidates.is_empty() and outcome.warns("not_converged"):
+        return unconverged("Selection index")
+    if all_alike(candidates):
+        return Finding("The selection index does not tell the candidates apart", tone="caution")
+    shown = candidates.select("rank", "id", "index")
+    for (trait,), rows in outcome.table("predictions").partition_by("trait", as_dict=True).items():
+        values = rows.unique("id").select("id", pl.col("genetic_value").alias(f"{trait} value"))
+        shown = shown.join(values, "id", how="left", maintain_order="left")
+    details = ["The index weighs the traits' genetic values into one score. It is only as sure as they are: see below."]
+    return Finding(f"Selection index: {leaders(candidates)}", details, excerpt=excerpt("Best by the index", shown))
+
+
+def by_trait(summary: Row, candidates: pl.DataFrame, outcome: Outcome) -> Finding:
+    if all_alike(candidates):
+        reason = "The model finds no genetic differences between them, so selecting on it would gain nothing."
+        details = [reason, *model_fit(summary, outcome)]
+        return Finding(f"{summary['trait']}: the candidates cannot be ranked", details, "caution")
+    best = excerpt("Best candidates", candidates, *COLUMNS)
+    reliability = candidates.head(best.rows.height).select(pl.col("reliability").mean()).item()
+    details = [*gain(candidates), *model_fit(summary, outcome), trust(reliability)]
+    headline = f"{summary['trait']}: {leaders(candidates)}"
+    if not summary.get("converged", not outcome.warns("not_converged")):
+        return Finding(f"{headline}, but a fit did not converge", details, "caution", best)
+    if reliability is not None and reliability < LOW_RELIABILITY:
+        return Finding(f"{headline}, but the order is very uncertain", details, "caution", best)
+    return Finding(headline, details, "plain" if reliability is None else "good", best)
+
+
+def gain(candidates: pl.DataFrame) -> Iterator[str]:
+    values = candidates["genetic_value"].to_numpy()
+    if len(values) >= 20:
+        lead = values[:10].mean() - values.mean()
+        side = "above" if lead > 0 else "below"
+        yield f"The ten best are predicted to lie {number(abs(lead))} {side} the average, in the trait's units."
+
+
+def model_fit(summary: Row, outcome: Outcome) -> Iterator[str]:
+    yield from allowances(model := model_of(outcome))
+    if summary.get("heritability") is not None:
+        error = f" (standard error {summary['heritability_se']:.2f})" if summary["heritability_se"] else ""
+        yield f"In this model the heritability of a single record is {summary['heritability']:.2f}{error}."
+        if model and model.random:
+            yield "That is a share of all the variance, including that of random terms such as blocks."
+    if summary.get("r_squared") is not None:
+        yield f"The model explains {summary['r_squared']:.0%} of the variation in the records that it was fitted to."
+
+
+def trust(reliability: float | None) -> str:
+    if reliability is None:
+        return "This method gives no reliabilities. A validate job tells how well it predicts."
+    return (
+        f"The best candidates have a mean reliability of {reliability:.2f}, on a scale from 0 (nothing known) to 1 "
+        "(known exactly). That is the model's own estimate: a validate job tests it against records held back."
+    )
+
+
+def without_genetics(summary: Row, outcome: Outcome) -> Finding:
+    trait, reason = summary["trait"], "The model has no genetic term, so it ranks nobody."
+    if outcome.job["type"] == "predict":
+        columns = ("record", "id", "predicted", "predicted_lower", "predicted_upper")
+        rows = excerpt("Predictions", outcome.table("predictions", trait=trait), *columns)
+        return Finding(f"{trait}: {counted(summary['records'], 'record')} predicted", [reason], excerpt=rows)
+    terms = excerpt("Coefficients", outcome.table("coefficients", trait=trait), "term", "estimate", "se", "p_value")
+    headline = f"{trait}: fixed effects fitted to {counted(summary['n'], 'record')}"
+    return Finding(headline, [*model_fit(summary, outcome), reason], excerpt=terms)

@@ -1,0 +1,86 @@
+"""Checks and runs a `fit` job."""
+
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+from kinfold.core.base.exclusions import gather
+from kinfold.core.methods.method import Model
+from kinfold.core.prediction.fit_tables import fit_tables
+from kinfold.core.prediction.ranking import index_table
+from kinfold.core.prediction.reduction import predictor_of
+from kinfold.core.prediction.stored import save_model, save_predictor
+from kinfold.core.prediction.stored_model import stored_model
+from kinfold.core.screening.outliers import Outlier, outlier_table, outliers_of, outliers_under
+from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
+from kinfold.worker.jobs.fit.plots import PLOTS
+from kinfold.worker.jobs.fit.report import findings
+from kinfold.worker.jobs.fit.spec import FitSpec, FitSummary, check_index
+from kinfold.worker.studies.checks import check_study
+from kinfold.worker.studies.costs import kernel_cost, least_cost, loading_cost
+from kinfold.worker.studies.loading import open_study
+from kinfold.worker.studies.screening import screened, with_outliers
+from kinfold.worker.views.findings import Report
+
+BYTES_PER_ROW = 200
+
+
+def assess(spec: FitSpec, inputs: Inputs) -> Cost:
+    check_study(spec, [spec.model], inputs)
+    check_index(spec.index, spec)
+    return least_cost(spec, [spec.model.terms], inputs) + Cost(fits=len(spec.traits))
+
+
+def measure(spec: FitSpec, model: Model, inputs: Inputs) -> Cost:
+    design, traits = model.design, len(spec.traits)
+    fit, candidates = model.method.cost(design), len(design.population.ids)
+    environments = len(design.environments.classes.levels) if design.environments else 0
+    rows = traits * (candidates * (1 + environments) + len(design.usable) + len(design.study.markers or ()))
+    kernel, scoring = design.relationship, Cost()
+    if kernel and not kernel.has_sparse_inverse:
+        # Errors are kept at the estimated variances, and at the centre of the plausible ones.
+        width = kernel.feature_count or len(kernel.members)
+        matrices = 2 + 4 * bool(environments)
+        scoring = Cost(matrices * kernel.footprint, 2.0 * candidates * len(kernel.members) * width * traits)
+    own = Cost(fit.memory + BYTES_PER_ROW * rows, fit.each, rows=rows)
+    return loading_cost(spec, [design.terms], inputs) + kernel_cost(design) + own + scoring
+
+
+def run(spec: FitSpec, context: Context) -> Result:
+    # The first trait pays for K and its decomposition, and a joint model does all its work there.
+    first = 0.9 if len(spec.traits) == 1 or spec.model.joint else 0.5
+    study = open_study(spec, context, context.workspace.within(0, first))
+    study = screened(study, spec, {"model": spec.model}, context)
+    model = spec.model.on(study)
+    context.reserve(measure(spec, model, context.inputs))
+    design, parts, sds, notices = model.design, defaultdict(list), dict[str, float](), list(model.design.notices)
+    outliers: list[Outlier] | None = []
+    for fit in model.method.fit_traits(design, study.y, np.random.default_rng(spec.seed)):
+        predictor = predictor_of(fit)
+        save_predictor(predictor, len(sds), context.output)
+        for name, table in fit_tables(fit, predictor, spec.lower_is_better(predictor.trait)).items():
+            parts[name].append(table)
+        if fit.inference is None:
+            outliers = None
+        elif outliers is not None and fit.inference.j == 0:
+            outliers += outliers_of(fit.inference.assembly, fit.inference.solution)
+        sds[predictor.trait] = predictor.genetic_sd
+        notices += predictor.notices
+        context.workspace.within(first, 0.95).progress(len(sds) / len(spec.traits), "fitting the traits")
+        # The next trait's matrices should not have to sit beside this one's.
+        del fit, predictor
+    save_model(stored_model(design), context.output)
+    tables = {name: pl.concat(each) for name, each in parts.items()}
+    summary = tables["summary"].with_columns(method=pl.lit(spec.model.method))
+    tables["summary"] = summary.select(*FitSummary.model_fields)
+    tables["excluded"] = gather([design.excluded, design.without_values()])
+    if spec.index:
+        tables["index"] = index_table(tables["predictions"], spec.index.raw_weights(sds, spec.direction))
+    if outliers is None:
+        outliers = outliers_under(design, model.method.variances)
+    result = Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])
+    return with_outliers(result, outlier_table(outliers), context)
+
+
+FIT = Analysis(FitSpec, FitSummary, assess, run, PLOTS, Report("Genetic evaluation", findings))

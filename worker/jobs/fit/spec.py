@@ -1,0 +1,89 @@
+"""What a `fit` job takes, and the summary that it gives."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from kinfold.core.base.errors import InputError
+from kinfold.worker.jobs.fit.index import Index
+from kinfold.worker.methods import MethodName, ModelSpec
+from kinfold.worker.specs.base import Schema, Seed, random_seed
+from kinfold.worker.specs.data import RankedStudySpec
+
+
+class FitSpec(RankedStudySpec):
+    """Fits a model to the records, ranks every individual with or without records, and stores the model."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "type": "fit",
+                    "data": {"genotypes": "GENOTYPES_ID", "phenotypes": "PHENOTYPES_ID"},
+                    "traits": ["yield", "height"],
+                    "direction": {"height": "lower"},
+                    "model": {"factors": ["site"], "random": [["site", "block"]]},
+                    "index": {"weights": {"yield": 2, "height": -1}},
+                }
+            ]
+        }
+    )
+
+    type: Literal["fit"]
+    """Names the job type."""
+    model: ModelSpec = ModelSpec()
+    """What explains the traits."""
+    index: Index | None = None
+    """Also rank the individuals on several traits at once, in the table `index`."""
+    seed: Seed = Field(default_factory=random_seed)
+    """Makes `iterated_bagging` repeatable. No other method draws random numbers."""
+
+
+class FitSummary(Schema):
+    """The fit of one trait."""
+
+    trait: str
+    """The trait that was fitted."""
+    method: MethodName
+    """The model's method."""
+    n: int
+    """Records used."""
+    excluded_records: int
+    """Records left out. The `excluded` table gives the reason for each."""
+    individuals: int
+    """Individuals among the records used."""
+    markers: int
+    """Markers that passed the filters, or 0 without genotypes."""
+    heritability: float | None
+    """The genetic share of the variance of a single record, from 0 to 1. Null for `ols`."""
+    heritability_se: float | None
+    """Its standard error. Null if it was given, or lies at 0 or 1."""
+    log_likelihood: float | None
+    """How well the Gaussian model fits; higher is better. Under `reml`, compare only equal sets of fixed terms."""
+    effective_parameters: float | None
+    """How flexible the fit is: the sum of the records' leverages. For `ols` it is the number of coefficients."""
+    converged: bool
+    """False if the estimation did not settle, in which case nobody is ranked."""
+    mse: float
+    """The mean squared residual of the records that were fitted. New records do worse: `validate` says by how much."""
+    mean_reliability: float | None
+    """The mean over all candidates of how far a genetic value can be trusted if the model is right, from 0 to 1."""
+    r_squared: float | None
+    """For `ols`: the share of the trait's variance that the terms explain."""
+    adjusted_r_squared: float | None
+    """For `ols`: `r_squared`, lowered for the number of coefficients."""
+    f: float | None
+    """For `ols`: the F statistic of all terms but the intercept."""
+    f_p_value: float | None
+    """For `ols`: the chance of so large an F if no term had an effect."""
+    residual_se: float | None
+    """For `ols`: the standard deviation of what is left unexplained, in the trait's units."""
+
+
+def check_index(index: Index | None, fit: FitSpec) -> None:
+    if index is None:
+        return
+    index.check(fit.traits)
+    terms = fit.model.terms
+    if not (terms.relationship or terms.uses_genotypes):
+        raise InputError("no_genetic_values", "`index` needs genetic values, and the model has no genetic term.")

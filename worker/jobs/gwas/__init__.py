@@ -1,0 +1,1 @@
+"""The `gwas` job: which markers are associated with each trait."""

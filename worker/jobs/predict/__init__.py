@@ -1,0 +1,1 @@
+"""The `predict` job: score new candidates with a stored fit, without refitting."""

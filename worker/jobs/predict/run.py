@@ -1,0 +1,160 @@
+"""Checks and runs a `predict` job."""
+
+from kinfold.core.base.errors import InputError, unknown_name
+from kinfold.core.base.exclusions import gather
+from kinfold.core.data.genotypes import Genotypes
+from kinfold.core.data.ids import colliding_ids, no_shared_ids
+from kinfold.core.data.kinship import Kinship
+from kinfold.core.data.matching import Claims, check_positions
+from kinfold.core.data.pedigree import Pedigree
+from kinfold.core.data.records import Records
+from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree
+from kinfold.core.prediction.batch import NewBatch, different_ploidy
+from kinfold.core.prediction.candidates import (
+    CELLS_AT_ONCE,
+    FEWEST_AT_ONCE,
+    Candidates,
+    extended_relationship,
+    unrelated_candidates,
+)
+from kinfold.core.prediction.ranking import index_table
+from kinfold.core.prediction.scoring import Scoring
+from kinfold.core.prediction.stored import open_model
+from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
+from kinfold.worker.datasets.batches import has_invented_names
+from kinfold.worker.jobs.fit.plots import PLOTS
+from kinfold.worker.jobs.fit.report import findings
+from kinfold.worker.jobs.fit.spec import FitSpec, check_index
+from kinfold.worker.jobs.predict.spec import PredictSpec, PredictSummary
+from kinfold.worker.specs.data import Data
+from kinfold.worker.studies.costs import BASELINE, imputation_cost
+from kinfold.worker.studies.loading import open_records, unread_markers, uploads_of
+from kinfold.worker.views.findings import Report
+
+
+def assess(spec: PredictSpec, inputs: Inputs) -> Cost:
+    fit = FitSpec.model_validate(inputs[spec.fit].spec)
+    _check_data(spec.data, fit, inputs)
+    if spec.data.phenotypes:
+        _check_planned(spec.data, fit, inputs)
+    if spec.flip and not spec.data.genotypes:
+        raise InputError("unused_data", "`flip` recodes genotypes, and this fit reads none. Leave it out.")
+    if strangers := [trait for trait in spec.direction if trait not in fit.traits]:
+        raise unknown_name("trait", strangers[0], fit.traits)
+    check_index(spec.index, fit)
+    return _cost(spec, fit, inputs)
+
+
+def _check_data(data: Data, fit: FitSpec, inputs: Inputs) -> None:
+    needed = set(fit.data.given) - {"phenotypes", "covariates"}
+    if data.covariates or not needed:
+        needed.add("phenotypes")
+    if lacking := sorted(needed - set(data.given)):
+        raise InputError("missing_data", f"This fit needs `data.{lacking[0]}` for the candidates.")
+    if unused := sorted(set(data.given) - needed - {"phenotypes", "covariates"}):
+        raise InputError("unused_data", f"This fit would ignore `data.{unused[0]}`. Leave it out.")
+    if fit.data.genotypes and data.genotypes:
+        ours, theirs = inputs[fit.data.genotypes].summary["ploidy"], inputs[data.genotypes].summary["ploidy"]
+        if ours != theirs:
+            raise different_ploidy(ours, theirs)
+
+
+def _check_planned(data: Data, fit: FitSpec, inputs: Inputs) -> None:
+    """Planned records need the columns of the fixed terms."""
+    terms, tables = fit.model.terms, filter(None, (data.phenotypes, data.covariates))
+    columns = [column for table in tables for column in inputs[table].summary["columns"]]
+    for product in (*terms.factors, *(slope.columns for slope in terms.covariates)):
+        if lacking := [column for column in product if column not in columns]:
+            raise unknown_name("column", lacking[0], columns)
+    if data.covariates and set(terms.columns).isdisjoint(inputs[data.covariates].summary["columns"]):
+        raise InputError("unused_data", "This fit uses no column of `data.covariates`. Leave it out.")
+
+
+def _cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
+    new, traits = [inputs[dataset].summary for dataset in spec.data.given.values()], len(fit.traits)
+    count, records, markers = (max(each[size] or 0 for each in new) for size in ("individuals", "records", "markers"))
+    training = max(row["individuals"] for row in inputs[spec.fit].summary)
+    markers, imputing = max(markers, inputs[spec.fit].summary[0]["markers"]), _imputation_cost(spec, fit, inputs)
+    return Cost(
+        memory=2 * BASELINE + 300 * (count + records) * traits + 1500 * markers + imputing.memory,
+        operations=2.0 * count * training * (markers + training * traits) + imputing.operations,
+        rows=(count + records) * traits,
+        advice="Score the candidates in several smaller batches.",
+    )
+
+
+def _imputation_cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
+    """Candidates are imputed in parts, on the markers of the fit."""
+    if not (fit.data.genotypes and spec.data.genotypes):
+        return Cost()
+    old, new = inputs[fit.data.genotypes].summary, inputs[spec.data.genotypes].summary
+    at_once = min(new["individuals"], max(FEWEST_AT_ONCE, CELLS_AT_ONCE // old["markers"]))
+    share = min(new["markers"] / old["markers"], 1)
+    aligned = {"individuals": at_once, "markers": old["markers"], "call_rate": new["call_rate"] * share}
+    return imputation_cost(aligned, old["individuals"] if share < 1 else 0, spec.markers.imputation)
+
+
+def run(spec: PredictSpec, context: Context) -> Result:
+    fit = FitSpec.model_validate(context.inputs[spec.fit].spec)
+    planned = open_records(spec.data, context) if spec.data.phenotypes else None
+    related, direction = _related(spec.data, context), fit.direction | spec.direction
+    candidates = _candidates(spec, fit, related, planned, context)
+    scoring = Scoring(candidates, planned, spec.level, {trait for trait in direction if direction[trait] == "lower"})
+    notices = candidates.matched.check_coding() if candidates.matched else []
+    tables = scoring.tables()
+    notices += scoring.notices(tables["summary"])
+    notices += colliding_ids([*candidates.ids, *(planned.ids if planned else ())])
+    if isinstance(related, Kinship) and related.repair:
+        notices.append(related.repair)
+    if spec.data.genotypes:
+        tables["excluded"] = gather([unread_markers(spec.data.genotypes, context), tables["excluded"]])
+    if index := spec.index or fit.index:
+        sds = {predictor.trait: predictor.genetic_sd for predictor in candidates.predictors}
+        tables["index"] = index_table(tables["predictions"], index.raw_weights(sds, direction))
+    return Result(tables, notices)
+
+
+def _related(data: Data, context: Context) -> Pedigree | Kinship | None:
+    if data.pedigree:
+        return open_pedigree(context.folder(data.pedigree))
+    return open_kinship(context.folder(data.kinship)) if data.kinship else None
+
+
+def _candidates(
+    spec: PredictSpec, fit: FitSpec, related: Pedigree | Kinship | None, planned: Records | None, context: Context
+) -> Candidates:
+    model, predictors = open_model(context.folder(spec.fit))
+    training = open_genotypes(context.folder(fit.data.genotypes)) if fit.data.genotypes else None
+    relationship = extended_relationship(model, related, context.workspace) if related else None
+    if model.relationship == "identity":
+        genotyped = open_genotypes(context.folder(spec.data.genotypes)).ids if spec.data.genotypes else []
+        relationship = unrelated_candidates(model, [*genotyped, *(planned.ids if planned else ())])
+    candidates = Candidates(
+        model,
+        predictors,
+        context.workspace,
+        training=training,
+        batch=_new_batch(spec, fit, training, context) if training else None,
+        relationship=relationship,
+        recorded=planned.ids if planned else (),
+    )
+    if not candidates.ids:
+        assert candidates.genotypes and related
+        raise no_shared_ids("new genotypes", candidates.genotypes.ids, str(model.relationship), related.ids)
+    return candidates
+
+
+def _new_batch(spec: PredictSpec, fit: FitSpec, training: Genotypes, context: Context) -> NewBatch:
+    old, new = fit.data.given["genotypes"], spec.data.given["genotypes"]
+    genotypes = open_genotypes(context.folder(new))
+    if not spec.trust_markers:
+        invented = (
+            has_invented_names(training, context.inputs[old].summary),
+            has_invented_names(genotypes, context.inputs[new].summary),
+        )
+        check_positions(training.markers, genotypes.markers, invented, "the new batch")
+    claims = Claims(spec.flip, spec.trust_markers)
+    return NewBatch(genotypes, uploads_of(new, context), uploads_of(old, context), claims, spec.markers.imputation)
+
+
+PREDICT = Analysis(PredictSpec, PredictSummary, assess, run, PLOTS, Report("Ranking of candidates", findings))

@@ -1,0 +1,1 @@
+"""The `simulate` job: new datasets whose true values are known."""

@@ -1,0 +1,1 @@
+"""The `validate` job: hides phenotypes, predicts them, and says how far the predictions can be trusted."""
