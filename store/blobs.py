@@ -106,8 +106,13 @@ def _reaching_s3() -> Iterator[None]:
 
 # obstore's time-outs bound whole requests, however steadily their bytes flow. So no more than `_IN_FLIGHT` bytes are
 # under way at once, and they get `_TRANSFER_SECONDS`: enough at 0.5 Mbit/s.
-_IN_FLIGHT, _TRANSFER_SECONDS, _SILENCE_SECONDS, _PROBE_SECONDS = 2**25, 600, 60, 5
-_PART, _MOST_PARTS, _SMALL_FILE = 2**23, 10_000, 2**20
+_IN_FLIGHT = 2**25
+_TRANSFER_SECONDS = 600
+_SILENCE_SECONDS = 60
+_PROBE_SECONDS = 5
+_PART = 2**23
+_MOST_PARTS = 10_000
+_SMALL_FILE = 2**20
 
 
 def _s3_store(url: str, seconds: float, silence: float) -> S3Store:

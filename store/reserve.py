@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_MOST_BYTES, _SHARE_OF_DISK, _LEAST_BYTES = 2**25, 1 / 16, 2**12
+_MOST_BYTES = 2**25
+_SHARE_OF_DISK = 1 / 16
+_LEAST_BYTES = 2**12
 
 
 @contextmanager

@@ -38,7 +38,8 @@ def _owner(name: str) -> str:
 
 def _load(backend: Backend, names: Iterable[str]) -> dict[str, Resource]:
     """The owners of these folders that still exist."""
-    ids, found = list({_owner(name) for name in names}), list[Resource]()
+    ids = list({_owner(name) for name in names})
+    found = list[Resource]()
     query = select(Resource).options(load_only(Resource.status, Resource.output))
     with backend.database.read() as session:
         for start in range(0, len(ids), 1000):
@@ -82,7 +83,8 @@ def sweep_storage(backend: Backend, grace: float = 3600) -> None:
 
 
 def _trim(backend: Backend, cache: S3Blobs) -> None:
-    room, folders = int(backend.settings.cache_size), _folders(cache.list())
+    room = int(backend.settings.cache_size)
+    folders = _folders(cache.list())
     owners = _load(backend, folders)
     for name, folder in sorted(folders.items(), key=lambda item: -item[1].modified):
         if folder.size <= room and _owner(name) in owners:

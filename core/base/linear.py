@@ -204,7 +204,8 @@ def form_of(T: Floats, dtype: np.dtype[Any]) -> QuadraticForm:
 def _weighted_sums(squares: Floats, weights: Floats) -> Floats:
     # Weights carry the trait's units, which single precision could overflow.
     largest = np.abs(weights).max(axis=-1, initial=1e-300, keepdims=True)
-    scaled, total = (weights / largest).T, np.zeros((len(squares), *weights.shape[:-1]))
+    scaled = (weights / largest).T
+    total = np.zeros((len(squares), *weights.shape[:-1]))
     # Dosages take few values, so the rounding errors of one long sum would pile up instead of cancelling.
     for part in slices(len(scaled), 1024):
         total += product(squares[:, part], scaled[part])

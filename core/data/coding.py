@@ -104,7 +104,8 @@ def check_coding(reference: Side, batch: Side, name: str) -> list[Notice]:
         return []
     order = map_order(reference.genotypes.markers[reference.rows])
     reference, batch = (side.subset(order[in_doubt[order]]) for side in (reference, batch))
-    frequencies, linkage = _frequencies(reference, batch), _linkage(reference, batch)
+    frequencies = _frequencies(reference, batch)
+    linkage = _linkage(reference, batch)
     if _are_opposed(reference, batch.lean):
         raise _all_flipped(name)
     if _each_counts_its_minor_allele(reference, batch):
@@ -171,8 +172,10 @@ def _linkage(reference: Side, batch: Side) -> Evidence:
     """Each marker and its closest partner in the reference, if |r| > 0.7. The batch keeps that sign, or mirrors it."""
     kept, blurred, mirrored, strong_shares = 0, 0, [], []
     for run in _runs(len(reference.rows)):
-        before, now = np.triu(reference.subset(run).correlations(), 1), batch.subset(run).correlations()
-        marker, partner = np.arange(len(run)), np.abs(before).argmax(axis=1)
+        before = np.triu(reference.subset(run).correlations(), 1)
+        now = batch.subset(run).correlations()
+        marker = np.arange(len(run))
+        partner = np.abs(before).argmax(axis=1)
         varies = np.diag(now) > 0
         telling = (np.abs(before[marker, partner]) > 0.7) & (varies | varies[partner])
         r = np.sign(before[marker, partner]) * now[marker, partner]

@@ -67,7 +67,8 @@ def no_shared_ids(
     name: str, ids: Iterable[str], other_name: str, other_ids: Iterable[str], *, markers: Iterable[str] = ()
 ) -> InputError:
     """The error for two datasets with no id in common. `markers` are the marker names of either."""
-    ours, theirs = list(dict.fromkeys(ids)), list(dict.fromkeys(other_ids))
+    ours = list(dict.fromkeys(ids))
+    theirs = list(dict.fromkeys(other_ids))
     shown = f"Ids in the {name}: {quoted(ours)}. Ids in the {other_name}: {quoted(theirs)}."
     advice = _advice(ours, theirs, set(markers))
     return InputError("no_shared_ids", f"The {name} and the {other_name} share no id. {shown} {advice}")

@@ -15,7 +15,10 @@ def centre(calls: Array, markers: Ints, individuals: Ints, means: Floats, scales
     everyone = len(individuals) == calls.shape[1] and (individuals == np.arange(len(individuals))).all()
     gathered = np.empty(len(individuals), calls.dtype)
     for j in range(len(markers)):
-        row, mean, scale, target = calls[markers[j]], means[j], scales[j], out[j]
+        row = calls[markers[j]]
+        mean = means[j]
+        scale = scales[j]
+        target = out[j]
         if not everyone:
             for i in range(len(individuals)):
                 gathered[i] = row[individuals[i]]
@@ -30,7 +33,10 @@ def overlay(dosages: Floats, rows: Ints, columns: Ints, means: Floats, scales: F
     """out[j, i] = (dosages[rows[j], columns[i]] - means[j]) scales[j], unless either is -1 or the dosage is NaN."""
     covered = np.flatnonzero(columns >= 0)
     for j in np.flatnonzero(rows >= 0):
-        row, mean, scale, target = dosages[rows[j]], means[j], scales[j], out[j]
+        row = dosages[rows[j]]
+        mean = means[j]
+        scale = scales[j]
+        target = out[j]
         for i in covered:
             if row[columns[i]] < MISSING:
                 target[i] = (row[columns[i]] - mean) * scale
@@ -59,7 +65,9 @@ def tally(calls: Array, markers: Ints, individuals: Ints) -> Floats:
 def mendelian_variances(parents: Ints) -> tuple[Floats, Floats]:
     """D and diag(A) in A = TDT', by tracing each individual's ancestors from the youngest (Meuwissen and Luo 1992)."""
     n = len(parents)
-    D, diagonal, share = np.ones(n), np.ones(n), np.zeros(n)
+    D = np.ones(n)
+    diagonal = np.ones(n)
+    share = np.zeros(n)
     for i in range(n):
         for parent in parents[i]:
             if parent >= 0:
@@ -97,7 +105,8 @@ def pedigree_times(parents: Ints, D: Floats, x: Floats) -> None:
 
 def warm_up() -> None:
     """Load or compile the loops that most jobs use, so that the first job does not wait for them."""
-    calls, index = np.zeros((1, 1), np.uint8), np.zeros(1, np.int64)
+    calls = np.zeros((1, 1), np.uint8)
+    index = np.zeros(1, np.int64)
     calls.flags.writeable = False
     tally(calls, index, index)
     for dtype in (np.float32, np.float64):

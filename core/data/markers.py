@@ -162,7 +162,8 @@ def filter_markers(
 
 def sift(names: pl.Series, failures: dict[str, Bools], trait: str | None = None) -> tuple[Bools, pl.DataFrame]:
     """The markers that fail in no way, and each of the others with the first reason that applies to it."""
-    used, parts = np.ones(len(names), bool), []
+    used = np.ones(len(names), bool)
+    parts = []
     for reason, failed in failures.items():
         parts.append(excluded("marker", names.filter(used & failed), reason, trait))
         used &= ~failed

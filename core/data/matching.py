@@ -17,7 +17,8 @@ ENOUGH_MARKERS = 1000
 
 _COMPLEMENT = {"A": "T", "C": "G", "G": "C", "T": "A"}
 _EFFECT, _OTHER = pl.col("effect_allele"), pl.col("other_allele")
-_BATCH_EFFECT, _BATCH_OTHER = pl.col("effect_allele_batch"), pl.col("other_allele_batch")
+_BATCH_EFFECT = pl.col("effect_allele_batch")
+_BATCH_OTHER = pl.col("other_allele_batch")
 
 
 @dataclass(frozen=True)

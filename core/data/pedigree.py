@@ -38,11 +38,13 @@ def generations(parents: Ints) -> Ints:
     ends = np.cumsum(sizes)
     waiting = np.bincount(child, minlength=len(parents))
     generation = np.full(len(parents), UNKNOWN)
-    ready, number = np.flatnonzero(waiting == 0), 0
+    ready = np.flatnonzero(waiting == 0)
+    number = 0
     while len(ready):
         generation[ready] = number
         places = np.repeat(ends[ready] - sizes[ready].cumsum(), sizes[ready])
         children, counts = np.unique(offspring[places + np.arange(len(places))], return_counts=True)
         waiting[children] -= counts
-        ready, number = children[waiting[children] == 0], number + 1
+        ready = children[waiting[children] == 0]
+        number = number + 1
     return generation

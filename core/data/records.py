@@ -117,9 +117,11 @@ class Condition:
             return np.array([(label in matching) == (self.op == "in") for label in labels], bool)
         (bound,) = self.values
         if isinstance(bound, date):
-            values, limit = _days(records, self.column), float(bound.toordinal())
+            values = _days(records, self.column)
+            limit = float(bound.toordinal())
         else:
-            values, limit = records.numbers(self.column), float(bound)
+            values = records.numbers(self.column)
+            limit = float(bound)
         return values < limit if self.op == "lt" else values > limit
 
     def unseen(self, records: Records) -> list[str]:

@@ -35,7 +35,8 @@ def save_genotypes(
 
 
 def open_phenotypes(folder: Path) -> Phenotypes:
-    facts, table = _facts(folder), _frame(folder / "records.parquet")
+    facts = _facts(folder)
+    table = _frame(folder / "records.parquet")
     ids = pl.Series(facts["id_column"], comparable(table[facts["id_column"]].to_list()), pl.String)
     places = _frame(folder / "places.parquet").to_series()
     return Phenotypes(table.with_columns(ids), ids.name, places, facts.get("not_missing", ()))

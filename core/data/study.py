@@ -40,7 +40,8 @@ class Study:
         """Leaves out the values that `cells` names, by their `trait` and the number of their `record`."""
         if cells.is_empty():
             return self
-        y, left_out = self.y.copy(), [self.excluded]
+        y = self.y.copy()
+        left_out = [self.excluded]
         for j, trait in enumerate(self.traits):
             numbers = cells.filter(trait=trait)["record"].sort()
             y[np.isin(self.records.numbering, numbers), j] = np.nan

@@ -17,7 +17,8 @@ class Tally:
 
     def add(self, calls: Array) -> None:
         """`calls` is (markers, n)."""
-        by_marker, by_individual = np.zeros((len(calls), 5)), np.zeros(self.by_individual.shape, np.float32)
+        by_marker = np.zeros((len(calls), 5))
+        by_individual = np.zeros(self.by_individual.shape, np.float32)
         _add(calls, np.float32(self.ploidy), by_marker, by_individual)
         self.by_marker.append(by_marker)
         self.by_individual += by_individual
@@ -47,10 +48,15 @@ def _add(calls: Array, ploidy: np.float32, by_marker: Array, by_individual: Arra
 
     Sums are taken about a marker's first call, so that they are exactly 0 where it does not vary.
     """
-    zero, half, one = np.float32(0), np.float32(0.5), np.float32(1)
-    calls_of, heterozygous_of, total_of = by_individual[0], by_individual[1], by_individual[2]
+    zero = np.float32(0)
+    half = np.float32(0.5)
+    one = np.float32(1)
+    calls_of = by_individual[0]
+    heterozygous_of = by_individual[1]
+    total_of = by_individual[2]
     for j in range(len(calls)):
-        row, origin = calls[j], zero
+        row = calls[j]
+        origin = zero
         for call in row:
             if call <= ploidy:
                 origin = np.float32(call)

@@ -86,7 +86,8 @@ def _times(X: Matrix, B: Floats) -> Matrix:
 
 def _references(means: Floats, columns: Sequence[Column]) -> Bools:
     """Levels and unlinked individuals without records, and the first level with records of each factor."""
-    reference, settled = np.zeros(len(columns), bool), set()
+    reference = np.zeros(len(columns), bool)
+    settled = set()
     for j, column in enumerate(columns):
         if means[j] == 0:
             reference[j] = column.level or column.unlinked

@@ -130,7 +130,8 @@ class Design:
 
 
 def design_of(study: Study, terms: Terms) -> Design:
-    records, population = study.records, population_of(study, terms)
+    records = study.records
+    population = population_of(study, terms)
     weights = records.numbers(terms.weights) if terms.weights else np.ones(len(records))
     usable, left_out = _usable(records, terms, population, weights)
     terms = _with_environment_means(terms, records, usable)

@@ -8,7 +8,7 @@ import polars as pl
 from kinfold.core.base.arrays import Bools, Ints
 from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.base.exclusions import excluded, gather
-from kinfold.core.data.ids import near_matches, no_shared_ids
+from kinfold.core.data.ids import MOST_MISSPELT, near_matches, no_shared_ids, quoted_pairs
 from kinfold.core.data.markers import Markers
 from kinfold.core.data.records import positions
 from kinfold.core.data.study import Study
@@ -19,7 +19,6 @@ from kinfold.core.kernels.identity import Identity
 from kinfold.core.kernels.pedigree import PedigreeRelationship, with_founders
 from kinfold.core.kernels.uploaded import UploadedRelationship
 
-MOST_MISSPELT = 0.2
 UNLINKED_FATES = {
     "exclude": "Their records were left out. If they are checks, `unlinked: fixed` in the model keeps them.",
     "fixed": "Their records stay in the model, with a fixed effect for each individual.",
@@ -42,7 +41,8 @@ class Population:
 
 
 def population_of(study: Study, terms: Terms) -> Population:
-    recorded, sources = study.records.ids, _sources(study, terms)
+    recorded = study.records.ids
+    sources = _sources(study, terms)
     places = {name: positions(recorded, ids) for name, ids in sources.items()}
     notices = [
         notice for name, ids in sources.items() for notice in _check_overlap(study, terms, name, ids, places[name])
@@ -57,15 +57,18 @@ def population_of(study: Study, terms: Terms) -> Population:
     if study.kinship and study.kinship.repair and terms.relationship == "kinship":
         notices.append(study.kinship.repair)
     if ids is not sources.get("genotypes"):
-        individual, rows = positions(recorded, ids), positions(ids, sources.get("genotypes", []))
+        individual = positions(recorded, ids)
+        rows = positions(ids, sources.get("genotypes", []))
     else:
-        individual, rows = places["genotypes"], np.arange(len(ids))
+        individual = places["genotypes"]
+        rows = np.arange(len(ids))
     return Population(ids, np.where(linked, individual, -1), rows, relationship, absent_from, tuple(notices))
 
 
 def unshared(genotyped: list[str], related: list[str], relationship: str | None) -> pl.DataFrame:
     """Those who can get no genetic value from a model that reads both their markers and their `relationship`."""
-    unrelated, ungenotyped = sorted(set(genotyped) - set(related)), sorted(set(related) - set(genotyped))
+    unrelated = sorted(set(genotyped) - set(related))
+    ungenotyped = sorted(set(related) - set(genotyped))
     reasons = {
         f"is genotyped but not in the {relationship}, so it has no genetic value": unrelated,
         f"is in the {relationship} but not genotyped, so it has no genetic value": ungenotyped,
@@ -84,7 +87,7 @@ def check_spellings(recorded: list[str], name: str, ids: list[str]) -> None:
         raise InputError(
             "near_matches",
             f"{misspelt:,} of the {len(everyone):,} individuals with records are in the {name} only under another "
-            f"spelling: {_pairs(near)}. Write them alike, or upload again with the `synonyms` option. If they are "
+            f"spelling: {quoted_pairs(sorted(near))}. Write them alike, or upload again with the `synonyms` option. If they are "
             "different individuals, set `near_matches` to `keep`.",
         )
 
@@ -123,14 +126,10 @@ def _check_overlap(study: Study, terms: Terms, name: str, ids: list[str], place:
     else:
         notices = [Notice("partial_overlap", f"{found}: {quoted(absent)}. {UNLINKED_FATES[terms.unlinked]}")]
     if near := near_matches(recorded, ids):
-        found = f"{len(near):,} ids nearly match one in the {name}: {_pairs(near)}"
+        found = f"{len(near):,} ids nearly match one in the {name}: {quoted_pairs(sorted(near))}"
         advice = "They were not merged. If they are the same, upload again with the `synonyms` option."
         notices.append(Notice("near_matches", f"{found}. {advice}"))
     return notices
-
-
-def _pairs(near: list[tuple[str, str]]) -> str:
-    return "; ".join(f"{quoted([ours])} and {quoted([theirs])}" for ours, theirs in sorted(near)[:5])
 
 
 def _relationship(study: Study, terms: Terms, linked: Bools, places: dict[str, Ints]) -> Relationship | None:

@@ -56,7 +56,8 @@ def random_terms(terms: Terms, population: Population, coded: Mapping[Product, C
 
 
 def _residual_terms(terms: Terms, count: int, coded: Mapping[Product, Coded]) -> Iterator[RandomTerm]:
-    records, kernel = np.arange(count), Identity.of([""] * count)
+    records = np.arange(count)
+    kernel = Identity.of([""] * count)
     if terms.residual_by is None:
         yield RandomTerm("residual", "residual", kernel, records)
         return

@@ -109,7 +109,8 @@ def repeated_records_in_least_squares() -> InputError:
 
 
 def _checked(training: Training) -> Training:
-    y, trait = training.y, quoted([training.trait])
+    y = training.y
+    trait = quoted([training.trait])
     if np.ptp(y) <= 1e-14 * np.abs(y).max():
         raise InputError(
             "constant_trait",

@@ -80,7 +80,8 @@ class Assembly:
         return term.role != "residual" or bool((term.level[self.records[weights > 0]] >= 0).any())
 
     def _term(self, term: RandomTerm, weights: Floats) -> Term:
-        counted, count = weights > 0, len(self.trainings)
+        counted = weights > 0
+        count = len(self.trainings)
         records, trait = self.records[counted], self.trait[counted]
         if term.role == "residual":
             level = np.where(term.level[records] < 0, -1, self.residual_units[counted])
@@ -115,7 +116,8 @@ class Assembly:
 
         What the counted observations cannot tell about the fixed effects is no part of it.
         """
-        fixed, counted = self.model.fixed, counts > 0
+        fixed = self.model.fixed
+        counted = counts > 0
         terms = self.terms(self.design.weights[self.records] * counts)
         if counted.all():
             return replace(self.model, y=y, terms=terms), np.eye(fixed.rank)

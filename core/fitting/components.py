@@ -70,7 +70,8 @@ class Components:
         return {term.name: sigma * self.assembly.units for term, sigma in pairs}
 
     def of_trait(self, j: int) -> Variances:
-        indices, later = range(len(self.terms)), range(j + 1, len(self.assembly.traits))
+        indices = range(len(self.terms))
+        later = range(j + 1, len(self.assembly.traits))
         components = (
             *(self._variance(c, j) for c in indices),
             *(self._covariance(c, j, k) for c in indices for k in later),
@@ -116,13 +117,16 @@ class Components:
         return bool(search and self._gradient(c, j, k)[~search.informed].any())
 
     def _variance(self, c: int, j: int) -> Component:
-        term, vanished = self.terms[c], bool(self.vanished[c, j])
+        term = self.terms[c]
+        vanished = bool(self.vanished[c, j])
         se = np.nan if vanished else self._se(self._gradient(c, j, j))
         return Component(term.name, term.role, float(self.matrices[term.name][j, j]), se, vanished)
 
     def _covariance(self, c: int, j: int, k: int) -> Component:
-        term, other = self.terms[c], self.assembly.traits[k]
-        S, search = self.matrices[term.name], self.estimate.search
+        term = self.terms[c]
+        other = self.assembly.traits[k]
+        S = self.matrices[term.name]
+        search = self.estimate.search
         if self.is_unknown(c, j, k):
             return Component(term.name, term.role, np.nan, other_trait=other)
         if (vanished := bool(self.vanished[c, [j, k]].any())) or min(S[j, j], S[k, k]) <= 0:
@@ -153,7 +157,8 @@ class Components:
         if not (largest := np.abs(gradient).max(initial=0)):
             return np.nan
         values, axes = self._axes
-        squares, known = np.square(gradient / largest @ axes), values > SINGULAR_BELOW
+        squares = np.square(gradient / largest @ axes)
+        known = values > SINGULAR_BELOW
         if squares[~known].sum() >= 1e-6 * squares.sum():
             return np.nan
         return float(largest * np.sqrt(squares[known] @ (1 / values[known])))

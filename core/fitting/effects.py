@@ -75,7 +75,8 @@ class Effects:
 
 def effects_of(assembly: Assembly, solution: Solution, j: int, beta: Floats | None = None) -> Effects:
     """Of trait j, in its own units. `beta` stands in for the solution's, if that has other fixed effects."""
-    beta, scale = solution.beta if beta is None else beta, assembly.scales[j]
+    beta = solution.beta if beta is None else beta
+    scale = assembly.scales[j]
     random = {
         term.name: Loads(term.role, term.levels, scale * solution.loads(index)[:, j])
         for index, term in enumerate(solution.model.terms)

@@ -54,7 +54,8 @@ class EquationErrors:
 
     def among(self, kernel_inverse: csr_array, place: Ints) -> "EquationErrors":
         """For a larger pedigree, which has individual i at `place[i]`. Only those with records need a place."""
-        count, blocks = kernel_inverse.shape[0], range(len(self.weights))
+        count = kernel_inverse.shape[0]
+        blocks = range(len(self.weights))
         moved = [np.where(place < 0, -1, self._others + block * count + place) for block in blocks]
         move = incidence_matrix(np.concatenate([np.arange(self._others), *moved]), self._others + len(blocks) * count)
         return replace(self, information=csr_array(move.T @ self.information @ move), kernel_inverse=kernel_inverse)

@@ -135,21 +135,24 @@ class _DenseInference(Inference):
         return np.asarray((R - R**2 * inverse) * self.solution.covariances[0].any()) if self.related else R[:0]
 
     def _class_pev(self, index: int) -> Floats:
-        term, Z = self.terms[index], self._covariances(index)
+        term = self.terms[index]
+        Z = self._covariances(index)
         pev = np.full(len(term.kernel.ids), self.solution.covariances[index][self.j, self.j])
         pev[term.levels] += row_squares(Z.T @ self.solution.A) - self.solution.inverse.on_units(Z)
         return pev
 
     def environment_pev(self, rows: Ints) -> Iterator[Floats]:
         genetic, interaction = self.related
-        term, design = self.terms[genetic], self.training.design
+        term = self.terms[genetic]
+        design = self.training.design
         variance = sum(self.solution.covariances[index][self.j, self.j] for index in self.related)
         of_slopes = self._centred_genotype_terms(rows) @ self.root[design.background.shape[1] :] / self.scale
         prior = variance * term.kernel.diagonal(rows)
         k = term.kernel.block(rows, term.levels)
         for draw in range(len(self.terms[interaction].incidences)):
             Z = csr_array(self._covariances(genetic) + self._covariances(interaction, draw))
-            form, cross = self._explained(Z), Z.T @ self.solution.A
+            form = self._explained(Z)
+            cross = Z.T @ self.solution.A
             parts = [row_squares(of_slopes[part] - k[part] @ cross) - form(k[part]) for part in slices(len(k), 4096)]
             yield self.scale**2 * np.maximum(prior + np.concatenate(parts), 0)
 
@@ -185,7 +188,8 @@ class _EquationInference(Inference):
 
     def _genetic_errors(self) -> EquationErrors:
         """The kernel's unknowns come last, and their prior is kept apart, so that a larger pedigree can replace it."""
-        solver, related = self.solution.solver, [each for index in self.related for each in self._unknowns(index)]
+        solver = self.solution.solver
+        related = [each for index in self.related for each in self._unknowns(index)]
         of_kernel = np.concatenate([each.start + np.arange(each.count) for each in related])
         others = np.setdiff1d(np.arange(self._count), of_kernel)
         order = np.append(others, of_kernel)

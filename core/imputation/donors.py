@@ -50,7 +50,9 @@ class Donors:
 
     def ridge(self, length: int, rate: float) -> float:
         """The λ that best imputes the donors themselves in a few windows, from a share `rate` of the markers."""
-        windows, rng, trials = list(self.windows(length)), np.random.default_rng(0), []
+        windows = list(self.windows(length))
+        rng = np.random.default_rng(0)
+        trials = []
         for k in np.unique(np.linspace(0, len(windows) - 1, PILOT_WINDOWS).astype(int)):
             span, core = windows[k].span, windows[k].core
             kept = rng.choice(span, int(len(span) * min(rate, 0.9)) or 1, replace=False)
@@ -82,5 +84,6 @@ def donors_for(genotypes: Genotypes, rows: Ints) -> Donors:
     lot = np.array([zlib.crc32(name.encode()) for name in genotypes.ids])
     ranked = np.lexsort((lot, -rate))
     best = rate[ranked[min(10, int(np.count_nonzero(rate)) // 2)]]
-    good, fair = int(np.sum(rate >= 0.9 * best)), int(np.sum(rate >= POORLY_CALLED * best))
+    good = int(np.sum(rate >= 0.9 * best))
+    fair = int(np.sum(rate >= POORLY_CALLED * best))
     return Donors(genotypes, np.sort(ranked[: min(fair, max(2 * good, ENOUGH_DONORS), MOST_DONORS)]))

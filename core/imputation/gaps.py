@@ -45,7 +45,8 @@ def gaps_of(genotypes: Genotypes, batch: Ints, rows: Ints, usual_rate: float) ->
     Most samples of a batch may be poor, so the median is taken to be at least the `usual_rate` of earlier genotypes.
     """
     batch = np.unique(batch, return_inverse=True)[1]
-    panels, call_rate = np.ones((batch.max() + 1, len(genotypes.markers)), bool), np.ones(len(batch))
+    panels = np.ones((batch.max() + 1, len(genotypes.markers)), bool)
+    call_rate = np.ones(len(batch))
     for number, panel in enumerate(panels):
         members = np.flatnonzero(batch == number)
         uncalled = _uncalled(genotypes, members)

@@ -52,11 +52,13 @@ def patch_for(group: Group, genotypes: Genotypes, source: Genotypes, needed: Int
 
 def _groups(gaps: Gaps, varies: Bools, everything: bool) -> Iterator[Group]:
     """An individual without a single call is in none."""
-    every_row, panel_shares = np.flatnonzero(varies), gaps.panels[:, varies].sum(axis=1) / max(varies.sum(), 1)
+    every_row = np.flatnonzero(varies)
+    panel_shares = gaps.panels[:, varies].sum(axis=1) / max(varies.sum(), 1)
     complete = (gaps.call_rate == 1) & (panel_shares[gaps.batch] == 1)
     well_called = (gaps.call_rate > 0) & ~gaps.poorly_called & ~complete
     for number in np.unique(gaps.batch[well_called]):
-        members, panel = np.flatnonzero(well_called & (gaps.batch == number)), gaps.panels[number]
+        members = np.flatnonzero(well_called & (gaps.batch == number))
+        panel = gaps.panels[number]
         rows = every_row if everything else np.flatnonzero(varies & ~panel)
         yield Group(members, rows, max(panel_shares[number], 1e-6), panel)
     poor = np.flatnonzero((gaps.call_rate > 0) & gaps.poorly_called)
@@ -82,7 +84,8 @@ class _Imputer:
 
     def _fill(self, patch: Patch, window: Window) -> None:
         missing = np.isnan(self._calls(window.core))
-        targets, missing = window.core[missing.any(axis=1)], missing[missing.any(axis=1)]
+        targets = window.core[missing.any(axis=1)]
+        missing = missing[missing.any(axis=1)]
         if not len(targets):
             return
         W, means = self.donors.centred(targets)
@@ -90,13 +93,15 @@ class _Imputer:
             estimate = self._scattered(W, missing, window.span)
         else:
             estimate = self._on_panel(W, targets, window.span, self.group.panel)
-        ploidy, place = self.genotypes.ploidy, np.searchsorted(patch.rows, targets)
+        ploidy = self.genotypes.ploidy
+        place = np.searchsorted(patch.rows, targets)
         patch.dosages[place] = np.where(missing, np.clip(means[:, None] + estimate.dosages, 0, ploidy), np.nan)
         patch.variances[place] = np.where(missing, np.minimum(estimate.variances, ploidy**2 / 4), 0)
 
     def _on_panel(self, W: Floats, targets: Ints, span: Ints, panel: Bools) -> Estimate:
         """One regression serves them all. A target may itself be on the panel, and so among the predictors."""
-        predictors, off_panel = np.sort(span[panel[span]]), ~panel[targets]
+        predictors = np.sort(span[panel[span]])
+        off_panel = ~panel[targets]
         regression, x = self._regression(predictors, self._calls(predictors), W[off_panel])
         estimate = regression.estimate(x, self._is_donor)
         place = np.where(off_panel, len(predictors) + np.cumsum(off_panel) - 1, np.searchsorted(predictors, targets))

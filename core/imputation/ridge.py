@@ -40,7 +40,8 @@ class Regression:
     ridge: float
 
     def subset(self, predictors: Bools, targets: Bools) -> "Regression":
-        gram, cross = self.gram[predictors][:, predictors], self.cross[targets][:, predictors]
+        gram = self.gram[predictors][:, predictors]
+        cross = self.cross[targets][:, predictors]
         return Regression(gram, cross, self.squares[targets], self.donors, self.ridge)
 
     def estimate(self, x: Floats, is_donor: Bools) -> Estimate:
@@ -49,7 +50,8 @@ class Regression:
         With Ω = (G + λI)⁻¹, the predictors m that one lacks have the mean -Ωmm⁻¹ Ωmo x and the scale Ωmm⁻¹. Taking them
         as that is the same as regressing on its other predictors alone, and costs far less.
         """
-        missing, count = np.isnan(x), len(x)
+        missing = np.isnan(x)
+        count = len(x)
         x = np.where(missing, 0, x)
         residual = np.zeros((count + len(self.squares), x.shape[1]))
         residual[count:] = (self.squares - np.sum(self._slopes * self.cross, axis=1))[:, None]

@@ -49,7 +49,8 @@ def principal_components(markers: Markers, count: int, scaling: Scaling, workspa
 
 def _marker_gram(relationship: GenomicRelationship) -> Floats:
     """F'F."""
-    everyone, p = np.arange(len(relationship.ids)), len(relationship.markers)
+    everyone = np.arange(len(relationship.ids))
+    p = len(relationship.markers)
     parts = (relationship.features(everyone[part]) for part in slices(len(everyone), 2**24 // p))
     return sum((F.T @ F for F in parts), np.zeros((p, p)))
 

@@ -38,7 +38,8 @@ def countable(markers: Markers) -> bool:
 
 def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, progress: Progress) -> Floats:
     """WW' (individuals, individuals), from the stored calls alone."""
-    A, blank = np.zeros((len(individuals),) * 2, dtype), np.ones(len(individuals), bool)
+    A = np.zeros((len(individuals),) * 2, dtype)
+    blank = np.ones(len(individuals), bool)
     for block in slices(len(markers), MARKERS_AT_ONCE):
         progress(block.start / len(markers), "computing the relationship matrix")
         some = markers.subset(block)
@@ -60,10 +61,12 @@ def warm_up() -> None:
 
 
 def _add_block(A: Floats, calls: Array, m: Floats) -> None:
-    bits, offset = np.zeros((2, (len(m) + 63) // 64, len(A)), np.uint64), np.zeros(len(A))
+    bits = np.zeros((2, (len(m) + 63) // 64, len(A)), np.uint64)
+    offset = np.zeros(len(A))
     _pack(calls, m, bits, offset)
     homozygous, high = np.ascontiguousarray(bits.swapaxes(1, 2))
-    missing, means = high & ~homozygous, m.astype(A.dtype)
+    missing = high & ~homozygous
+    means = m.astype(A.dtype)
 
     def add(rows: slice) -> None:
         _add_counts(A, rows.start, rows.stop, homozygous, high, offset)
@@ -84,7 +87,11 @@ _ones: Any = intrinsic(_count_ones)
 def _pack(calls: Array, m: Floats, bits: Array, offset: Floats) -> None:
     """Sets a bit of bits[0] for a homozygous call, and of bits[1] for a 2 or a missing one. `offset` is Cm - m'm/2."""
     for j in range(len(m)):
-        row, mean, homozygous, high, place = calls[j], m[j], bits[0, j // 64], bits[1, j // 64], uint64(j % 64)
+        row = calls[j]
+        mean = m[j]
+        homozygous = bits[0, j // 64]
+        high = bits[1, j // 64]
+        place = uint64(j % 64)
         for i in range(len(row)):
             homozygous[i] |= uint64((row[i] == 0) | (row[i] == 2)) << place
             high[i] |= uint64(row[i] >= 2) << place
@@ -97,7 +104,9 @@ def _add_counts(A: Floats, first: int, stop: int, homozygous: Array, high: Array
     for k in range(stop):
         homozygous_k, high_k = homozygous[k], high[k]
         for i in range(max(first, k), stop):
-            homozygous_i, high_i, count = homozygous[i], high[i], 0
+            homozygous_i = homozygous[i]
+            high_i = high[i]
+            count = 0
             for w in range(len(high_i)):
                 both = homozygous_i[w] & homozygous_k[w]
                 count += _ones(both) - 2 * _ones(both & (high_i[w] ^ high_k[w]))
@@ -107,14 +116,18 @@ def _add_counts(A: Floats, first: int, stop: int, homozygous: Array, high: Array
 @compiled
 def _add_missing(rows: Floats, missing: Array, calls: Array, m: Floats) -> None:
     """Adds S(D + S/2)' to some rows of A, summed apart so that a large A does not round its small terms away."""
-    number, one = rows.dtype.type, uint64(1)
+    number = rows.dtype.type
+    one = uint64(1)
     for i in range(len(rows)):
         total = np.zeros(rows.shape[1], rows.dtype)
         for w in range(missing.shape[1]):
             word = missing[i, w]
             while word:
                 j = 64 * w + _ones(~word & (word - one))
-                row, s, mean, half = calls[j], m[j], number(m[j] + 1), number(-m[j] / 2)
+                row = calls[j]
+                s = m[j]
+                mean = number(m[j] + 1)
+                half = number(-m[j] / 2)
                 for k in range(len(row)):
                     total[k] += s * (row[k] - mean if row[k] < MISSING else half)
                 word &= word - one

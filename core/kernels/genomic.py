@@ -54,14 +54,18 @@ class Features:
 
     def between(self, other: "Features", workspace: Workspace) -> Floats:
         """F F_other', for the same markers on other individuals."""
-        n, m, p = len(self.individuals), len(other.individuals), len(self.markers)
+        n = len(self.individuals)
+        m = len(other.individuals)
+        p = len(self.markers)
         dtype = precision(2 * n * m * p)
-        K, multiply = np.zeros((m, n), dtype, order="F"), get_blas_funcs("gemm", dtype=dtype)
+        K = np.zeros((m, n), dtype, order="F")
+        multiply = get_blas_funcs("gemm", dtype=dtype)
         if not K.size:
             return K.T
         for block in self.markers.blocks(max(n, m), dtype):
             workspace.progress(block.start / p, "relating the candidates")
-            left, right = other.transposed(block, dtype).T, self.transposed(block, dtype).T
+            left = other.transposed(block, dtype).T
+            right = self.transposed(block, dtype).T
             K = multiply(1.0, left, right, beta=1.0, c=K, trans_b=True, overwrite_c=True)
         return K.T
 
@@ -77,7 +81,8 @@ class Features:
                 K[:, imputed] = K[imputed].T
             return K
         dtype = precision(n * n * max(n, p), double)
-        K, update = np.zeros((n, n), dtype, order="F"), get_blas_funcs("syrk", dtype=dtype)
+        K = np.zeros((n, n), dtype, order="F")
+        update = get_blas_funcs("syrk", dtype=dtype)
         for block in self.markers.blocks(min(n, 5000), dtype):
             workspace.progress(block.start / p, "computing the relationship matrix")
             K = update(1.0, self.transposed(block, dtype).T, beta=1.0, c=K, lower=True, overwrite_c=True)
@@ -133,7 +138,8 @@ class GenomicRelationship(Relationship):
     def keep_cross_products(self) -> None:
         """F'F over the members, for many fits that each lack a few of them."""
         if not self._kept:
-            key, F = content_key("cross-products", self.key, self.members), self.of(self.members)
+            key = content_key("cross-products", self.key, self.members)
+            F = self.of(self.members)
             self._kept.update(
                 self.workspace.remembered(key, lambda: {"F'F": F.cross_products(self.workspace.progress)})
             )

@@ -35,7 +35,8 @@ class PedigreeRelationship(Relationship):
     @cached_property
     def inverse(self) -> SparseInverse:
         """A⁻¹ = (I - P)' D⁻¹ (I - P), where P has a half for each parent (Henderson 1976)."""
-        count, mendelian = len(self.ids), self._variances[0]
+        count = len(self.ids)
+        mendelian = self._variances[0]
         child, side = np.nonzero(self.parents != UNKNOWN)
         P = sparse.csr_array((np.full(len(child), 0.5), (child, self.parents[child, side])), shape=(count, count))
         deviations = sparse.eye_array(count, format="csr") - P

@@ -79,8 +79,10 @@ class IteratedBagging(Method):
         return replace(fit, effects=reduce(add, stages[:used]), stages=history)
 
     def _bags(self, fit: TraitFit, response: Floats, rng: np.random.Generator, stage: int) -> Iterator[Bag]:
-        training, assembly = fit.training, Assembly([fit.training])
-        unit, m = _units(training), len(training.individuals)
+        training = fit.training
+        assembly = Assembly([fit.training])
+        unit = _units(training)
+        m = len(training.individuals)
         workspace = training.design.study.workspace.within(SETTLED, 1)
         for bag in range(self.bags):
             workspace.progress((stage - 1 + bag / self.bags) / self.max_stages, f"bagging, stage {stage}")
@@ -91,7 +93,8 @@ class IteratedBagging(Method):
 
 def _out_of_bag(training: Training, response: Floats, bags: list[Bag]) -> tuple[Floats, float]:
     """Each record's residual from the bags that lack it, and the mean square of those."""
-    design, left_out = training.design, np.array([bag.left_out for bag in bags])
+    design = training.design
+    left_out = np.array([bag.left_out for bag in bags])
     predictions = np.array([predict_records(design, bag.effects, training.records).predicted for bag in bags])
     tested = left_out.any(axis=0)
     # A record that was in every bag has no better prediction than that of all of them.

@@ -81,7 +81,8 @@ class LinearMixed(Method):
         if not (rule := design.terms.marker_rule):
             return Cost(cost.memory, 0, cost.operations(solutions))
         # The variances are settled before and after a scan, which adds its markers to X.
-        records, markers = int(design.usable.sum()), len(design.study.markers or ())
+        records = int(design.usable.sum())
+        markers = len(design.study.markers or ())
         scan = (
             len(design.study.traits) * records * markers * (200.0 + min(records, markers) * bool(design.relationship))
         )

@@ -110,7 +110,8 @@ class _Table:
 
     def _correlations(self, traits: Bools) -> Floats | None:
         """After the fixed terms, among the records that have all these traits. None if they cannot tell."""
-        rows, enough = self.observed[:, traits].all(axis=1), min(COINCIDENCE, len(self.y))
+        rows = self.observed[:, traits].all(axis=1)
+        enough = min(COINCIDENCE, len(self.y))
         if rows.sum() < enough or traits.sum() < 2:
             return None
         design = self.assembly.design
@@ -124,7 +125,8 @@ class _Table:
 
 def _notices(components: Components) -> list[Notice]:
     search, traits = components.estimate.search, components.assembly.traits
-    notices, pairs = [], range(len(traits))
+    notices = []
+    pairs = range(len(traits))
     for c, term in enumerate(components.terms if search else ()):
         if search and search.lost_rank[c]:
             rank = len(traits) - int(search.nullities[c])

@@ -65,7 +65,8 @@ class StudentT(Method):
         for iteration in range(MOST_ITERATIONS):
             design.study.workspace.progress(SETTLED, "reweighting the records")
             r = y - predict_records(design, effects, records).predicted
-            earlier, weights = weights, (nu + 1) / (nu + r**2 / s_squared)
+            earlier = weights
+            weights = (nu + 1) / (nu + r**2 / s_squared)
             if iteration and np.abs(weights - earlier).max() < tolerance:
                 return Mode(effects, weights, converged=True)
             effects = LinearMixed.refit(assembly, y, counts * weights * nu / (nu - 2), covariances)

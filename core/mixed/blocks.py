@@ -40,7 +40,8 @@ class Partition:
 
     def holds(self, draw: Draw) -> bool:
         """Whether the draw relates no two blocks."""
-        group, block = _groups(draw), self.block[draw.incidence.entries.row]
+        group = _groups(draw)
+        block = self.block[draw.incidence.entries.row]
         of_group = np.zeros(group.max() + 1, block.dtype)
         of_group[group] = block
         return bool((of_group[group] == block).all())
@@ -145,7 +146,8 @@ class BlockMatrix:
         """The inverse and the log of the determinant. Raises `LinAlgError` unless it is positive definite."""
         if self.is_diagonal and self.values.min() > 0:
             return BlockMatrix(self.partition, 1 / self.values), float(np.log(self.values).sum())
-        inverse, log_determinant = BlockMatrix(self.partition, self.values.copy()), 0.0
+        inverse = BlockMatrix(self.partition, self.values.copy())
+        log_determinant = 0.0
         for rows, blocks in inverse.stacks():
             if rows.shape[1] <= SMALL_BLOCK:
                 log_determinant += 2 * np.log(np.einsum("bii->bi", np.linalg.cholesky(blocks))).sum()

@@ -21,7 +21,8 @@ def best_step(score: Floats, H: Floats, basis: Floats, room: Floats) -> tuple[Fl
 
     `basis` (p, terms, f, f) has the matrices B, and `room` (terms, f, f) entries no larger than about 1.
     """
-    step, single_variances = np.linalg.solve(H, score), basis.shape[1:] == (len(basis), 1, 1)
+    step = np.linalg.solve(H, score)
+    single_variances = basis.shape[1:] == (len(basis), 1, 1)
     if np.linalg.eigvalsh(room + np.tensordot(step, basis, 1)).min() >= 0:
         return step, 1e-12 if single_variances else 10 * GAP
     if single_variances:
@@ -43,7 +44,8 @@ def _follow_central_path(score: Floats, H: Floats, basis: Floats, room: Floats) 
     Z = np.linalg.inv(S) * max(1, np.abs(score).max())
     length, unmet = 0.5, 1.0
     for _ in range(MOST_ITERATIONS):
-        gap, gain = np.vdot(S, Z), score @ step - step @ H @ step / 2
+        gap = np.vdot(S, Z)
+        gain = score @ step - step @ H @ step / 2
         if unmet < 1e-6 and gap < max(GAP, 1e-4 * gain):
             break
         mu = gap / (len(S) * S.shape[-1]) * max((1 - length) ** 2, 0.02)
@@ -53,7 +55,10 @@ def _follow_central_path(score: Floats, H: Floats, basis: Floats, room: Floats) 
         except np.linalg.LinAlgError:
             # The boundary is within rounding error, so there is no more to gain.
             break
-        step, S, Z, unmet = step + length * change, S + length * dS, Z + length * dZ, unmet * (1 - length)
+        step = step + length * change
+        S = S + length * dS
+        Z = Z + length * dZ
+        unmet = unmet * (1 - length)
     return np.asarray(step)
 
 
@@ -61,7 +66,8 @@ def _direction(
     slope: Floats, H: Floats, basis: Floats, S: Floats, Z: Floats, mu: float
 ) -> tuple[Floats, Floats, Floats]:
     """Newton's changes to δ, S and Z, towards the point of the path at μ."""
-    B, inverse = basis.reshape(len(basis), -1), np.linalg.inv(S)
+    B = basis.reshape(len(basis), -1)
+    inverse = np.linalg.inv(S)
     barrier = B @ (inverse @ basis @ Z).reshape(B.shape).T
     change = np.linalg.solve(H + barrier, slope + mu * B @ inverse.ravel())
     dS = (change @ B).reshape(S.shape)

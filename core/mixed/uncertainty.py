@@ -33,7 +33,8 @@ class Plausible:
 
     def slopes(self, index: int) -> Floats:
         """How the loads of the term at `index`, Σ Z'Py, move along each column of `root`: (levels, facets, columns)."""
-        solution, jacobians = self.solution, self.parameters.jacobians(self.theta)
+        solution = self.solution
+        jacobians = self.parameters.jacobians(self.theta)
         incidence = solution.model.terms[index].incidences[0]
         PVPy = solution.solver.back(solution.working_P(covariance_derivatives(solution, self.parameters, jacobians)))
         slopes = -solution.covariances[index] @ incidence.on_levels(PVPy)
@@ -50,14 +51,16 @@ def plausible(estimate: Estimate, likelihood: Likelihood) -> Plausible | None:
     theta, score, information = search.theta, search.score, search.information
     for solutions in range(MOST_SOLUTIONS + 1):
         centre, curvature = _most_plausible(parameters, theta, score * search.informed, information)
-        variances, shifts = theta[parameters.is_variance], np.abs(centre - theta)[parameters.is_variance]
+        variances = theta[parameters.is_variance]
+        shifts = np.abs(centre - theta)[parameters.is_variance]
         if (
             solutions == MOST_SOLUTIONS
             or (shifts < NEGLIGIBLE_SHIFT * np.maximum(variances, 0.1 * (variances > 0))).all()
         ):
             break
         del solution
-        theta, solution = centre, estimate.solution.solver.solve(parameters.covariances(centre))
+        theta = centre
+        solution = estimate.solution.solver.solve(parameters.covariances(centre))
         score, information = derivatives(solution, parameters, theta, likelihood)
     values, vectors = np.linalg.eigh(curvature)
     return Plausible(solution, parameters, theta, vectors / np.sqrt(values))
@@ -69,7 +72,8 @@ def _most_plausible(parameters: Parameters, theta: Floats, score: Floats, inform
     In a tiny sample the likelihood is all but flat, and the prior alone would carry the variances off. A slight ridge
     holds them within about the size of the trait's.
     """
-    basis, information = parameters.constraint, information + np.eye(len(theta))
+    basis = parameters.constraint
+    information = information + np.eye(len(theta))
     centre = theta + 1e-3 * parameters.is_variance
     for _ in range(200):
         whitened = np.linalg.inv(parameters.bounded(centre)) @ basis

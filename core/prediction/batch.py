@@ -70,7 +70,8 @@ class MatchedBatch:
         return gather([unmatched, excluded("marker", idle, "the model does not read it")])
 
     def check_coding(self) -> list[Notice]:
-        match, is_training = self.match, self.batch.genotypes.fingerprint == self.training.genotypes.fingerprint
+        match = self.match
+        is_training = self.batch.genotypes.fingerprint == self.training.genotypes.fingerprint
         if self.batch.claims.trusted or (is_training and not match.flipped.any()):
             return []
         training = Side(self.training.genotypes, match.reference, np.zeros(len(match.reference), bool))

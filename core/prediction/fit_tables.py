@@ -26,7 +26,8 @@ CANDIDATES_AT_ONCE = 5000
 
 
 def fit_tables(fit: TraitFit, predictor: Predictor, lower_is_better: bool) -> dict[str, pl.DataFrame]:
-    design, scores = fit.training.design, _scores(fit, predictor)
+    design = fit.training.design
+    scores = _scores(fit, predictor)
     residuals = _residuals(fit, predictor, scores)
     tables = {
         "coefficients": _coefficients(fit, predictor),
@@ -57,7 +58,8 @@ def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
 
 def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
     design, parts = fit.training.design, []
-    everyone, known = np.arange(len(design.population.ids)), np.full(len(design.population.ids), np.nan)
+    everyone = np.arange(len(design.population.ids))
+    known = np.full(len(design.population.ids), np.nan)
     if fit.inference and design.relationship:
         known[fit.effects.individuals] = fit.inference.unexplained()
     for part in slices(len(everyone), min(CANDIDATES_AT_ONCE, 2**26 // len(fit.training.individuals) + 1000)):
@@ -65,7 +67,8 @@ def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
         parts.append(predictor.score(design.relationship, everyone[part], design.scores[part], known[part]))
     if design.study.markers is None:
         return joined(parts)
-    terms, genomic = design.genotype_terms, design.terms.relationship == "genomic"
+    terms = design.genotype_terms
+    genomic = design.terms.relationship == "genomic"
     error = ImputationError(design.study.markers, genomic, terms.scaling, terms.loadings)
     return error.added_to(joined(parts), predictor, design.population.genotype_rows)
 
@@ -82,12 +85,14 @@ def _coefficients(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
 
 def _term_tests(fit: TraitFit, root: Floats) -> pl.DataFrame:
     """Wald's F for each term, given all the others: b' Var(b)⁻¹ b over its degrees of freedom."""
-    training, columns = fit.training, defaultdict(list)
+    training = fit.training
+    columns = defaultdict(list)
     for j in np.flatnonzero(training.basis.kept)[1:]:
         # Without its own name a column is equal to the others of its term, and to none of another kind of term.
         columns[replace(training.design.columns[j], name="")].append(j)
     wald = [wald_statistic(fit.effects.fixed[own], root[own]) for own in columns.values()]
-    df, residual_df = np.array([len(own) for own in columns.values()], int), len(training.y) - training.basis.rank
+    df = np.array([len(own) for own in columns.values()], int)
+    residual_df = len(training.y) - training.basis.rank
     f = np.array(wald, float) / df
     table = pl.DataFrame({"term": pl.Series([column.term for column in columns], dtype=pl.String), "df": df})
     return table.with_columns(residual_df=pl.lit(residual_df, pl.Int64), f=f, p_value=special.fdtrc(df, residual_df, f))
@@ -96,7 +101,8 @@ def _term_tests(fit: TraitFit, root: Floats) -> pl.DataFrame:
 def _residuals(fit: TraitFit, predictor: Predictor, scores: Scores) -> pl.DataFrame:
     """`lower` and `upper` are the interval for one more record with the same terms."""
     training, design = fit.training, fit.training.design
-    records, individual = training.records, design.individual[training.records]
+    records = training.records
+    individual = design.individual[training.records]
     again = NewRecords(
         individual,
         design.background[records],
@@ -129,7 +135,8 @@ def _environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_
     training, design = fit.training, fit.training.design
     assert design.environments
     ids, labels = design.population.ids, design.environments.classes.labels
-    counts, pev = np.zeros((len(ids), len(labels)), int), np.full((len(ids), len(labels)), np.nan)
+    counts = np.zeros((len(ids), len(labels)), int)
+    pev = np.full((len(ids), len(labels)), np.nan)
     environment = incidence_matrix(design.environments.codes[training.records], len(labels))
     counts[training.individuals] = (training.Z.T @ environment).toarray()
     for k, own in enumerate(fit.inference.environment_pev(np.arange(len(ids))) if fit.inference else ()):
@@ -160,9 +167,12 @@ def _marker_effects(fit: TraitFit) -> pl.DataFrame:
     A product of markers, or a fixed marker that was dropped as redundant, is in `coefficients` alone.
     """
     design, terms = fit.training.design, fit.training.design.genotype_terms
-    markers, components = markers_of(design.study), terms.loadings.shape[1]
-    slopes, table = fit.effects.fixed[design.background.shape[1] :], markers.genotypes.markers
-    effects, listed = np.zeros(len(table)), np.zeros(len(table), bool)
+    markers = markers_of(design.study)
+    components = terms.loadings.shape[1]
+    slopes = fit.effects.fixed[design.background.shape[1] :]
+    table = markers.genotypes.markers
+    effects = np.zeros(len(table))
+    listed = np.zeros(len(table), bool)
     if isinstance(design.relationship, GenomicRelationship):
         effects[markers.used] += design.relationship.marker_effects(fit.effects.individuals, fit.effects.genetic[:, 0])
         listed[markers.used] = True
@@ -201,7 +211,9 @@ def _summary(fit: TraitFit, residuals: pl.DataFrame, predictions: pl.DataFrame |
 def _least_squares(residuals: pl.DataFrame, rank: int) -> dict[str, float]:
     """As R's `lm` reports them: F tests all terms but the intercept."""
     y, e, w = (residuals[name].to_numpy() for name in ("observed", "residual", "weight"))
-    left, total, df = w @ e**2, w @ (y - np.average(y, weights=w)) ** 2, len(y) - rank
+    left = w @ e**2
+    total = w @ (y - np.average(y, weights=w)) ** 2
+    df = len(y) - rank
     f = (total - left) / (rank - 1) / (left / df) if rank > 1 and left else np.nan
     return {
         "r_squared": 1 - left / total,

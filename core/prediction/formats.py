@@ -209,7 +209,9 @@ def model_from_format_1(stored: Json) -> Json:
 
 def predictor_from_format_1(stored: Json, array: Arrays) -> Json:
     """Format 1 had the loads of `genetic` and `gxe` side by side, and a class's effects at all its levels."""
-    effects, errors, variances = stored["effects"], stored["errors"], stored["variances"]
+    effects = stored["effects"]
+    errors = stored["errors"]
+    variances = stored["variances"]
     loads = array(effects["genetic"])
     related = {"genetic": ("genetic", loads[:, :1]), "gxe": ("interaction", loads[:, 1:])}
     terms = [
@@ -218,7 +220,8 @@ def predictor_from_format_1(stored: Json, array: Arrays) -> Json:
         if name in variances
     ]
     for name, own in effects["classes"].items():
-        role, values = "individual" if name == "individual" else "class", array(own)
+        role = "individual" if name == "individual" else "class"
+        values = array(own)
         terms.append({"name": name, "role": role, "levels": np.arange(len(values)), "loads": values[:, None]})
     return stored | {
         "fixed": effects["fixed"],

@@ -36,7 +36,8 @@ class ImputationError:
 
     def _slopes(self, predictor: Predictor) -> Floats:
         """βj for every marker of the genotypes. In a product of markers the others are taken at their means."""
-        markers, components = self.markers, self.loadings.shape[1]
+        markers = self.markers
+        components = self.loadings.shape[1]
         effects = predictor.effects.fixed[len(predictor.effects.fixed) - len(predictor.centres) :]
         slopes = np.zeros(len(markers.genotypes.markers))
         if components:

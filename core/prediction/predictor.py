@@ -106,7 +106,8 @@ class Predictor:
 
     def score(self, relatives: Relatives | None, rows: Ints, terms: Floats, known: Floats | None = None) -> Scores:
         """`known` has `Scores.unexplained` where the caller has it already, and otherwise NaN."""
-        count, individuals = len(rows), self.effects.individuals
+        count = len(rows)
+        individuals = self.effects.individuals
         scores = Scores(
             rows,
             terms,

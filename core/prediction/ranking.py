@@ -32,7 +32,8 @@ def reliability(pev: Floats, prior: Floats) -> Floats:
 def candidate_table(
     predictor: Predictor, ids: list[str], scores: Scores, level: float, lower_is_better: bool
 ) -> pl.DataFrame:
-    value, pev = predictor.genetic_values(scores), predictor.pev(scores)
+    value = predictor.genetic_values(scores)
+    pev = predictor.pev(scores)
     error = pev + scores.allowance
     margin = predictor.margin(error, level)
     prior = predictor.variances.get("genetic", np.nan) * scores.kinship

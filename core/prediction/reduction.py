@@ -43,7 +43,9 @@ def predictor_of(fit: TraitFit) -> Predictor:
 
 
 def _allowance(inference: Inference, plausible: Plausible) -> Allowance:
-    assembly, j, genetic = inference.assembly, inference.j, inference.related[0]
+    assembly = inference.assembly
+    j = inference.j
+    genetic = inference.related[0]
     estimated = effects_of(assembly, inference.solution, j)
     central = effects_of(assembly, plausible.solution, j)
     shift = central.genetic[:, 0] - estimated.genetic[:, 0]

@@ -47,7 +47,8 @@ class Scoring:
         return tables
 
     def notices(self, summary: pl.DataFrame) -> list[Notice]:
-        candidates, needed = self.candidates, len(self.candidates.needed)
+        candidates = self.candidates
+        needed = len(self.candidates.needed)
         notices = [notice for predictor in candidates.predictors for notice in predictor.notices]
         if matched := candidates.matched:
             if lacking := len(matched.unmatched):
@@ -89,7 +90,8 @@ class Scoring:
         return parts
 
     def _unpredicted(self, predictions: pl.DataFrame) -> list[pl.DataFrame]:
-        failed, terms = predictions.filter(pl.col("predicted").is_null()), self.candidates.model.record_terms
+        failed = predictions.filter(pl.col("predicted").is_null())
+        terms = self.candidates.model.record_terms
         if self.planned is not None:
             by_trait = failed.drop_nulls("record").partition_by("trait")
             return [excluded("record", own["record"], UNPREDICTED, own["trait"][0]) for own in by_trait]
@@ -99,7 +101,8 @@ class Scoring:
         return [excluded("individual", own["id"], reason, own["trait"][0]) for own in failed.partition_by("trait")]
 
     def _summary(self, predictions: pl.DataFrame) -> pl.DataFrame:
-        matched, planned = self.candidates.matched, 0 if self.planned is None else len(self.planned)
+        matched = self.candidates.matched
+        planned = 0 if self.planned is None else len(self.planned)
         done = (pl.col("record").is_not_null() & pl.col("predicted").is_not_null()).sum().cast(pl.Int64)
         return predictions.group_by("trait", maintain_order=True).agg(
             individuals=pl.col("id").n_unique().cast(pl.Int64),

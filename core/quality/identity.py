@@ -137,7 +137,8 @@ def _agreement(A: Array, B: Array, ploidy: int) -> tuple[Array, Array]:
 
 def pedigree_conflicts(panel: Panel, pedigree: Pedigree) -> tuple[pl.DataFrame, int]:
     """The links that the markers contradict, and how many links could be checked."""
-    row, outbred = {name: i for i, name in enumerate(panel.ids)}, panel.outbred()
+    row = {name: i for i, name in enumerate(panel.ids)}
+    outbred = panel.outbred()
     conflicts, checked = [], 0
     for name, pair in zip(pedigree.ids, pedigree.parents.tolist(), strict=True):
         parents = [row[pedigree.ids[k]] for k in pair if k != UNKNOWN and pedigree.ids[k] in row]

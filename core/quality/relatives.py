@@ -15,7 +15,8 @@ def pedigree_quality(pedigree: Pedigree) -> pl.DataFrame:
 
 
 def kinship_quality(kinship: Kinship) -> pl.DataFrame:
-    K, n = kinship.matrix, len(kinship.ids)
+    K = kinship.matrix
+    n = len(kinship.ids)
     closest = np.array([np.where(np.arange(n) == i, -np.inf, row).argmax() for i, row in enumerate(K)])
     others = pl.DataFrame(
         {

@@ -89,7 +89,8 @@ def _as_text(source: Source, scratch: Path, sheet: str | None) -> Source:
 
 
 def _written(source: Source, rows: Iterable[Sequence[object]], scratch: Path, first_row: int) -> Source:
-    path, numeric = scratch / uuid4().hex, defaultdict[int, MutableSequence[int]](lambda: array("I"))
+    path = scratch / uuid4().hex
+    numeric = defaultdict[int, MutableSequence[int]](lambda: array("I"))
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file, delimiter="\t")
         for number, row in enumerate(rows, first_row):

@@ -41,7 +41,8 @@ def _mostly_numbers(column: pl.Series) -> bool:
 
 def _certain_marks(column: pl.Series) -> set[str]:
     """The decimal marks that some cell calls for, because it is no number under the other."""
-    point, comma = column.str.contains(_pattern(".")), column.str.contains(_pattern(","))
+    point = column.str.contains(_pattern("."))
+    comma = column.str.contains(_pattern(","))
     return {mark for mark, only in {".": point & ~comma, ",": comma & ~point}.items() if only.any()}
 
 
@@ -50,7 +51,8 @@ def _mark(table: Table, column: pl.Series, in_file: set[str], separator: str) ->
     doubtful = column.str.contains(_EITHER).fill_null(False)
     if not doubtful.any():
         return None
-    own, written = _certain_marks(column), set(column.filter(doubtful).str.extract(r"([.,])"))
+    own = _certain_marks(column)
+    written = set(column.filter(doubtful).str.extract(r"([.,])"))
     likely = written == (own or in_file) if in_file else written <= _customary(column, separator)
     if likely and len(written) == 1:
         return str(written.pop())

@@ -17,7 +17,8 @@ from kinfold.core.readers.options import OnConflict
 def assemble(descents: pl.DataFrame, on_conflict: OnConflict | None) -> Pedigree:
     """Parents come first, and within a generation ids are sorted, so the order of the rows leaves no trace."""
     ids, numbered = _numbered(descents)
-    individual, pairs = numbered[:, 0], np.sort(numbered[:, 1:])
+    individual = numbered[:, 0]
+    pairs = np.sort(numbered[:, 1:])
     pairs = np.where(pairs[:, :1] == UNKNOWN, pairs[:, ::-1], pairs)
     parents = np.full((len(ids), 2), UNKNOWN)
     parents[individual] = pairs

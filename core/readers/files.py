@@ -22,7 +22,8 @@ MAX_LINE = 64 * 2**20
 MAX_UNPACKED = 256 * 2**30
 MAX_TABLE = 512 * 2**20
 """For what is held in memory whole: any table but the genotypes and the kinship."""
-MAX_RATIO, RATIO_FROM = 500, 16 * 2**20
+MAX_RATIO = 500
+RATIO_FROM = 16 * 2**20
 """Real genotypes pack to no less than a few hundredths of their size."""
 
 _GZIP = b"\x1f\x8b"
@@ -173,7 +174,8 @@ class _Metered(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = self.stream.readinto(memoryview(buffer)[: 2**20])
-        before, self.unpacked = self.unpacked, self.unpacked + count
+        before = self.unpacked
+        self.unpacked = self.unpacked + count
         if before >> 20 != self.unpacked >> 20:
             check_unpacked(self.source, self.packed.tell(), self.unpacked, self.limit)
             self.progress(self.packed.tell() / self.size, "reading")

@@ -72,7 +72,8 @@ class Grid:
             raise self.sheet.source.error("empty_file", "has a header but no rows below it.")
 
     def _cells(self, lines: Sequence[Line]) -> TextCells:
-        width, numbers = len(self.columns), [line.number for line in lines]
+        width = len(self.columns)
+        numbers = [line.number for line in lines]
         rests: Sequence[str] = [self.sheet.tidy(line.text) for line in lines]
         described: dict[str, Sequence[str]] = {}
         parts = np.full(len(lines), WHOLE_CELL)
@@ -127,9 +128,11 @@ def factorize(rows: Sequence[str], separator: str, width: int, parts: Ints) -> t
     if any("\n" in row for row in rows):
         raise ValueError("A row holds a line end, and the compiled loop has room only for the rows that it is given.")
     text = np.frombuffer("\n".join([*rows, ""]).encode(), np.uint8)
-    codes, widths = np.zeros((len(rows), width), np.uint32), np.zeros(len(rows), np.int64)
+    codes = np.zeros((len(rows), width), np.uint32)
+    widths = np.zeros(len(rows), np.int64)
     slots = np.zeros(1 << (2 * codes.size).bit_length(), np.uint32)
-    hashes, counts = np.empty(codes.size, np.uint64), np.empty(codes.size, np.int64)
+    hashes = np.empty(codes.size, np.uint64)
+    counts = np.empty(codes.size, np.int64)
     spelled = np.empty(len(text), np.uint8)
     found, end = _factorize(text, ord(separator), parts, codes, widths, slots, hashes, counts, spelled)
     tokens = pl.Series([spelled[: max(end - 1, 0)].tobytes().decode()]).str.split("\n")[0]
@@ -152,9 +155,14 @@ def _factorize(
 
     `slots` holds a token's code + 1. Empty cells past the end of a row are not counted in its width.
     """
-    basis, prime, mask = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3), np.uint64(len(slots) - 1)
+    basis = np.uint64(0xCBF29CE484222325)
+    prime = np.uint64(0x100000001B3)
+    mask = np.uint64(len(slots) - 1)
     found = start = end = row = column = part = 0
-    digest, in_quotes, wanted, width = basis, False, parts[0], codes.shape[1]
+    digest = basis
+    in_quotes = False
+    wanted = parts[0]
+    width = codes.shape[1]
     for byte in text:
         if byte == _NEWLINE or (byte == separator and not in_quotes):
             if column < width:
@@ -170,10 +178,15 @@ def _factorize(
                 counts[code] += 1
             elif end > start:
                 widths[row] = column + 1
-            column, part, end, digest = column + 1, 0, start, basis
+            column = column + 1
+            part = 0
+            end = start
+            digest = basis
             if byte == _NEWLINE:
                 widths[row] = max(widths[row], min(column, width))
-                row, column, in_quotes = row + 1, 0, False
+                row = row + 1
+                column = 0
+                in_quotes = False
                 wanted = parts[min(row, len(parts) - 1)]
         elif byte == _QUOTE:
             in_quotes = not in_quotes
@@ -181,5 +194,6 @@ def _factorize(
             part += 1
         elif part == wanted or wanted == WHOLE_CELL:
             spelled[end] = byte
-            end, digest = end + 1, (digest ^ np.uint64(byte)) * prime
+            end = end + 1
+            digest = (digest ^ np.uint64(byte)) * prime
     return found, start

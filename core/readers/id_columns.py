@@ -19,7 +19,8 @@ def id_column_of(table: Table, options: Options) -> tuple[str, list[Notice]]:
         if options.id_column not in table.cells:
             raise unknown_name("column", options.id_column, table.cells.columns)
         return options.id_column, []
-    usual, possible = _named(table, names.INDIVIDUAL), _named(table, names.PERHAPS_INDIVIDUAL)
+    usual = _named(table, names.INDIVIDUAL)
+    possible = _named(table, names.PERHAPS_INDIVIDUAL)
     chosen = usual[0] if usual else _without_a_usual_name(table, possible)
     # An `entry` with several rows beside an `id` for each row suggests that the ids are those of plots.
     coarser = [other for other in possible if _is_coarser(other, chosen) and not _may_be_generations(other)]

@@ -107,7 +107,8 @@ def _read_gcta(sources: Sequence[Source]) -> tuple[list[str], Floats]:
     if len(data := binary[0].start(size + 1)) != size:
         problem = f"does not have the {size} bytes that {n} ids call for. It is cut short, or belongs to other ids."
         raise binary[0].error("damaged_file", problem)
-    triangle, matrix = np.frombuffer(data, "<f4"), np.empty((n, n))
+    triangle = np.frombuffer(data, "<f4")
+    matrix = np.empty((n, n))
     if not np.isfinite(triangle).all():
         raise binary[0].error("bad_kinship", "has values that are not numbers. A kinship needs one for every pair.")
     for i in range(n):

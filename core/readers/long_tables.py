@@ -21,7 +21,8 @@ _COORDINATES = r"^-?\d+\.\d+ ?[;,] ?-?\d+\.\d+"
 def long_columns(table: Table, options: Options) -> tuple[str, str] | None:
     """The columns of the traits' names and of their values, if the table is long."""
     columns = table.cells.columns
-    trait, value = names.find(columns, _TRAIT), names.find(columns, _VALUE)
+    trait = names.find(columns, _TRAIT)
+    value = names.find(columns, _VALUE)
     if trait is not None and value is not None and options.format != "wide":
         return columns[trait], columns[value]
     if options.format == "long":

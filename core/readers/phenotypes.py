@@ -120,7 +120,8 @@ def _with_nulls(table: Table, id_column: str, codes: Sequence[str]) -> tuple[Tab
         problem = "where an id is needed. Fill it in or remove the row; if the ids are elsewhere, give `id_column`."
         raise table.error_at("missing_id", nameless, id_column, problem)
     numbers = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_list()
-    columns, met = [], set()
+    columns = []
+    met = set()
     for column in table.cells:
         if column.name != id_column:
             # Breedbase puts the time of a measurement behind it, in columns that end with an ontology term.

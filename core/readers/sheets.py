@@ -93,7 +93,8 @@ class Sheet:
         texts: Iterable[str] = chain.from_iterable(map(io.StringIO, self.source.blocks(MAX_TABLE)))
         if self.separator == SPACES:
             texts = (self.tidy(text) + "\n" for text in texts)
-        reader, number = self._reader(texts), self.source.first_row
+        reader = self._reader(texts)
+        number = self.source.first_row
         try:
             for cells in reader:
                 if number > after:
@@ -117,7 +118,8 @@ class Sheet:
 
     @cached_property
     def head(self) -> list[Row]:
-        last, head = self.source.head[-1].number, []
+        last = self.source.head[-1].number
+        head = []
         for row in self.rows():
             head.append(row)
             if row.last >= last:
@@ -194,12 +196,14 @@ def _separator(source: Source) -> str:
 def _top_row(head: Sequence[Row]) -> Row:
     """Titles are narrower than the table, or at least do not name its ids. The header comes before any numbers."""
     body = head[len(head) // 2 :]
-    width, length = median_high(row.width for row in body), mode(len(row.cells) for row in reversed(body))
+    width = median_high(row.width for row in body)
+    length = mode(len(row.cells) for row in reversed(body))
     end = next((i for i, row in enumerate(head) if _is_data(row, width, length)), len(head))
     candidates = [i for i, row in enumerate(head[: end + 1]) if row.width >= max(width - 1, min(width, 2))]
 
     def doubts(i: int) -> tuple[bool, ...]:
-        row, below = head[i], head[i + 1 : i + 2]
+        row = head[i]
+        below = head[i + 1 : i + 2]
         above_header = i + 1 < end < len(head) and below[0].width > row.width and not any(map(is_value, below[0].cells))
         below_header = row.has_numbers and i > 0 and head[i - 1].width == row.width and all(head[i - 1].cells[1:width])
         return below_header, not row.names_its_ids, row.cells[0].startswith("# "), row.width > length, above_header

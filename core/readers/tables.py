@@ -75,7 +75,9 @@ def read_records(sheet: Sheet, header: Header) -> tuple[Table, list[Notice]]:
 
 def _told_apart(names: Sequence[str]) -> list[str]:
     """The second `awns` becomes `awns_2`, or the next that is free."""
-    taken, seen, distinct = set(names), Counter[str](), []
+    taken = set(names)
+    seen = Counter[str]()
+    distinct = []
     for name in names:
         seen[name] += 1
         if name and seen[name] > 1:
@@ -111,7 +113,9 @@ def is_usable_name(name: str) -> bool:
 
 def _batches(sheet: Sheet, header: Header) -> Iterator[tuple[list[int], list[str]]]:
     """The numbers of some rows, and their cells end to end, as many for each row as the header has."""
-    width, numbers, cells = len(header.names), list[int](), list[str]()
+    width = len(header.names)
+    numbers = list[int]()
+    cells = list[str]()
     for number, row in sheet.raw_rows(header.last):
         if len(row) != width:
             if not (filled := Row(number, number, [cell.strip() for cell in row]).width):

@@ -9,7 +9,8 @@ from python_calamine import CalamineError, CalamineSheet, SheetVisibleEnum, load
 from kinfold.core.base.errors import quoted, unknown_name
 from kinfold.core.readers.files import MAX_TABLE, Source, check_unpacked
 
-SPARSE_FROM, SPARSEST = 2**21, 20
+SPARSE_FROM = 2**21
+SPARSEST = 20
 """A sheet is held as a full rectangle. One of more cells than this must have something in one cell of twenty."""
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d{1,7})"[^<>]*(?<!/)>')
@@ -56,7 +57,9 @@ def _fill_merged(rows: list[list[Any]], sheet: CalamineSheet) -> None:
 
 def _check_reach(source: Source, archive: zipfile.ZipFile, part: str) -> None:
     """Before the library opens the sheet: one stray cell in the last row would have it ask for gigabytes."""
-    count, last_row, letters = 0, 0, set[bytes]()
+    count = 0
+    last_row = 0
+    letters = set[bytes]()
     with archive.open(part) as xml:
         rest = b""
         while chunk := xml.read(2**20):

@@ -16,8 +16,11 @@ def scan_cost(scan: GenomeScan) -> Cost:
     """`once` is for the null models, and `each` for the tests, which shards can share."""
     nulls, kernel = scan.nulls, scan.design.relationship
     training = fullest_training(scan.design, nulls.variances)
-    m, rank, markers = len(training.individuals), training.basis.rank, len(scan.markers)
-    traits, grid = len(scan.design.study.traits), len(nulls.heritabilities) or 1
+    m = len(training.individuals)
+    rank = training.basis.rank
+    markers = len(scan.markers)
+    traits = len(scan.design.study.traits)
+    grid = len(nulls.heritabilities) or 1
     solutions = nulls.variances.solutions * traits * grid
     solver = solver_for(Assembly([training]), solutions).cost
     thin = 32 * m * rank * traits * (RATIOS if nulls.per_marker else grid)
@@ -28,10 +31,12 @@ def scan_cost(scan: GenomeScan) -> Cost:
         return Cost(solver.memory + thin, solver.operations(solutions), tests)
     square = m * m * precision(m**3).itemsize
     held = 8 * m * kernel.feature_count if kernel.feature_count and not nulls.per_marker else square
-    memory, once = solver.memory, solver.operations(solutions)
+    memory = solver.memory
+    once = solver.operations(solutions)
     if training.plain and not kernel.in_marker_space:
         if nulls.per_marker or traits * grid >= TRAITS_WORTH_A_SPECTRUM:
-            memory, once = max(memory, 5 * square), DECOMPOSITION * m**3
+            memory = max(memory, 5 * square)
+            once = DECOMPOSITION * m**3
     else:
         # Without the eigenvectors of K to share, `per_marker` makes a decomposition of its own in double precision.
         held = max(held * grid, min(held * grid * traits, GROUP_BYTES)) + 80 * m * m * nulls.per_marker

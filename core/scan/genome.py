@@ -41,9 +41,11 @@ class GenomeScan:
     def tested(self, groups: Iterable[Sequence[Null]], share: Share, workspace: Workspace) -> Tested:
         """Each group with its tests of this share, one at a time, since a group may hold large matrices."""
         test = self._by_chromosome if self.leave_one_chromosome_out else self._by_block
-        traits, end = len(self.design.study.traits), 0.0
+        traits = len(self.design.study.traits)
+        end = 0.0
         for group in groups:
-            start, end = end, end + len({null.trait for null in group}) / traits
+            start = end
+            end = end + len({null.trait for null in group}) / traits
             yield group, test(group, share, workspace.within(start, end))
             del group
 
@@ -73,7 +75,8 @@ class GenomeScan:
         # The filters may have left this share no chromosome, and its table must still have columns.
         tables = [scan_markers(group, self.markers.subset(slice(0)), workspace)]
         for k, code in enumerate(own):
-            chromosome, turn = self.markers.subset(codes == code), workspace.within(k / len(own), (k + 1) / len(own))
+            chromosome = self.markers.subset(codes == code)
+            turn = workspace.within(k / len(own), (k + 1) / len(own))
             for nulls in nulls_without(self.nulls, group, chromosome.used, turn.within(0, 0.9)):
                 tables.append(scan_markers(nulls, chromosome, turn.within(0.9, 1)))
         return pl.concat(tables)

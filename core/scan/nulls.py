@@ -116,7 +116,8 @@ class Nulls:
 
     def _traits_at_once(self, alike: Sequence[Training]) -> int:
         """Null models that do not share the eigenvectors of K each hold a matrix of their own."""
-        training, relationship = alike[0], self.design.relationship
+        training = alike[0]
+        relationship = self.design.relationship
         if relationship is None or (training.plain and not relationship.in_marker_space):
             return len(alike)
         return GROUP_BYTES // (8 * len(training.individuals) ** 2 * len(self._rules))
@@ -131,7 +132,8 @@ class Nulls:
         return not others and rule.likelihood == "reml" and rule.heritability is None
 
     def _padded(self, trainings: Sequence[Training]) -> list[Null]:
-        everyone, nulls = everyone_in(trainings), []
+        everyone = everyone_in(trainings)
+        nulls = []
         for training in trainings:
             assembly = Assembly([training])
             (solver,) = kronecker_solvers(padded_model(assembly, everyone))

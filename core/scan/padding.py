@@ -32,9 +32,11 @@ def everyone_in(trainings: Sequence[Training]) -> Ints:
 def padded_model(assembly: Assembly, individuals: Ints) -> MixedModel:
     """With an observation for each of `individuals`. The trait's own fixed effects come first."""
     (training,) = assembly.trainings
-    observed, rank = np.isin(individuals, training.individuals), training.basis.rank
+    observed = np.isin(individuals, training.individuals)
+    rank = training.basis.rank
     missing = np.flatnonzero(~observed)
-    X, y = np.zeros((len(observed), rank + len(missing))), np.zeros(len(observed))
+    X = np.zeros((len(observed), rank + len(missing)))
+    y = np.zeros(len(observed))
     X[observed, :rank] = training.Q
     X[missing, rank + np.arange(len(missing))] = 1
     y[observed] = training.y

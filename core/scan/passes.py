@@ -21,7 +21,8 @@ from kinfold.core.scan.scanner import Moments, Scanner, Tests, scan, stacked, te
 
 def scan_markers(nulls: Sequence[Null], markers: Markers, workspace: Workspace) -> pl.DataFrame:
     """A row for each null model (`trait`, `grid_value`) and marker (its `row` in the genotypes), with its test."""
-    sharing, tables = defaultdict(list), []
+    sharing = defaultdict(list)
+    tables = []
     for null in nulls:
         factor = _scanner(null).form.factor
         sharing[factor.ctypes.data if factor.size else None].append(null)
@@ -40,7 +41,8 @@ def _scanner(null: Null) -> Scanner:
 
 
 def _tests(nulls: Sequence[Null], moments: Moments) -> Tests:
-    tests, size = [], len(moments.xx) // len(nulls)
+    tests = []
+    size = len(moments.xx) // len(nulls)
     for i, null in enumerate(nulls):
         own = Moments(moments.xx[i * size : (i + 1) * size], moments.xy[i * size : (i + 1) * size])
         tests.append(null.ratios.tests(own) if null.ratios else tests_of(own, null.scanner.total, null.scanner.df))
@@ -68,7 +70,8 @@ def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace
     whole = nulls.design
     assert isinstance(whole.relationship, GenomicRelationship)
     relationship = whole.relationship.without(np.isin(whole.relationship.markers.used, left_out), workspace.progress)
-    study, terms = replace(whole.study, workspace=workspace), replace(whole.terms, marker_rule=None)
+    study = replace(whole.study, workspace=workspace)
+    terms = replace(whole.terms, marker_rule=None)
     design = replace(whole, study=study, terms=terms).with_relationship(relationship)
     # Markers that a rule chose from the whole genome stay in the model.
     chosen = {null.trait: null.fixed_markers[len(terms.fixed_markers) :] for null in group}

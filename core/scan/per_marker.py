@@ -38,9 +38,11 @@ class RatioGrid:
 
     def tests(self, moments: Moments) -> Tests:
         """One test for each marker, at its own γ."""
-        total, df = self.scanner.total[:, None], self.scanner.df[0]
+        total = self.scanner.total[:, None]
+        df = self.scanner.df[0]
         explained = np.isnan(moments.xx).any(axis=0)
-        xx, xy = np.where(explained, 1, moments.xx), np.where(explained, 0, moments.xy)
+        xx = np.where(explained, 1, moments.xx)
+        xy = np.where(explained, 0, moments.xy)
         left = np.maximum(total - xy**2 / xx, 1e-15 * total)
         weights = _weights_at_minimum(self.criterion[:, None] + np.log(xx) + df * np.log(left))
         best_xx, best_total = (np.exp((weights * np.log(values)).sum(axis=0)) for values in (xx, total))
@@ -83,7 +85,8 @@ def _diagonalise(training: Training, null: Solution) -> tuple[Floats, Floats, Fl
     inverse = null.solver.invert(
         tuple(sigma / null.residual_variance * (term.role != "genetic") for term, sigma in others)
     )
-    solved, m = null.solver.back(inverse.solve(null.solver.forward(B))), len(individuals)
+    solved = null.solver.back(inverse.solve(null.solver.forward(B)))
+    m = len(individuals)
     L = np.linalg.cholesky(inverse.form(training.Z).between(np.eye(m)))
     d, E = eigh(L.T @ kernel.block(individuals, individuals) @ L, driver="evd")
     c = E.T @ solve_triangular(L, training.Z.T @ solved, lower=True)
@@ -93,7 +96,8 @@ def _diagonalise(training: Training, null: Solution) -> tuple[Floats, Floats, Fl
 
 def _weights_at_minimum(values: Floats) -> Floats:
     """For each column of `values` (grid, markers), the weights that interpolate the grid where that column is least."""
-    spline, last = _cardinal_spline(len(values)), (len(values) - 1) * REFINEMENT
+    spline = _cardinal_spline(len(values))
+    last = (len(values) - 1) * REFINEMENT
     fine = spline(np.arange(last + 1) / REFINEMENT) @ (values - values.min(axis=0))
     best = np.clip(fine.argmin(axis=0), 1, last - 1)
     before, at, after = (fine[best + shift, np.arange(fine.shape[1])] for shift in (-1, 0, 1))

@@ -76,7 +76,8 @@ class _Residuals:
 
     def weights(self, markers: Markers) -> tuple[Floats, Floats]:
         """c (markers, free individuals), and √(x'Px)."""
-        form, A = self.scanner.form, self.scanner.fixed[0]
+        form = self.scanner.form
+        A = self.scanner.fixed[0]
         x = markers.centred(self.scanner.individuals)
         x -= x.mean(axis=1, keepdims=True)
         Px = x * form.diagonal[0] - x @ A @ A.T
@@ -125,7 +126,8 @@ def marker_tests(
 
 def _saddlepoint_tests(residuals: _Residuals, cumulants: Cumulants, step: float, markers: Markers, z: Floats) -> Floats:
     """-log₁₀ p. The continuity correction is half of what one `step` adds to the score for one copy of an allele."""
-    sums, lengths = [], np.empty(len(markers))
+    sums = []
+    lengths = np.empty(len(markers))
     for block in residuals.blocks(markers):
         c, lengths[block] = residuals.weights(markers.subset(block))
         sums.append(sums_of(c, cumulants.variance))

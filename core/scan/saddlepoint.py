@@ -107,7 +107,9 @@ def _log_tail(z: Floats, sums: Sums, cumulants: Cumulants) -> Floats:
 
     def derivatives(t: Floats, rows: Ints) -> Floats:
         """K, K' and K''."""
-        c, counts, remainder = sums.weights[rows], sums.counts[rows], sums.remainder[rows]
+        c = sums.weights[rows]
+        counts = sums.counts[rows]
+        remainder = sums.remainder[rows]
         value, slope, curvature = counts * cumulants(c * t[:, None])
         return np.array(
             [

@@ -86,7 +86,8 @@ def scanner_of(null: Solution, Z: csr_array, individuals: Ints) -> Scanner:
 
 def together(scanners: Sequence[Scanner]) -> Scanner:
     """One pass for scanners whose forms have the same factor."""
-    first, rank = scanners[0].form, max(each.fixed.shape[2] for each in scanners)
+    first = scanners[0].form
+    rank = max(each.fixed.shape[2] for each in scanners)
     diagonal, weights = (np.vstack([getattr(each.form, name) for each in scanners]) for name in ("diagonal", "weights"))
     return Scanner(
         scanners[0].individuals,
@@ -125,7 +126,8 @@ class _Sums:
         if m < len(markers.genotypes.ids):
             # The intercept would absorb this mean, but at the cost of digits.
             x -= x.mean(axis=1, keepdims=True)
-        sums, terms = product(x, self.linear.T).T, self.form.terms(x)
+        sums = product(x, self.linear.T).T
+        terms = self.form.terms(x)
         whole = np.add(*terms)
         xx = whole - np.square(sums[s:]).reshape(s, r, -1).sum(axis=1)
         return np.array([xx, sums[:s], whole, np.maximum(*terms)])

@@ -158,9 +158,11 @@ def _residual(design: Design, records: Ints, y: Floats) -> Floats:
 
 def _explained(residual: Floats, codes: Ints) -> tuple[float, float, int]:
     """One-way analysis of variance: the share explained beyond chance (ω²), its p-value, and the number of levels."""
-    total, known = residual @ residual, codes >= 0
+    total = residual @ residual
+    known = codes >= 0
     _, level, counts = np.unique(codes[known], return_inverse=True, return_counts=True)
-    between_df, within_df = len(counts) - 1, known.sum() - len(counts)
+    between_df = len(counts) - 1
+    within_df = known.sum() - len(counts)
     if between_df < 1 or within_df < 1 or not total:
         return 0.0, 1.0, len(counts)
     centred = residual[known] - residual[known].mean()

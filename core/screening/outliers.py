@@ -97,7 +97,8 @@ def outliers_of(assembly: Assembly, solution: Solution, rows: Ints | None = None
     diagonal = solution.P_within.diagonal()
     R = solution.solver.residual.matrix(solution.covariances).diagonal()
     residuals = _Residuals(solution, solution.Py, diagonal, solution.yPy, least=1e-4 * np.mean(diagonal * R) / R)
-    records, classes = assembly.design.study.records, cache(lambda: _classes(assembly))
+    records = assembly.design.study.records
+    classes = cache(lambda: _classes(assembly))
     outliers: list[Outlier] = []
     while residuals.df > 1 and len(outliers) < min(MOST_OUTLIERS, len(y) / 10):
         t = residuals.studentised()[rows] * judged
@@ -139,7 +140,8 @@ def _spread(t: Floats, classes: list[Ints]) -> Floats:
 
 def outliers_under(design: Design, rule: VarianceRule) -> list[Outlier]:
     """Under the Gaussian model of each trait, for a job that has no fit of all the records at hand."""
-    design, rule = replace(design, terms=replace(design.terms, marker_rule=None)), rule.of_single_traits()
+    design = replace(design, terms=replace(design.terms, marker_rule=None))
+    rule = rule.of_single_traits()
     assemblies = (Assembly([training]) for training in trainings_of(design, design.study.y, rule))
     return [each for assembly in assemblies for each in outliers_of(assembly, settle(assembly, rule).solution)]
 

@@ -56,7 +56,8 @@ class Polygenic:
         return Genetics(dosages[:, loci], loci, loci, q, pairs, w, W @ q, products @ w, 1 / self.heritability - 1)
 
     def effects(self, count: int, traits: int, rng: Generator) -> Floats:
-        shared, own = rng.standard_normal((count, 1)), rng.standard_normal((count, traits))
+        shared = rng.standard_normal((count, 1))
+        own = rng.standard_normal((count, traits))
         return np.asarray(np.sqrt(self.genetic_correlation) * shared + np.sqrt(1 - self.genetic_correlation) * own)
 
 
@@ -89,7 +90,10 @@ class LectureArchitecture:
 
     def draw(self, dosages: Array, traits: int, rng: Generator) -> Genetics:
         Q = np.round(dosages[:, LECTURE_MARKER_PAIRS].mean(axis=2))
-        q, w = np.tile(LECTURE_EFFECTS, traits), np.full((1, traits), -1.0)
-        loci, hidden, pairs = LECTURE_MARKER_PAIRS[:, 0], np.array([], int), np.array([[0, 1]])
+        q = np.tile(LECTURE_EFFECTS, traits)
+        w = np.full((1, traits), -1.0)
+        loci = LECTURE_MARKER_PAIRS[:, 0]
+        hidden = np.array([], int)
+        pairs = np.array([[0, 1]])
         epistatic = (Q[:, [0]] * Q[:, [1]]) @ w
         return Genetics(Q.astype(np.uint8), loci, hidden, q, pairs, w, Q @ q, epistatic, self.residual_variance)

@@ -91,7 +91,8 @@ def centimorgans_from_previous(loci: pl.DataFrame) -> Floats:
 def founder_haplotypes(count: int, ρ: Floats, rng: Generator) -> Bools:
     """(count, p) alleles: a Gaussian chain `z_j = ρ_j z_(j-1) + √(1 - ρ_j²) ε`, cut at each locus's frequency."""
     thresholds = ndtri(rng.uniform(0.1, 0.9, len(ρ)))
-    z, alleles = np.zeros(count), np.empty((len(ρ), count), bool)
+    z = np.zeros(count)
+    alleles = np.empty((len(ρ), count), bool)
     for j, threshold in enumerate(thresholds):
         z = ρ[j] * z + np.sqrt(1 - ρ[j] ** 2) * rng.standard_normal(count)
         alleles[j] = z < threshold

@@ -52,7 +52,8 @@ def simulate(
     markers = drawn.loci[panel].insert_column(0, pl.Series("marker", numbered("M", len(panel))))
     dosages = drawn.dosages.take(panel, axis=1)
     if qtl_as_markers:
-        markers, dosages = pl.concat([markers, qtl]), np.hstack([dosages, genetics.Q])
+        markers = pl.concat([markers, qtl])
+        dosages = np.hstack([dosages, genetics.Q])
     phenotypes = drawn.individuals.drop("mother", "father", strict=False)[individual].hstack(records)
     if len(names) <= MOST_QTL_COLUMNS:
         phenotypes = phenotypes.hstack(pl.DataFrame(genetics.Q[individual], names, orient="row"))

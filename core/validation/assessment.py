@@ -85,7 +85,8 @@ def on_common_cells(models: Sequence[Pairs]) -> list[Pairs]:
 
 def assess_one(table: pl.DataFrame, pairs: Pairs, top: Top, resampling: Resampling, progress: Progress) -> Assessment:
     progress(0, "metrics")
-    repeat, fold = codes(table["repeat"].to_numpy()), table["fold"].to_numpy()
+    repeat = codes(table["repeat"].to_numpy())
+    fold = table["fold"].to_numpy()
     _, first, split = np.unique(repeat * (fold.max() + 1) + fold, return_index=True, return_inverse=True)
     splits = table[first].select("repeat", "fold").with_columns(**score_splits(pairs, split, len(first), top))
     individuals = int(pairs.individual.max()) + 1

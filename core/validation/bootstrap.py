@@ -110,7 +110,8 @@ def by_fold(scored: Individuals, width: int, repeats: int) -> Iterator[list[Term
     """The folds of each repeat. A group's number is its repeat's times `width`, plus its fold's."""
     for members in runs(scored.group // width, repeats):
         cuts = np.flatnonzero(np.diff(scored.group[members])) + 1
-        individuals, terms = scored.individual[members], scored.terms[:, members]
+        individuals = scored.individual[members]
+        terms = scored.terms[:, members]
         yield list(map(Terms, np.split(individuals, cuts), np.split(terms, cuts, axis=1)))
 
 

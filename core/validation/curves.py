@@ -98,7 +98,8 @@ class Curves:
         return earliest, earliest + self.copy
 
     def draws(self, repeat: int) -> Iterator[Sample]:
-        rng, count = stream(self.grid.seed, "curve", repeat), self.individuals
+        rng = stream(self.grid.seed, "curve", repeat)
+        count = self.individuals
         turn = rng.permutation(self.genotype.max() + 1)[self.genotype]
         earliest, place = (each[self.owner] for each in self.places(turn))
         markers = (
@@ -106,7 +107,8 @@ class Curves:
         )
         for size in self.grid.sizes:
             tested = self.grid.test_size or min(size, count - size)
-            train, test = self.records[place < size], self.records[(place >= count - tested) & (earliest >= size)]
+            train = self.records[place < size]
+            test = self.records[(place >= count - tested) & (earliest >= size)]
             yield Sample(size, repeat, train, test, markers, self.grid.seed)
 
     @cached_property
@@ -132,13 +134,16 @@ class Curves:
     def run(self, repeats: range, adjusted: Floats) -> Tables:
         """The `runs` of these repeats."""
         self.relate()
-        tables, waiting, rows = [], list[Run](), 0
+        tables = []
+        waiting = list[Run]()
+        rows = 0
         with threads_for(max(self.grid.sizes)):
             for done, repeat in enumerate(repeats):
                 self.refits.refitting(done / len(repeats), "fitting the grid")
                 for draw in self.draws(repeat):
                     runs = on_common_cells([run for learner in self.learners for run in learner.runs(draw)])
-                    waiting, rows = waiting + runs, rows + sum(len(run.records) for run in runs)
+                    waiting = waiting + runs
+                    rows = rows + sum(len(run.records) for run in runs)
                 if rows > ROWS_AT_ONCE or repeat == repeats[-1]:
                     tables += [
                         self.score([run for run in waiting if run.trait == j], adjusted) for j in range(len(self.tops))
@@ -147,8 +152,10 @@ class Curves:
         return {"runs": pl.concat(tables)}
 
     def score(self, runs: Sequence[Run], adjusted: Floats) -> pl.DataFrame:
-        trait, lengths = runs[0].trait, [len(run.records) for run in runs]
-        record, number = np.concatenate([run.records for run in runs]), np.repeat(np.arange(len(runs)), lengths)
+        trait = runs[0].trait
+        lengths = [len(run.records) for run in runs]
+        record = np.concatenate([run.records for run in runs])
+        number = np.repeat(np.arange(len(runs)), lengths)
         predicted, baseline, genetic = np.hstack([run.values for run in runs])
         y, target = (
             np.where(self.cells.testable[record], each[record, trait], np.nan) for each in (self.cells.y, adjusted)

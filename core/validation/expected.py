@@ -65,10 +65,13 @@ class NestedFits:
 
         Without the truth, σe² is the fit's residual variance, and `expected_mse` holds only if the model has no bias.
         """
-        train, test, predicted = slice(self.trained), slice(self.trained, None), self.predicted(y)
+        train = slice(self.trained)
+        test = slice(self.trained, None)
+        predicted = self.predicted(y)
         residuals = y[train, None] - predicted[train]
         σ2 = truth.noise if truth else self.weights[train] @ residuals**2 / np.maximum(self.df, 1)
-        variance, noise = σ2 * (self.B[test] ** 2 @ self.uses), σ2 / self.weights[test, None] * self.known[test]
+        variance = σ2 * (self.B[test] ** 2 @ self.uses)
+        noise = σ2 / self.weights[test, None] * self.known[test]
         if truth is None:
             return np.array([variance + noise, np.nan * noise, variance, noise, np.nan * noise])
         bias, miss = ((truth.μ[test, None] - values[test]) ** 2 for values in (self.predicted(truth.μ), predicted))

@@ -162,7 +162,8 @@ def _sibships(distance: Floats) -> Ints:
 
 def _silhouette(distance: Floats, cluster: Ints) -> float:
     """The mean of `(b - a) / max(a, b)`, for the mean distance `a` within a cluster and `b` to the nearest other."""
-    sizes, own = np.bincount(cluster), (cluster, np.arange(len(cluster)))
+    sizes = np.bincount(cluster)
+    own = (cluster, np.arange(len(cluster)))
     totals = incidence_matrix(cluster, len(sizes)).T @ distance
     within = totals[own] / np.maximum(sizes[cluster] - 1, 1)
     totals[own] = np.inf

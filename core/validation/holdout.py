@@ -64,7 +64,8 @@ class Holdout:
         """
         dtype = self.precision(h)
         syrk, trmm, gemv = get_blas_funcs(("syrk", "trmm", "gemv"), dtype=dtype)
-        s, df = self.d - 1, len(self.y) - self.profiled
+        s = self.d - 1
+        df = len(self.y) - self.profiled
         root = (1 + h * s) ** -0.5
         whitened = np.multiply(self.D, root[:, None], dtype=dtype).T
         inverse = inverse_cholesky(syrk(1.0, whitened, lower=True))
@@ -87,15 +88,19 @@ class Holdout:
     def most_likely(self) -> tuple[float, Floats, Floats]:
         """h, β and Py at the optimum: Newton's steps by average information, then by secants, inside a bracket."""
         ceiling = 1 - max(1e-6, 1e3 * float(np.finfo(self.D.dtype).eps))
-        below, above, point = -np.inf, np.inf, self.at(0.5)
-        s, curvature = self.d - 1, point.curvature
+        below = -np.inf
+        above = np.inf
+        point = self.at(0.5)
+        s = self.d - 1
+        curvature = point.curvature
         for iteration in range(MOST_ITERATIONS):
             below, above = (point.h, above) if point.slope < 0 else (below, point.h)
             # V may be singular at h = 1, so no step goes more than nine tenths of the way there.
             h = min(max(point.h - point.slope / max(curvature, 1e-9), 0), 0.9 + 0.1 * point.h, ceiling)
             if abs((h - point.h) * s / (1 + h * s)).max() < (LAST_STEP if iteration else LAST_STEP / 20):
                 return point.moved(h - point.h)
-            earlier, point = point, self.at(h if below < h < above else (max(below, 0) + min(above, ceiling)) / 2)
+            earlier = point
+            point = self.at(h if below < h < above else (max(below, 0) + min(above, ceiling)) / 2)
             curvature = local_curvature(earlier, point)
         raise np.linalg.LinAlgError("The search for the variances did not converge.")
 

@@ -99,8 +99,10 @@ class Learner:
 
     def cost(self, sizes: Sequence[int], individuals: int) -> Cost:
         """Of one draw of each size, from so many individuals. A fit is taken to cost the cube of its size."""
-        records, traits = self.design.usable.sum(), len(self.design.study.traits)
-        shares, widest = np.array(sizes) / individuals, len(self.design.columns) + max(self.counts, default=0)
+        records = self.design.usable.sum()
+        traits = len(self.design.study.traits)
+        shares = np.array(sizes) / individuals
+        widest = len(self.design.columns) + max(self.counts, default=0)
         if self.by_least_squares:
             per_record = 1e-6 * SECOND * len(self.variants) + 20.0 * widest**2
             return Cost(64 * records * widest, 0, traits * np.sum(4e-4 * SECOND + shares * records * per_record))
@@ -124,13 +126,16 @@ class Learner:
 
     def least_squares(self, draw: Sample, trait: int) -> Iterator[Run]:
         """One factorisation serves every marker count, and the fixed effects alone."""
-        design, (records, trained) = self.design, self.rows(draw, trait)
-        X, centres = dense(design.X(records)), design.genotype_terms.centres
+        design = self.design
+        (records, trained) = self.rows(draw, trait)
+        X = dense(design.X(records))
+        centres = design.genotype_terms.centres
         if self.counts and draw.markers:
             check_size(len(records), len(design.columns) + len(draw.markers))
             individual = design.individual[records]
             W = draw.markers.centred(design.population.genotype_rows[individual]) * (individual >= 0)
-            X, centres = np.hstack([X, W.T]), np.append(centres, np.zeros(len(W)))
+            X = np.hstack([X, W.T])
+            centres = np.append(centres, np.zeros(len(W)))
         widths = [design.background.shape[1], *(len(design.columns) + (count or 0) for count in self.variants)]
         values, expected = self.nested(X, centres, records, trained, trait, widths)
         for k, count in enumerate(self.variants):
@@ -146,16 +151,19 @@ class Learner:
             return np.full((3, len(records), len(widths)), np.nan), np.full((5, len(records), len(widths)), np.nan)
         columns = (self.design.columns + [DRAWN] * X.shape[1])[: X.shape[1]]
         fits = nested_fits(X, columns, centres, self.design.weights[records], trained, np.array(widths))
-        y, truth = self.design.study.y[records, trait], self.truths.get(trait)
+        y = self.design.study.y[records, trait]
+        truth = self.truths.get(trait)
         predicted = fits.predicted(y)
         values = np.array([predicted, np.broadcast_to(predicted[:, :1], predicted.shape), fits.genetic(y)])
         return values[:, :, 1:], fits.expected(y, truth and replace(truth, μ=truth.μ[records]))[:, :, 1:]
 
     def refitted(self, draw: Sample, count: int | None) -> Iterator[Run]:
         used = np.sort(np.concatenate([draw.train, self.checks, draw.test]))
-        named, kept = self.named, np.arange(len(self.design.usable))
+        named = self.named
+        kept = np.arange(len(self.design.usable))
         if count and draw.markers:
-            named, kept = replace(named, model=self.restricted(used, draw.markers.subset(slice(count)))), used
+            named = replace(named, model=self.restricted(used, draw.markers.subset(slice(count))))
+            kept = used
         y = np.where(
             np.isin(kept, used)[:, None] & ~np.isin(kept, draw.test)[:, None], named.model.design.study.y, np.nan
         )
@@ -165,7 +173,8 @@ class Learner:
             fault = next(iter(troubles), None)
             for j, trait in enumerate(traits):
                 records, trained = self.rows(draw, trait)
-                X, place = self.design.background[records].toarray(), np.searchsorted(used, records)
+                X = self.design.background[records].toarray()
+                place = np.searchsorted(used, records)
                 baseline = self.nested(X, np.zeros(0), records, trained, trait, [X.shape[1]] * 2)[0][1, :, 0]
                 values = np.array([predicted[place, j], baseline, genetic[place, j]])
                 yield Run(named.name, trait, draw.size, count, draw.repeat, records, trained, values, None, fault)

@@ -178,11 +178,13 @@ def individuals_of(pairs: Pairs, group: Ints, split: Ints, top: Top) -> Individu
     known = np.flatnonzero(~np.isnan(pairs.genetic + pairs.adjusted))
     key = group[known] * (pairs.individual.max(initial=0) + 1) + pairs.individual[known]
     order = np.argsort(key, kind="stable")
-    rows, starts = known[order], np.diff(key[order], prepend=-1) != 0
+    rows = known[order]
+    starts = np.diff(key[order], prepend=-1) != 0
     place = np.cumsum(starts) - 1
     a, g = (np.bincount(place, x[rows]) / np.bincount(place) for x in (pairs.adjusted, pairs.genetic))
     first = rows[starts]
-    a, group = a - centre(a), group[first]
+    a = a - centre(a)
+    group = group[first]
     best, chosen = (selected(-x if top.lowest else x, group, top.fraction) for x in (a, g))
     terms = np.array([np.ones(len(a)), a, g, a * a, g * g, a * g, chosen, chosen * best])
     within = family_terms(a, g, pairs.family[first], split[first])
@@ -196,9 +198,11 @@ def family_terms(a: Floats, g: Floats, family: Ints, split: Ints) -> Floats:
     The products sum to the same whatever is taken from the `a` of a family. Taking the mean of all its members leaves
     each individual's own luck in its own term, as the bootstrap needs where a split has only two or three of them.
     """
-    terms, known = np.zeros((4, len(a))), family != NO_FAMILY
+    terms = np.zeros((4, len(a)))
+    known = family != NO_FAMILY
     sibs = crossed(split[known], family[known])
-    a_within, g_within = deviations(a[known], sibs), deviations(g[known], sibs)
+    a_within = deviations(a[known], sibs)
+    g_within = deviations(g[known], sibs)
     own = deviations(deviations(a[known], split[known]), family[known])
     terms[:, known] = 1 - 1 / np.bincount(sibs)[sibs], a_within**2, g_within**2, own * g_within
     return terms
@@ -210,7 +214,8 @@ def selected(merit: Floats, group: Ints, fraction: float) -> Floats:
     places = np.maximum(1, np.round(fraction * sizes)).astype(int)
     groups = zip(starts.tolist(), sizes.tolist(), places.tolist(), strict=True)
     bar = np.repeat([np.partition(merit[start : start + size], -k)[-k] for start, size, k in groups], sizes)
-    above, level = merit > bar, merit == bar
+    above = merit > bar
+    level = merit == bar
     left = (places - np.add.reduceat(above, starts)) / np.add.reduceat(level, starts)
     return np.asarray(above + level * np.repeat(left, sizes))
 
@@ -242,7 +247,8 @@ class Correlations:
 def among_individuals(sums: Floats) -> Correlations:
     """From (k, folds, ...) sums. Each fold is centred by itself and weighs as much as it has individuals."""
     a, g, aa, gg, ag = sums[1:6] / sums[0]
-    var_a, var_g = varying(aa - a * a, aa, 0), varying(gg - g * g, gg, ROUNDING**2 * aa)
+    var_a = varying(aa - a * a, aa, 0)
+    var_g = varying(gg - g * g, gg, ROUNDING**2 * aa)
     weight = np.where((sums[0] >= FEWEST_TO_CORRELATE) & ~np.isnan(var_a), sums[0], 0)
     return Correlations(weight, np.where(np.isnan(var_g), 0, ag - a * g), var_a, var_g)
 
@@ -252,7 +258,8 @@ def within_families(sums: Floats) -> Correlations:
     """From the same sums. Each fold weighs as much as it has individuals beyond the first of each family."""
     aa, gg = sums[3:5]
     freedom, squares_a, squares_g, products = sums[8:]
-    var_a, var_g = varying(squares_a, aa, 0), varying(squares_g, 0, SIBS_ALIKE * gg + ROUNDING**2 * aa)
+    var_a = varying(squares_a, aa, 0)
+    var_g = varying(squares_g, 0, SIBS_ALIKE * gg + ROUNDING**2 * aa)
     weight = np.where(np.isnan(var_a), 0, freedom)
     enough = weight.sum(axis=0).round() >= FEWEST_TO_CORRELATE - 1
     return Correlations(weight * enough, products, var_a, var_g)

@@ -71,7 +71,8 @@ class Plan:
         tested: list[list[Ints]] = [[] for _ in traits]
         candidates = self.cells.candidates
         for repeat in range(numbers[0] // self.folds, numbers[-1] // self.folds + 1):
-            layout, first = self.layout(repeat), repeat * self.folds - numbers.start
+            layout = self.layout(repeat)
+            first = repeat * self.folds - numbers.start
             folds = range(max(0, -first), min(self.folds, len(numbers) - first))
             for j, trait in enumerate(traits):
                 own = layout.fold[:, trait]
@@ -92,7 +93,8 @@ class Plan:
         for repeat in range(numbers[0] // self.folds, numbers[-1] // self.folds + 1):
             layout = self.layout(repeat)
             record, trait = np.nonzero(candidates & (layout.fold != NEVER_TESTED))
-            fold, seen = layout.fold[record, trait], layout.seen(self.cells)[record, trait]
+            fold = layout.fold[record, trait]
+            seen = layout.seen(self.cells)[record, trait]
             trained = np.array([layout.training_individuals(self.cells, j) for j in range(candidates.shape[1])])
             rows.append(np.array([trait, repeat * self.folds + fold, record, seen, trained[trait, fold]]))
         table = pl.DataFrame(np.hstack(rows), ["trait", "split", "row", "seen", "train_individuals"], orient="col")

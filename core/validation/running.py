@@ -141,7 +141,8 @@ class Validation:
     @property
     def cost(self) -> Cost:
         """`each` is for a split of all the models, with the scoring of its training set."""
-        costs, records = [strategy.cost for _, _, strategy in self._strategies], len(self.plan.cells.y)
+        costs = [strategy.cost for _, _, strategy in self._strategies]
+        records = len(self.plan.cells.y)
         scored = self.plan.cells.y.size * len(self.models) * scores_training(self.plan.folds, records)
         return Cost(
             memory=max(cost.memory for cost in costs),
@@ -154,7 +155,8 @@ class Validation:
 
     def run(self, numbers: range, adjusted: Floats) -> Tables:
         """The tables `values`, `training` and `troubles` of these splits."""
-        count, parts = len(self._strategies), defaultdict(list)
+        count = len(self._strategies)
+        parts = defaultdict(list)
         for done, (name, traits, strategy) in enumerate(self.strategies):
 
             def progress(fraction: float, done: int = done, name: str = name) -> None:

@@ -38,7 +38,8 @@ class Units:
 
 def units_by(cells: Cells, key: Ints, noun: str) -> Units:
     """A unit takes in every cell with its key, even one that cannot be scored: some model might train on it."""
-    candidates, key = cells.candidates, np.broadcast_to(key, cells.y.shape)
+    candidates = cells.candidates
+    key = np.broadcast_to(key, cells.y.shape)
     keys, first = np.unique(key[candidates], return_index=True)
     of_cell = np.where(np.isin(key, keys), np.searchsorted(keys, key), NEVER_TESTED)
     record = np.nonzero(candidates)[0]
@@ -85,7 +86,8 @@ class KFold:
         owner = self.units.owner
         order = np.argsort(rng.permutation(owner[-1] + 1)[owner] + rng.random(len(owner)))
         sizes = self.units.sizes
-        fold, filled = np.empty(len(order), int), np.zeros(self.folds, int)
+        fold = np.empty(len(order), int)
+        filled = np.zeros(self.folds, int)
         for unit in order[sizes[order] > 1]:
             fold[unit] = filled.argmin()
             filled[fold[unit]] += sizes[unit]
@@ -113,7 +115,8 @@ class RandomSplit:
         return int(self.test_size) if self.test_size >= 1 else max(1, round(self.test_size * total))
 
     def draw(self, rng: Generator) -> Layout:
-        owner, turn = self.units.owner, rng.random(len(self.units))
+        owner = self.units.owner
+        turn = rng.random(len(self.units))
         last = turn == np.maximum.reduceat(turn, np.flatnonzero(np.diff(owner, prepend=-1)))[owner]
         fold = np.full(len(turn), NEVER_TESTED)
         fold[self.filling(np.argsort(turn + last))] = 0
@@ -179,7 +182,8 @@ class Truncation:
         return Layout(np.column_stack([self.folds_of(trait, rng) for trait in range(self.cells.y.shape[1])]), 1)
 
     def folds_of(self, trait: int, rng: Generator) -> Ints:
-        rows, individual = self.cells.candidates[:, trait], self.cells.individual
+        rows = self.cells.candidates[:, trait]
+        individual = self.cells.individual
         ranked, place = np.unique(individual[rows], return_inverse=True)
         if self.train_size >= len(ranked):
             raise too_few(f"{self.train_size} in training and the rest in test", len(ranked), "individuals")

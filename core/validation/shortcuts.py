@@ -65,7 +65,8 @@ class Shortcut:
     @cached_property
     def parts(self) -> tuple[Floats, Floats]:
         """Each (records, r). Times the coefficients of Q, they give Xβ and its genetic part."""
-        design, count = self.whole.design, self.whole.design.background.shape[1]
+        design = self.whole.design
+        count = self.whole.design.background.shape[1]
         scores = design.genotype_values(self.whole.records) - design.genotype_terms.centres
         return self.Q / self.root[:, None], scores @ (self.whole.basis.transform[count:] @ self._turn)
 
@@ -84,7 +85,8 @@ class ExactLeastSquares(Shortcut):
     """b = (I - Qt'Qt)⁻¹ (Q'y - Qt'yt). For one hidden record this is the lecture's `b - (X'X)⁻¹ x e / (1 - h)`."""
 
     def predict(self, hidden: csr_array, split: Ints, record: Ints, tick: Tick) -> tuple[Floats, Bools]:
-        b, place = self.coefficients(hidden[:, self.whole.records], tick), self.place(record)
+        b = self.coefficients(hidden[:, self.whole.records], tick)
+        place = self.place(record)
         if 8 * len(place) > len(b) * len(self.Q):
             values = [(b @ part.T)[split, place] for part in self.parts]
         else:
@@ -93,9 +95,12 @@ class ExactLeastSquares(Shortcut):
 
     def coefficients(self, hidden: csr_array, tick: Tick) -> Floats:
         """(splits, r), NaN for a split that needs a refit."""
-        Q, y, sizes = self.Q, self.root * self.whole.y, np.diff(hidden.indptr)
+        Q = self.Q
+        y = self.root * self.whole.y
+        sizes = np.diff(hidden.indptr)
         c = Q.T @ y - hidden.multiply(y).tocsr() @ Q
-        b, spared = np.full(c.shape, np.nan), self.can_spare(sizes)
+        b = np.full(c.shape, np.nan)
+        spared = self.can_spare(sizes)
         single = np.flatnonzero(spared & (sizes == 1))
         q = Q[hidden.indices[hidden.indptr[single]]]
         left = np.where((left := 1 - row_squares(q)) < LEAST_INFORMATION, np.nan, left)
@@ -137,8 +142,10 @@ class ExactGblup(Shortcut):
         return product(self.U.T, self.Q).astype(self.U.dtype)
 
     def predict(self, hidden: csr_array, split: Ints, record: Ints, tick: Tick) -> tuple[Floats, Bools]:
-        tests, place = rows_of(hidden[:, self.whole.records]), self.place(record)
-        values, solved = np.empty((2, len(place))), np.empty(len(tests), bool)
+        tests = rows_of(hidden[:, self.whole.records])
+        place = self.place(record)
+        values = np.empty((2, len(place)))
+        solved = np.empty(len(tests), bool)
         for block in slices(len(tests), SPLITS_AT_ONCE):
             b, g = self.solve(tests, block, tick)
             rows = slice(*np.searchsorted(split, [block.start, block.stop]))
@@ -151,7 +158,8 @@ class ExactGblup(Shortcut):
         b, y = (np.array(each) for each in zip(*map(self.residuals, tests[block]), strict=True))
         scale = np.abs(y).max(axis=1, keepdims=True, initial=1e-300)
         d = self.spectrum.values / self.spectrum.values.mean()
-        rotated, loads = product(self.U.T, (y / scale).T).T, np.zeros(y.shape)
+        rotated = product(self.U.T, (y / scale).T).T
+        loads = np.zeros(y.shape)
         for s in np.flatnonzero(~np.isnan(b[:, 0])):
             tick(block.start + s)
             test = tests[block.start + s]
@@ -162,7 +170,8 @@ class ExactGblup(Shortcut):
             except np.linalg.LinAlgError:
                 b[s] = np.nan
             else:
-                b[s], loads[s] = b[s] + scale[s] * β[len(test) :], h * d * Py
+                b[s] = b[s] + scale[s] * β[len(test) :]
+                loads[s] = h * d * Py
         return b, scale * product(self.U, loads.T).T / self.root
 
     def residuals(self, test: Ints) -> tuple[Floats, Floats]:
@@ -183,10 +192,12 @@ class ExactGblup(Shortcut):
     def given(self, test: Ints) -> float | None:
         """The h of `Holdout`, unless it is to be estimated."""
         if variances := self.variances.given.get((self.whole.trait,)):
-            genetic, residual = variances["genetic"].item(), variances["residual"].item()
+            genetic = variances["genetic"].item()
+            residual = variances["residual"].item()
         elif (heritability := self.variances.heritability) is not None:
             trained = np.unique(np.delete(self.whole.individual, test))
-            genetic, residual = heritability / self.relationship.spread(trained[trained >= 0]), 1 - heritability
+            genetic = heritability / self.relationship.spread(trained[trained >= 0])
+            residual = 1 - heritability
         else:
             return None
         genetic *= self.spectrum.values.mean()

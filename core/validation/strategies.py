@@ -87,7 +87,8 @@ class Strategy:
     ) -> tuple[Floats, list[tuple[int, Notice]]]:
         """(2, pairs, traits) predicted and genetic values for pairs sorted by split, and each split's troubles."""
         y = self.model.design.study.y
-        values, solved = np.full((2, len(split), y.shape[1]), np.nan), np.zeros(len(batch.numbers), bool)
+        values = np.full((2, len(split), y.shape[1]), np.nan)
+        solved = np.zeros(len(batch.numbers), bool)
         if self.shortcut:
             values[:, :, 0], solved = self.shortcut.predict(batch.hidden[0], split, record, tick)
         troubles = []
@@ -110,7 +111,8 @@ def strategy_for(model: Model, splits: int, hidden: float) -> Strategy:
     if design.relationship is None:
         each = (1e-4 if hidden * records > 1 else 1e-5) * SECOND
         return Strategy(model, Cost(48 * records * whole.basis.rank, 0, each), ExactLeastSquares(whole))
-    refits, holdouts = refit_cost(model), holdout_cost(records, hidden)
+    refits = refit_cost(model)
+    holdouts = holdout_cost(records, hidden)
     possible = whole.two_variances and hidden <= MOST_HIDDEN and records <= MOST_DECOMPOSED
     if possible and holdouts.operations(splits) < refits.operations(splits):
         return Strategy(model, holdouts, ExactGblup(whole, design.relationship, variances))

@@ -53,10 +53,12 @@ def adjusted_phenotypes(models: Sequence[Model]) -> Floats:
     It is what genetic values are scored against, and no model sees it. It is the same for every model, or one could
     look better only for having a less noisy target.
     """
-    study, model = models[0].design.study, adjusting_model(models)
+    study = models[0].design.study
+    model = adjusting_model(models)
     if model is None:
         return np.asarray(study.y - np.nanmean(study.y, axis=0))
-    usable, adjusted = np.flatnonzero(model.design.usable), np.full(study.y.shape, np.nan)
+    usable = np.flatnonzero(model.design.usable)
+    adjusted = np.full(study.y.shape, np.nan)
     adjusted[usable] = study.y[usable] - model.fit(study.y, stream(0, "unused")).predict(usable).background
     return adjusted
 

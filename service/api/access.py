@@ -53,7 +53,8 @@ Project = Annotated[str, Depends(_project)]
 def keyless_refusal(scope: Scope, cors_origins: tuple[str, ...]) -> Refusal | None:
     """A browser lets any web page send requests to loopback, under that page's own host name if it likes."""
     headers = Headers(scope=scope)
-    host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+    host = headers.get("host", "").lower()
+    origin = headers.get("origin", "").lower()
     if not _names_loopback(host):
         detail = "Without keys, the service answers only as localhost. Make a key with `kinfold keys create`."
         return Refusal(403, "forbidden_host", detail)

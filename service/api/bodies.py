@@ -36,7 +36,8 @@ def need_room(settings: Settings, size: int = 0) -> None:
 
 async def chunks(request: Request, limit: int, advice: str) -> AsyncIterator[bytes]:
     """The size is checked before anything is read, and again as it arrives, for a body that declares none."""
-    size, stream = 0, request.stream()
+    size = 0
+    stream = request.stream()
     while max(size, declared_size(request)) <= limit:
         try:
             async with asyncio.timeout(_IDLE_SECONDS):

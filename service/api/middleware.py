@@ -25,7 +25,9 @@ class Observe:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", given) else secrets.token_hex(8)
-        scope["request_id"], status, started = request_id, 500, time.monotonic()
+        scope["request_id"] = request_id
+        status = 500
+        started = time.monotonic()
 
         async def stamp(message: Message) -> None:
             nonlocal status

@@ -180,7 +180,8 @@ async def _download(
         raise InputError(
             "invalid_request", "A download holds the whole table: leave out limit, cursor, sort and filter."
         )
-    name, export = f"{path.stem}.{query.format}", partial(downloads.export, path, query.format)
+    name = f"{path.stem}.{query.format}"
+    export = partial(downloads.export, path, query.format)
     if query.format == "parquet" and await to_thread.run_sync(tables.has_plain_types, path):
         file = path
     elif is_small and query.format != "xlsx":
@@ -197,7 +198,8 @@ def _attachment(name: str) -> dict[str, str]:
 
 def _send(path: Path, media_type: str, headers: Mapping[str, str] | None = None) -> Response:
     """The file is opened at once, so the answer is whole even if it is deleted or evicted meanwhile."""
-    size, file = path.stat().st_size, path.open("rb")
+    size = path.stat().st_size
+    file = path.open("rb")
 
     def blocks() -> Iterator[bytes]:
         with file:

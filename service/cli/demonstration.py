@@ -96,7 +96,8 @@ def demonstrate(out: Path, url: str | None) -> None:
         f"Simulated 300 lines tested at two sites and 100 untested candidates, with 1,000 markers, in {out}\n"
     )
     with connected(url, workers=1) as client:
-        jobs, reports = analyse(client, out), []
+        jobs = analyse(client, out)
+        reports = []
         for name, job in jobs.items():
             jobs[name] = client.wait(job)
             reports.append(save_job(client, jobs[name], out / name))

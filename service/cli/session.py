@@ -27,7 +27,8 @@ def connected(url: str | None, workers: int | None = None) -> Iterator[Client]:
     task = bar.add_task(f"sending to {url}" if url else "starting a private service", total=1)
 
     def show(resource: Resource) -> None:
-        what, progress = resource["type" if resource.collection == "jobs" else "kind"], resource["progress"]
+        what = resource["type" if resource.collection == "jobs" else "kind"]
+        progress = resource["progress"]
         stage = "saving the results" if resource.fields.get("report") else progress["stage"]
         # At 100% the bar's clock would stop for good.
         bar.update(task, description=f"{what}: {stage}", completed=min(progress["fraction"], 0.99))

@@ -15,7 +15,8 @@ def render(job: Mapping[str, Any], folder: Path, target: Path) -> None:
     # The page draws plots, and the API process has no use for matplotlib.
     from kinfold.service.report.page import write
 
-    analysis, outcome = ANALYSES[job["type"]], Outcome(job, folder)
+    analysis = ANALYSES[job["type"]]
+    outcome = Outcome(job, folder)
     assert analysis.report
     findings = chain(analysis.report.findings(outcome), outliers.findings(outcome))
     write(analysis.report.title, findings, analysis.plots, outcome, target)

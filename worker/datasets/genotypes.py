@@ -16,7 +16,8 @@ def make_genotypes(task: Task) -> Result:
     if task.sources:
         calls, left_out = combined_calls(task)
     else:
-        calls, left_out = read_calls(task.files, task.options, task.scratch, task.workspace.within(0, 0.7).progress), []
+        calls = read_calls(task.files, task.options, task.scratch, task.workspace.within(0, 0.7).progress)
+        left_out = []
     written = write_genotypes(task.output, calls, task.options, task.workspace.within(0.7, 1).progress)
     genotypes, markers = written.genotypes, written.genotypes.markers
     individuals = individual_quality(genotypes, written.tally)

@@ -46,7 +46,8 @@ def _check_data(spec: StudySpec, terms: list[Terms], scanned: bool) -> None:
 
 def _check_columns(spec: StudySpec, read: list[str], inputs: Inputs) -> None:
     summary = inputs[spec.data.given["phenotypes"]].summary
-    own, joined = summary["columns"], inputs[spec.data.covariates].summary["columns"] if spec.data.covariates else []
+    own = summary["columns"]
+    joined = inputs[spec.data.covariates].summary["columns"] if spec.data.covariates else []
     if summary["id_column"] in spec.traits:
         raise InputError(
             "id_as_trait",

@@ -43,7 +43,8 @@ def check_comparison(spec: ComparisonSpec, inputs: Inputs, columns: Sequence[str
 
 
 def cells_for(spec: ComparisonSpec, designs: Sequence[Design]) -> Cells:
-    cells, study = cells_of(designs), designs[0].study
+    cells = cells_of(designs)
+    study = designs[0].study
     if spec.duplicates != "ignore":
         cells = with_duplicates(cells, study)
     if spec.duplicates == "check":

@@ -53,7 +53,9 @@ def kernel_cost(design: Design) -> Cost:
 
 def imputation_cost(genotypes: Mapping[str, Any], donors: int, imputation: Imputation) -> Cost:
     """From a summary of genotypes, any of whose missing calls may be imputed. `donors` serve a smaller panel."""
-    n, p, missing = genotypes["individuals"], genotypes["markers"], 1 - genotypes["call_rate"]
+    n = genotypes["individuals"]
+    p = genotypes["markers"]
+    missing = 1 - genotypes["call_rate"]
     if imputation == "mean" or not missing:
         return Cost()
     regressions = 8.0 * min(donors, MOST_DONORS) * min(p, PREDICTORS) * p
@@ -67,7 +69,8 @@ def _least_for_kernel(spec: StudySpec, terms: Terms, inputs: Inputs) -> Cost:
     source = {"genomic": spec.data.genotypes, "kinship": spec.data.kinship}.get(str(terms.relationship))
     if spec.where or not source:
         return Cost()
-    phenotypes, related = inputs[spec.data.given["phenotypes"]].summary, inputs[source].summary
+    phenotypes = inputs[spec.data.given["phenotypes"]].summary
+    related = inputs[source].summary
     filled = max(phenotypes["filled"][trait] for trait in spec.traits) / phenotypes["records"]
     m = min(int(filled * phenotypes["individuals"]), related["individuals"])
     p = related["markers"] or m

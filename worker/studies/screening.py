@@ -105,7 +105,8 @@ def _copies(study: Study, spec: StudySpec, models: Iterable[ModelSpec]) -> pl.Da
 
 
 def _excluded_outliers(study: Study, model: ModelSpec, before_fit: BeforeFit) -> pl.DataFrame:
-    outliers, variances = SCHEMA.to_frame(), model.method_for(study.traits).variances.of_single_traits()
+    outliers = SCHEMA.to_frame()
+    variances = model.method_for(study.traits).variances.of_single_traits()
     for _ in range(MOST_ROUNDS):
         design = design_of(_quiet(study.without(outliers, OUTLIER)), model.terms)
         before_fit(design)

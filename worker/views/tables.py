@@ -128,7 +128,8 @@ def condition(text: str, types: dict[str, ColumnType]) -> pl.Expr:
             f"separated by colons. The operators are {', '.join(OPERATORS)}.",
         )
     name, relation, value = match.groups()
-    cells, kind = column(name, types), types[name]
+    cells = column(name, types)
+    kind = types[name]
     if relation == "is":
         return cells.is_null() if choice(value, name, "null", "not_null") else cells.is_not_null()
     if relation == "contains":

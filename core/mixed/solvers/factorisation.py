@@ -148,10 +148,12 @@ def _mark_ancestors(starts: Ints, rows: Ints, reached: Bools) -> None:
 @compiled
 def _takahashi(starts: Ints, rows: Ints, L: Floats, D: Floats, tail: Floats) -> tuple[Floats, Floats]:
     head = len(D) - len(tail)
-    inverse, diagonal = np.zeros(starts[head]), np.zeros(head)
+    inverse = np.zeros(starts[head])
+    diagonal = np.zeros(head)
     entry_of = np.full(len(D), -1)
     for j in range(head - 1, -1, -1):
-        start, stop = starts[j], starts[j + 1]
+        start = starts[j]
+        stop = starts[j + 1]
         for entry in range(start, stop):
             entry_of[rows[entry]] = entry
         first_in_tail = start + np.searchsorted(rows[start:stop], head)
@@ -193,11 +195,13 @@ def _bilinear(
     i: Ints,
     j: Ints,
 ) -> Floats:
-    head, sums = len(diagonal), np.zeros(len(i))
+    head = len(diagonal)
+    sums = np.zeros(len(i))
     for pair in range(len(i)):
         for a in range(left_starts[i[pair]], left_starts[i[pair] + 1]):
             for b in range(right_starts[j[pair]], right_starts[j[pair] + 1]):
-                column, row = min(left_columns[a], right_columns[b]), max(left_columns[a], right_columns[b])
+                column = min(left_columns[a], right_columns[b])
+                row = max(left_columns[a], right_columns[b])
                 if column >= head:
                     value = tail[column - head, row - head]
                 elif row == column:

@@ -65,7 +65,8 @@ class Group:
 
     def factors(self, draw: Draw) -> Factors:
         """With the very K that V is made of, and no pass over the markers."""
-        F, d = self.F, self.d(draw)
+        F = self.F
+        d = self.d(draw)
         if F is None or draw is not self.draws[0]:
             return Factors(draw.index, draw.incidence, lambda U: U)
         return Factors(draw.index, draw.incidence, lambda U: F @ (d[:, None] * (F.T @ U)))
@@ -123,7 +124,8 @@ class StackedFeatures:
         """FB. Rows that B lacks at its end count as zero."""
         product = np.empty((self.Z.shape[1], B.shape[1]))
         for span in self.spans:
-            own, F = B[span.features], span.group.F
+            own = B[span.features]
+            F = span.group.F
             if F is None:
                 product[span.levels] = np.pad(own, ((0, span.group.count - len(own)), (0, 0)))
             else:

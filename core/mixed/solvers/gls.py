@@ -62,7 +62,8 @@ class DenseSolver(Solver):
 
     @property
     def cost(self) -> Cost:
-        N, r = len(self.model.y), self.model.fixed.rank
+        N = len(self.model.y)
+        r = self.model.fixed.rank
         parameters = sum(len(term.covariance.constraint) for term in self.model.terms)
         own = self.inversion
         # Applying V⁻¹ to a column touches each number that it holds about once.
@@ -76,7 +77,8 @@ class DenseSolver(Solver):
 
     def solve(self, covariances: Covariances) -> "DenseSolution":
         inverse = self.invert(covariances)
-        X, y = self.working_Xy[:, :-1], self.working_Xy[:, -1]
+        X = self.working_Xy[:, :-1]
+        y = self.working_Xy[:, -1]
         solved = inverse.solve(self.working_Xy)
         root = inverse_cholesky(X.T @ solved[:, :-1]).T
         A = solved[:, :-1] @ root

@@ -116,7 +116,8 @@ class Kronecker(DenseSolver):
     def invert(self, covariances: Covariances) -> "KroneckerInverse":
         d = self.spectrum.values
         # K is brought to a mean of 1, so that the two matrices are of a size.
-        genetic, residual = covariances[0] * d.mean(), covariances[1]
+        genetic = covariances[0] * d.mean()
+        residual = covariances[1]
         # T makes both matrices diagonal at once: T'ΣgT = diag(h) and T'ΣeT = diag(1 - h).
         h, T = eigh(genetic, genetic + residual, check_finite=False)
         variances = np.outer(d / d.mean(), np.maximum(h, 0)) + np.einsum("ja,jk,ka->a", T, residual, T)
@@ -153,7 +154,8 @@ class KroneckerInverse(Inverse):
         return WB.reshape(B.shape)
 
     def traces(self) -> list[Floats]:
-        E, inverse = self.solver.E, inverse_from(self.H)
+        E = self.solver.E
+        inverse = inverse_from(self.H)
         S = np.zeros_like(self.W)
         for (j, rows), (k, columns) in combinations_with_replacement(self.solver.gaps, 2):
             S[:, j, k] = S[:, k, j] = np.einsum("ci,ci->i", E[rows], inverse[rows, columns] @ E[columns])

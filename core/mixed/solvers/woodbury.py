@@ -61,12 +61,14 @@ class Woodbury(DenseSolver):
 
     @property
     def inversion(self) -> Cost:
-        q, sizes = self.features.count, self.blocks.partition.sizes.astype(float)
+        q = self.features.count
+        sizes = self.blocks.partition.sizes.astype(float)
         kernels = [group for group in self.features.groups if not group.kernel.is_identity]
         held = sum(len(group.incidence.levels) * group.count for group in kernels)
         projections = 2.0 * q * sum(len(group.incidence.levels) * group.count * group.facets for group in kernels)
         decomposed = [len(group.incidence.levels) for group in kernels if _must_decompose(group)]
-        once, each = DECOMPOSITION * sum(m**3 for m in decomposed) + projections / 2, 2 / 3 * q**3 + 100 * q**2
+        once = DECOMPOSITION * sum(m**3 for m in decomposed) + projections / 2
+        each = 2 / 3 * q**3 + 100 * q**2
         if not self.is_even:
             each += 1.5 * projections + sizes @ sizes + (3 * q + 1000) * sizes.sum() + 100 * len(sizes) * q
         working = 4 * q**2 + 3 * len(sizes) * min(q, COLUMNS_AT_ONCE) + 12 * sizes.sum()
@@ -149,7 +151,8 @@ class WoodburyInverse(Inverse):
         return float(np.max(np.concatenate([np.zeros(0), *variances]) * np.diag(self.T), initial=0))
 
     def solve(self, B: Floats) -> Floats:
-        scaled, features = self.R_inverse @ B, self.features
+        scaled = self.R_inverse @ B
+        features = self.features
         if not features.count:
             return scaled
         effects = self.S @ (self.S.T @ features.on_features(features.Z.T @ scaled))
@@ -171,7 +174,8 @@ class WoodburyInverse(Inverse):
 
     def _on_features(self, group: Group) -> Floats:
         """The blocks (q, f, f) of Φ'V⁻¹Φ = T - TSS'T among the facets of each feature."""
-        G, columns = group.G(self.covariances), self.features.columns(group)
+        G = group.G(self.covariances)
+        columns = self.features.columns(group)
         rows = np.arange(columns.start, columns.stop).reshape(group.facets, -1).T
         T = self.T[rows[:, :, None], rows[:, None, :]]
         # Where G is not small beside T⁻¹, the same is G⁻¹ (G - SS') G⁻¹, which needs no product with T.
@@ -211,7 +215,8 @@ class WoodburyInverse(Inverse):
         return np.asarray(own.diagonal() - sum(row_squares(crossed @ lifted) for _, lifted in self._lifted()))
 
     def form(self, Z: csr_array) -> QuadraticForm:
-        m, q = Z.shape[1], len(self.S)
+        m = Z.shape[1]
+        q = len(self.S)
         own, crossed = self._through_R(Z)
         unit = float(own.diagonal().max(initial=0)) or 1.0
         dtype = precision(m * m * min(m, q), double=self._magnification > 1e3)
@@ -227,7 +232,8 @@ class WoodburyInverse(Inverse):
         """It is the variance of the markers' effects, less their block of SS'."""
         for group in self.features.groups:
             if group.draws[0].index == index and group.kernel.feature_count and group.F is not None:
-                p, variance = group.count, float(self.covariances[index][facet, facet])
+                p = group.count
+                variance = float(self.covariances[index][facet, facet])
                 start = self.features.columns(group).start + facet * p
                 factor = (self.S[start : start + p].T / np.sqrt(variance or 1.0)).astype(precision(p**3))
                 return group.F, QuadraticForm(np.full(p, variance), factor, np.full(len(factor), -variance))

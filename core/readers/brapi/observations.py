@@ -67,7 +67,8 @@ def read_observations(
 
 def _season(holder: Object) -> Occasion:
     season = child(holder, "season")
-    year, name = text(season, "year"), text(season, "seasonName", "season")
+    year = text(season, "year")
+    name = text(season, "seasonName", "season")
     return Occasion(year, "" if name == year else name)
 
 

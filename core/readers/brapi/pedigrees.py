@@ -75,7 +75,8 @@ def _from_strings(nodes: Sequence[Object], germplasm: Germplasm, options: Option
     ids = {name: db_id if germplasm.field == DB_ID else name for db_id, name in germplasm.names.items()}
     descents, unclear = [], []
     for node in nodes:
-        name, string = germplasm.id_of(node), text(node, "pedigreeString", "pedigree")
+        name = germplasm.id_of(node)
+        string = text(node, "pedigreeString", "pedigree")
         only_its_name = string == text(node, NAME) and "/" not in string
         if string.casefold() in _UNKNOWN or string in options.missing or only_its_name:
             continue
@@ -120,7 +121,8 @@ def _sides(cross: str, names: Container[str]) -> tuple[str, str]:
     if not marks or orders.count(max(orders)) > 1:
         raise _Unclear
     last = marks[orders.index(max(orders))]
-    female, male = cross[: last.start()].strip(), cross[last.end() :].strip()
+    female = cross[: last.start()].strip()
+    male = cross[last.end() :].strip()
     # A*3/B is A crossed with B, and twice more with the offspring.
     if doses := re.fullmatch(r"(.+)\*([2-9])", female):
         return doses[1], f"{doses[1]}*{int(doses[2]) - 1}".removesuffix("*1") + last[0] + male

@@ -139,7 +139,8 @@ def _expected(pages: Sequence[tuple[int, int, str]]) -> int:
 
 def _replies(source: Source) -> Iterator[Any]:
     """Numbers stay as they were written: one server's id 7 is another's "7"."""
-    decoder, end = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str), 0
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+    end = 0
     try:
         with source.open(limit=MAX_TABLE) as stream:
             content = stream.read().decode(source.given_encoding or json.detect_encoding(source.start(4)))

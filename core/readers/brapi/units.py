@@ -66,7 +66,8 @@ def _studies(objects: Iterable[Object]) -> dict[str, Object]:
 
 def _unit(holder: Object, studies: Mapping[str, Object], germplasm: Germplasm) -> Unit:
     position = child(holder, "observationUnitPosition")
-    own, above = child(position, "observationLevel"), children(position, "observationLevelRelationships")
+    own = child(position, "observationLevel")
+    above = children(position, "observationLevelRelationships")
     levels = {folded(text(level, "levelName")): level for level in [*above, own]}
     codes = {name: text(level, "levelCode") for name, level in levels.items()}
     study = studies.get(text(holder, "studyDbId"), {})

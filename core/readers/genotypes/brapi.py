@@ -140,13 +140,15 @@ def _position(variant: Object) -> int | None:
     """The spec counts from 0 and ends past the last base. A server that ends on the last base counts from 1."""
     if not text(variant, "start").isdigit():
         return None
-    start, length = count(variant, "start"), len(text(variant, "referenceBases")) or 1
+    start = count(variant, "start")
+    length = len(text(variant, "referenceBases")) or 1
     counts_from_one = text(variant, "end") and count(variant, "end") in (start, start + length - 1)
     return start if counts_from_one else start + 1
 
 
 def _decoded(gathered: Gathered, ids: list[str], markers: pl.DataFrame, setting: Setting) -> Calls:
-    coding, codes = _coding(gathered, setting.options), gathered.matrix()
+    coding = _coding(gathered, setting.options)
+    codes = gathered.matrix()
     tokens = pl.Series(list(gathered.calls))
     batches = in_blocks(codes, tokens, markers["marker"].to_list(), ids)
     if coding == "dosage":

@@ -63,7 +63,8 @@ class Gathered:
             shape = f"{len(variants)} variantDbIds by {len(call_sets)} callSetDbIds"
             raise page.source.error("bad_reply", f"has a dataMatrix that is not its {shape}. Ask the server again.")
         codes = self._codes(page, [cell for row in rows for cell in row]).reshape(len(variants), len(call_sets))
-        at_variants, at_call_sets = _numbered(variants, self.variants), _numbered(call_sets, self.call_sets)
+        at_variants = _numbered(variants, self.variants)
+        at_call_sets = _numbered(call_sets, self.call_sets)
         self._tiles.append(_Tile(at_variants[:, None], at_call_sets[None, :], codes))
         totals = self._totals[tuple(sorted(map(as_text, listed(result, "variantSetDbIds"))))]
         for each in children(result, "pagination"):
@@ -120,7 +121,8 @@ class Gathered:
     def _place(self, tile: _Tile, codes: Array) -> None:
         """A call set that is in several variant sets brings its calls again. A call outweighs a missing one."""
         cells = (tile.variants * codes.shape[1] + tile.call_sets).ravel()
-        new, placed = tile.codes.ravel(), codes.reshape(-1)
+        new = tile.codes.ravel()
+        placed = codes.reshape(-1)
         placed[cells] = np.maximum(placed[cells], _NO_CALL)
         called = new > _NO_CALL
         cells, new = cells[called], new[called]

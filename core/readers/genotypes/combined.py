@@ -92,11 +92,13 @@ def _align(
 ) -> tuple[pl.DataFrame, _Aligned, pl.DataFrame]:
     """Also gives `markers` the alleles that earlier batches did not show, so that later ones are held to them."""
     match = match_markers(markers, batch.markers, flip)
-    rows, flips = np.full(len(markers), _ABSENT), np.zeros(len(markers), bool)
+    rows = np.full(len(markers), _ABSENT)
+    flips = np.zeros(len(markers), bool)
     rows[match.reference], flips[match.reference] = match.batch, match.flipped
     theirs = batch.markers[rows]
     effect, other = theirs["effect_allele"], theirs["other_allele"]
-    found, swapped = pl.Series(rows >= 0), pl.Series(flips)
+    found = pl.Series(rows >= 0)
+    swapped = pl.Series(flips)
     clashes = match.excluded.join(batch.markers, left_on="name", right_on="marker", how="semi")
     reason = pl.col("marker").replace_strict(clashes["name"], clashes["reason"], default=None, return_dtype=pl.String)
     markers = markers.with_columns(

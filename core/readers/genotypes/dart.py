@@ -87,7 +87,8 @@ def _count_leading(sheet: Sheet, header: Header) -> int:
 
 
 def _layout(sheet: Sheet, header: Header, columns: Sequence[str]) -> str:
-    rows, snp = sheet.below(header), names.find(columns, ["snp"])
+    rows = sheet.below(header)
+    snp = names.find(columns, ["snp"])
     first = pl.Series([row.cells[0] for row in rows], dtype=pl.String)
     if first.str.contains(_REFERENCE_ROW).any() or (snp and rows and rows[0].cells[snp : snp + 1] == [""]):
         return "dart_two_row"
@@ -146,6 +147,8 @@ def _from_pairs(blocks: Iterator[Array]) -> Iterator[Array]:
     for block in blocks:
         rows = block if left is None else np.vstack([left, block])
         paired = len(rows) - len(rows) % 2
-        reference, snp, left = rows[:paired:2], rows[1:paired:2], rows[paired:]
+        reference = rows[:paired:2]
+        snp = rows[1:paired:2]
+        left = rows[paired:]
         called = (reference != MISSING) & (snp != MISSING) & (reference + snp > 0)
         yield np.where(called, 1 + snp - reference, np.uint8(MISSING))

@@ -53,7 +53,9 @@ def read_dosages(
     missing: Sequence[str] = MISSING_CALLS,
 ) -> Dosages:
     """`ploidy` is given where the format fixes it. Otherwise the numbers may also be -1/0/1, or 0/1 for ploidy 1."""
-    spool, leading, codes = Spool(setting.scratch, by_individual), [], set()
+    spool = Spool(setting.scratch, by_individual)
+    leading = []
+    codes = set()
     stated = ploidy or setting.options.ploidy
     lowest, highest, whole, negative = 0.0, 0.0, True, None
     for cells in batches:
@@ -61,7 +63,8 @@ def read_dosages(
         _check_range(cells, np.where(absent, 0, values), -1 if ploidy is None and stated in (None, 2) else 0, stated)
         if negative is None and (values < 0).any():
             negative = cells.error_about(values < 0, _outside(stated))
-        lowest, highest = values[~absent].min(initial=lowest), values[~absent].max(initial=highest)
+        lowest = values[~absent].min(initial=lowest)
+        highest = values[~absent].max(initial=highest)
         values = np.where(absent, _ABSENT, values)
         whole = whole and bool((values == values.round()).all())
         spool.append(values.astype(np.int8 if whole else np.float32).take(cells.codes))

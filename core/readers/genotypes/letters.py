@@ -74,7 +74,8 @@ class Letters:
         # Most markers show the same few combinations of calls.
         decode = lru_cache(4096)(self._decode)
         for described, codes in beside(markers, self.spool.blocks()):
-            dosages, found = np.empty(codes.shape, np.uint8), []
+            dosages = np.empty(codes.shape, np.uint8)
+            found = []
             for j, declared in enumerate(described.select("effect_allele", "other_allele").iter_rows()):
                 row = codes[j].astype(np.intp)
                 dosage_of, *facts = decode(tuple(np.bincount(row).nonzero()[0].tolist()), declared)
@@ -139,7 +140,9 @@ def read_letters(
     lone_ploidy: int = 2,
 ) -> Letters:
     """The ploidy is the commonest number of alleles in a call, or `lone_ploidy` if no call has more than one."""
-    spool, leading, missing_codes = Spool(setting.scratch, by_individual), [], set()
+    spool = Spool(setting.scratch, by_individual)
+    leading = []
+    missing_codes = set()
     code_of: dict[Call, int] = {}
     lengths: Counter[int] = Counter()
     for cells in batches:

@@ -46,9 +46,11 @@ def read_matrix(sheet: Sheet, setting: Setting) -> Calls:
     layout = _layout(sheet, setting)
     values = _values(sheet, setting, layout, hapmap=False)
     if layout.orientation == "markers_in_rows":
-        ids, markers = layout.columns, _markers(sheet, setting, layout, values.leading)
+        ids = layout.columns
+        markers = _markers(sheet, setting, layout, values.leading)
     else:
-        ids, markers = values.leading[:, layout.key].to_list(), described(layout.columns)
+        ids = values.leading[:, layout.key].to_list()
+        markers = described(layout.columns)
     return Calls(ids, markers, values.blocks, values.ploidy, _reading(layout, values))
 
 

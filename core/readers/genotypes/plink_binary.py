@@ -52,7 +52,8 @@ def read_binary(binary: Source, companions: Sequence[Source], setting: Setting) 
 
 
 def _unpack(bed: Source, n: int, p: int) -> Iterator[Array]:
-    width, step = (n + 3) // 4, block_size(n)
+    width = (n + 3) // 4
+    step = block_size(n)
     expected = f"the {3 + p * width} bytes that the {n} individuals of the .fam and the {p} markers of the .bim need"
     with bed.open() as stream:
         stream.read(3)
@@ -102,7 +103,8 @@ def _has_extra_bytes(path: Path, p: int) -> bool:
     mode, control = int(content[2]), int(content[11])
     if mode != _VARYING_RECORDS or control & 8:
         return False
-    type_bits, length_bytes = 8 if control & 4 else 4, 1 + (control & 3)
+    type_bits = 8 if control & 4 else 4
+    length_bytes = 1 + (control & 3)
     bits_per_record = type_bits + 8 * length_bytes + 8 * (control >> 4 & 3) + (control >> 6 == 3)
     full_blocks = (p - 1) >> 16
     records = p - (full_blocks << 16)

@@ -42,7 +42,8 @@ def read_report(sheet: Sheet, setting: Setting) -> Calls:
 
 def read_reports(sheets: Sequence[Sheet], setting: Setting) -> Calls:
     """A laboratory may send a file for each sample or plate. All are read from the strand of the first."""
-    gathered, strand = _Gathered(setting.options), setting.options.strand
+    gathered = _Gathered(setting.options)
+    strand = setting.options.strand
     for sheet in sheets:
         top = next(filter(is_report_header, sheet.head), None) or sheet.top_row(setting.options)
         header = sheet.header(top)
@@ -61,7 +62,8 @@ def read_reports(sheets: Sequence[Sheet], setting: Setting) -> Calls:
 
 
 def _columns(header: Sequence[str], strand: Strand | None) -> _Columns | None:
-    marker, sample = names.find(header, names.MARKER), names.find(header, _SAMPLE)
+    marker = names.find(header, names.MARKER)
+    sample = names.find(header, _SAMPLE)
     if marker is None or sample is None:
         return None
     for each in [strand] if strand else [*get_args(Strand), None]:
@@ -86,7 +88,8 @@ class _Gathered:
             return cells.tokens.gather(cells.codes[:, column])
 
         calls = pl.select(pl.concat_str(map(text, columns.alleles), separator="/").replace("/", "")).to_series()
-        j, i = _numbered(text(columns.marker), self.markers), _numbered(text(columns.sample), self.samples)
+        j = _numbered(text(columns.marker), self.markers)
+        i = _numbered(text(columns.sample), self.samples)
         codes = _numbered(calls, self.calls)
         self._make_room()
         again = (self.codes[j, i] > 0) | ~pl.Series(j << 32 | i).is_first_distinct().to_numpy()

@@ -53,7 +53,8 @@ class Spool:
     def _flush(self) -> None:
         if not self.pending:
             return
-        rows, self.pending = np.concatenate(self.pending), []
+        rows = np.concatenate(self.pending)
+        self.pending = []
         tile = rows.T if self.by_individual else rows
         with self.path.open("ab") as file:
             self.tiles.append(_Tile(file.tell(), tile.shape, tile.dtype))

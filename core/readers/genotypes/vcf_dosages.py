@@ -38,7 +38,8 @@ class DosageField:
 
     @classmethod
     def of(cls, source: Source, letters: Letters, dosages: Dosages) -> "DosageField":
-        field, ploidy = cls(letters, dosages), dosages.ploidy
+        field = cls(letters, dosages)
+        ploidy = dosages.ploidy
         has_haploids = any(len(call) == 1 for call in letters.calls)
         if has_haploids and not any((each.dosages[each.haploid] > 1).any() for each in field._records()):
             field = replace(field, haploid_scale=ploidy)

@@ -39,7 +39,10 @@ def write_genotypes(folder: Path, calls: Calls, options: Options, progress: Prog
     all_ids = _ids(calls, options)
     kept = _kept_individuals(all_ids, options)
     ids = [all_ids[i] for i in kept]
-    tally, digest, described, done = Tally(len(ids), calls.ploidy), hashlib.sha256(), [], 0
+    tally = Tally(len(ids), calls.ploidy)
+    digest = hashlib.sha256()
+    described = []
+    done = 0
     with (folder / stored.CALLS).open("wb") as file:
         for markers, block in calls.blocks(calls.markers):
             sound = markers["problem"].is_null().to_numpy()

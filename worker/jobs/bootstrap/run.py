@@ -57,7 +57,8 @@ class Sourced:
 
 
 def open_source(spec: Source, context: Context) -> Sourced:
-    source, folder = context.inputs[spec.id], context.folder(spec.id)
+    source = context.inputs[spec.id]
+    folder = context.folder(spec.id)
     if spec.observed and spec.predicted:
         phenotypes = open_phenotypes(folder)
         pairs = {"observed": phenotypes.numbers(spec.observed), "predicted": phenotypes.numbers(spec.predicted)}
@@ -79,7 +80,8 @@ def open_source(spec: Source, context: Context) -> Sourced:
 
 def bare(pairs: pl.DataFrame, left_out: pl.DataFrame, *notices: Notice) -> Sourced:
     """From pairs that come without genetic values or a baseline."""
-    error, parts = pl.col("observed") - pl.col("predicted"), [left_out]
+    error = pl.col("observed") - pl.col("predicted")
+    parts = [left_out]
     for (trait,), table in pairs.fill_nan(None).group_by("trait", maintain_order=True):
         if table.filter(error.is_not_null())["id"].n_unique() < FEWEST_TO_CORRELATE:
             message = (
@@ -100,7 +102,8 @@ def bare(pairs: pl.DataFrame, left_out: pl.DataFrame, *notices: Notice) -> Sourc
 
 
 def run(spec: BootstrapSpec, context: Context) -> Result:
-    source, resampling = open_source(spec.source, context), assessment.Resampling(spec.samples, spec.seed)
+    source = open_source(spec.source, context)
+    resampling = assessment.Resampling(spec.samples, spec.seed)
     assessments = assessment.assess(source.predictions, source.tops, resampling, context.workspace)
     metrics = pl.concat(map(assessment.metrics_table, assessments))
     if context.inputs[spec.source.id].type == "fit":

@@ -109,7 +109,8 @@ def trust(reliability: float | None) -> str:
 
 
 def without_genetics(summary: Row, outcome: Outcome) -> Finding:
-    trait, reason = summary["trait"], "The model has no genetic term, so it ranks nobody."
+    trait = summary["trait"]
+    reason = "The model has no genetic term, so it ranks nobody."
     if outcome.job["type"] == "predict":
         columns = ("record", "id", "predicted", "predicted_lower", "predicted_upper")
         rows = excerpt("Predictions", outcome.table("predictions", trait=trait), *columns)

@@ -33,11 +33,14 @@ def assess(spec: FitSpec, inputs: Inputs) -> Cost:
 
 
 def measure(spec: FitSpec, model: Model, inputs: Inputs) -> Cost:
-    design, traits = model.design, len(spec.traits)
-    fit, candidates = model.method.cost(design), len(design.population.ids)
+    design = model.design
+    traits = len(spec.traits)
+    fit = model.method.cost(design)
+    candidates = len(design.population.ids)
     environments = len(design.environments.classes.levels) if design.environments else 0
     rows = traits * (candidates * (1 + environments) + len(design.usable) + len(design.study.markers or ()))
-    kernel, scoring = design.relationship, Cost()
+    kernel = design.relationship
+    scoring = Cost()
     if kernel and not kernel.has_sparse_inverse:
         # Errors are kept at the estimated variances, and at the centre of the plausible ones.
         width = kernel.feature_count or len(kernel.members)
@@ -54,7 +57,10 @@ def run(spec: FitSpec, context: Context) -> Result:
     study = screened(study, spec, {"model": spec.model}, context)
     model = spec.model.on(study)
     context.reserve(measure(spec, model, context.inputs))
-    design, parts, sds, notices = model.design, defaultdict(list), dict[str, float](), list(model.design.notices)
+    design = model.design
+    parts = defaultdict(list)
+    sds = dict[str, float]()
+    notices = list(model.design.notices)
     outliers: list[Outlier] | None = []
     for fit in model.method.fit_traits(design, study.y, np.random.default_rng(spec.seed)):
         predictor = predictor_of(fit)

@@ -45,7 +45,8 @@ def name_chromosomes(panel: Panel, markers: pl.DataFrame) -> None:
     for name, middle in middles.iter_rows():
         half_width = (len(label(name, 12)) + 0.7) / 230
         if middle - half_width >= free_from:
-            ticks[middle], free_from = label(name, 12), middle + half_width
+            ticks[middle] = label(name, 12)
+            free_from = middle + half_width
     panel.axes.set_xticks(list(ticks), list(ticks.values()))
     panel.axes.set_xlabel("Chromosome")
 

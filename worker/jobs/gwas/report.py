@@ -23,7 +23,8 @@ def findings(outcome: Outcome) -> Iterator[Finding]:
 def one_scan(scan: Row, outcome: Outcome) -> Finding:
     markers = outcome.table("associations", trait=scan["trait"])
     markers = markers.sort("neg_log10_p", descending=True, nulls_last=True, maintain_order=True)
-    hits, cautions = scan["significant"], list(doubts(scan, outcome))
+    hits = scan["significant"]
+    cautions = list(doubts(scan, outcome))
     model = model_of(outcome)
     named = model is not None and isinstance(model.fixed_markers, list) and bool(model.fixed_markers)
     details = [
@@ -87,7 +88,8 @@ def strength(scan: Row, best: Row) -> Iterator[str]:
         f"goes with a change of {number(best['effect'])} (standard error {number(best['se'], 2)}). Effects picked for "
         "being the largest tend to be smaller in new material."
     )
-    share, joint = best.get("genetic_variance_share"), scan.get("joint_genetic_variance_share")
+    share = best.get("genetic_variance_share")
+    joint = scan.get("joint_genetic_variance_share")
     if share is not None:
         together = scan["significant"] > 1 and joint is not None and joint > share
         yield (

@@ -37,7 +37,8 @@ def assess(spec: GwasSpec, inputs: Inputs) -> Cost:
     chromosomes = inputs[spec.data.given["genotypes"]].summary["chromosomes"]
     if spec.leave_one_chromosome_out and chromosomes < 2:
         raise too_few_chromosomes()
-    scans, refits = len(spec.traits) * spec.grid_size, chromosomes + 1 if spec.leave_one_chromosome_out else 1
+    scans = len(spec.traits) * spec.grid_size
+    refits = chromosomes + 1 if spec.leave_one_chromosome_out else 1
     rows = scans * inputs[spec.data.given["genotypes"]].summary["markers"]
     own = Cost(BYTES_PER_ROW * rows, fits=scans * refits, rows=rows)
     return least_cost(spec, [spec.model.terms], inputs) + own
@@ -47,7 +48,8 @@ def run(spec: GwasSpec, context: Context) -> Result | Shards:
     """A long scan saves its null models, and its shards then test blocks of markers, or whole chromosomes."""
     workspace = context.workspace
     scan = _scan(spec, context, workspace.within(0, NULL_SHARE))
-    cost, rows = scan_cost(scan), len(spec.traits) * spec.grid_size * len(scan.markers)
+    cost = scan_cost(scan)
+    rows = len(spec.traits) * spec.grid_size * len(scan.markers)
     own = Cost(cost.memory + BYTES_PER_ROW * rows, cost.operations(1))
     context.reserve(loading_cost(spec, [scan.design.terms], context.inputs) + kernel_cost(scan.design) + own)
     if (count := _shard_count(spec, cost.each, context)) == 1:

@@ -51,7 +51,9 @@ class GwasSpec(StudySpec):
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
-        model, grid, per_marker = self.model, self.heritability_grid, self.variance == "per_marker"
+        model = self.model
+        grid = self.heritability_grid
+        per_marker = self.variance == "per_marker"
         given = model.heritability is not None or model.variances is not None
         if not model.recipe.scans:
             raise ValueError("A scan's `model.method` is `ols` or `gblup`: the others predict, and give no tests.")

@@ -16,7 +16,8 @@ def curves(metric: str, title: str, panel: Panel) -> None:
     for index, ((markers,), rows) in enumerate(
         panel.rows.sort("markers", "size").partition_by("markers", as_dict=True).items()
     ):
-        size, style = rows["size"].to_numpy(), series(index)
+        size = rows["size"].to_numpy()
+        style = series(index)
         test = panel.axes.errorbar(
             size,
             rows[f"test_{metric}_mean"],

@@ -46,7 +46,8 @@ def assess(spec: LearningCurveSpec, inputs: Inputs) -> Cost:
 
 
 def measure(spec: LearningCurveSpec, curves: Curves, inputs: Inputs) -> Cost:
-    cost, runs = curves.cost, spec.runs(len(curves.grid.sizes))
+    cost = curves.cost
+    runs = spec.runs(len(curves.grid.sizes))
     own = Cost(cost.memory + 2000 * runs, cost.operations(spec.repeats), advice=ADVICE)
     return comparison.comparison_cost(spec, [learner.design for learner in curves.learners], inputs) + own
 
@@ -57,14 +58,16 @@ def set_up(spec: LearningCurveSpec, context: Context) -> Curves:
     learners = [learner_of(spec, named) for named in comparison.named_models(spec, study, context)]
     designs = [learner.design for learner in learners]
     study = designs[0].study
-    cells, families = comparison.cells_for(spec, designs), comparison.families_for(spec, study)
+    cells = comparison.cells_for(spec, designs)
+    families = comparison.families_for(spec, study)
     sizes = spec.sizes_among(len(set(cells.individual[cells.testable])))
     grid = CurveGrid(sizes, spec.test_size, max(spec.marker_counts or [0]), spec.seed)
     return Curves(study, learners, cells, Strata.of(designs, families), grid, list(spec.tops.values()), refits)
 
 
 def learner_of(spec: LearningCurveSpec, named: NamedModel) -> Learner:
-    design, counts = named.model.design, spec.counts_of(named.name)
+    design = named.model.design
+    counts = spec.counts_of(named.name)
     if counts and not design.terms.uses_genotypes:
         design = design_of(design.study, replace(design.terms, scanned=True))
     truths = truth_of(design.study, spec.truth, design.weights)
@@ -99,8 +102,10 @@ def conclude(spec: LearningCurveSpec, curves: Curves, runs: pl.DataFrame, contex
         if table["test_mse"].is_null().all() and table["test_predictive_ability"].is_null().all():
             cause = table["message"].item(-1) or "No test record has the trait."
             raise InputError("not_fitted", f"Model {quoted([model])} has no run to score on {quoted([trait])}. {cause}")
-    runs, duplicates = runs.drop("code", "message"), duplicates_table(curves.cells, curves.study)
-    curve, designs = curve_table(runs), [learner.design for learner in curves.learners]
+    runs = runs.drop("code", "message")
+    duplicates = duplicates_table(curves.cells, curves.study)
+    curve = curve_table(runs)
+    designs = [learner.design for learner in curves.learners]
     tables = {"summary": summarise(curves, curve), "curve": curve, "runs": runs, "duplicates": duplicates}
     notices = [*comparison.notices_of(designs), *trouble_notices(faults, "runs")]
     notices += comparison.duplicate_notices(duplicates, kept_together=True)

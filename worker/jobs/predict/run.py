@@ -54,14 +54,16 @@ def _check_data(data: Data, fit: FitSpec, inputs: Inputs) -> None:
     if unused := sorted(set(data.given) - needed - {"phenotypes", "covariates"}):
         raise InputError("unused_data", f"This fit would ignore `data.{unused[0]}`. Leave it out.")
     if fit.data.genotypes and data.genotypes:
-        ours, theirs = inputs[fit.data.genotypes].summary["ploidy"], inputs[data.genotypes].summary["ploidy"]
+        ours = inputs[fit.data.genotypes].summary["ploidy"]
+        theirs = inputs[data.genotypes].summary["ploidy"]
         if ours != theirs:
             raise different_ploidy(ours, theirs)
 
 
 def _check_planned(data: Data, fit: FitSpec, inputs: Inputs) -> None:
     """Planned records need the columns of the fixed terms."""
-    terms, tables = fit.model.terms, filter(None, (data.phenotypes, data.covariates))
+    terms = fit.model.terms
+    tables = filter(None, (data.phenotypes, data.covariates))
     columns = [column for table in tables for column in inputs[table].summary["columns"]]
     for product in (*terms.factors, *(slope.columns for slope in terms.covariates)):
         if lacking := [column for column in product if column not in columns]:
@@ -71,10 +73,12 @@ def _check_planned(data: Data, fit: FitSpec, inputs: Inputs) -> None:
 
 
 def _cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
-    new, traits = [inputs[dataset].summary for dataset in spec.data.given.values()], len(fit.traits)
+    new = [inputs[dataset].summary for dataset in spec.data.given.values()]
+    traits = len(fit.traits)
     count, records, markers = (max(each[size] or 0 for each in new) for size in ("individuals", "records", "markers"))
     training = max(row["individuals"] for row in inputs[spec.fit].summary)
-    markers, imputing = max(markers, inputs[spec.fit].summary[0]["markers"]), _imputation_cost(spec, fit, inputs)
+    markers = max(markers, inputs[spec.fit].summary[0]["markers"])
+    imputing = _imputation_cost(spec, fit, inputs)
     return Cost(
         memory=2 * BASELINE + 300 * (count + records) * traits + 1500 * markers + imputing.memory,
         operations=2.0 * count * training * (markers + training * traits) + imputing.operations,
@@ -87,7 +91,8 @@ def _imputation_cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
     """Candidates are imputed in parts, on the markers of the fit."""
     if not (fit.data.genotypes and spec.data.genotypes):
         return Cost()
-    old, new = inputs[fit.data.genotypes].summary, inputs[spec.data.genotypes].summary
+    old = inputs[fit.data.genotypes].summary
+    new = inputs[spec.data.genotypes].summary
     at_once = min(new["individuals"], max(FEWEST_AT_ONCE, CELLS_AT_ONCE // old["markers"]))
     share = min(new["markers"] / old["markers"], 1)
     aligned = {"individuals": at_once, "markers": old["markers"], "call_rate": new["call_rate"] * share}
@@ -97,7 +102,8 @@ def _imputation_cost(spec: PredictSpec, fit: FitSpec, inputs: Inputs) -> Cost:
 def run(spec: PredictSpec, context: Context) -> Result:
     fit = FitSpec.model_validate(context.inputs[spec.fit].spec)
     planned = open_records(spec.data, context) if spec.data.phenotypes else None
-    related, direction = _related(spec.data, context), fit.direction | spec.direction
+    related = _related(spec.data, context)
+    direction = fit.direction | spec.direction
     candidates = _candidates(spec, fit, related, planned, context)
     scoring = Scoring(candidates, planned, spec.level, {trait for trait in direction if direction[trait] == "lower"})
     notices = candidates.matched.check_coding() if candidates.matched else []
@@ -145,7 +151,8 @@ def _candidates(
 
 
 def _new_batch(spec: PredictSpec, fit: FitSpec, training: Genotypes, context: Context) -> NewBatch:
-    old, new = fit.data.given["genotypes"], spec.data.given["genotypes"]
+    old = fit.data.given["genotypes"]
+    new = spec.data.given["genotypes"]
     genotypes = open_genotypes(context.folder(new))
     if not spec.trust_markers:
         invented = (

@@ -64,12 +64,16 @@ def assess(spec: QcSpec, inputs: Inputs) -> Cost:
 def run(spec: QcSpec, context: Context) -> Result:
     datasets = {name: _OPENERS[name](context.folder(dataset)) for name, dataset in spec.data.given.items()}
     ids = {name: dataset.ids for name, dataset in datasets.items()}
-    tables, counts, names = overlap_tables(ids) | {"excluded": gather([])}, {}, []
+    tables = overlap_tables(ids) | {"excluded": gather([])}
+    counts = {}
+    names = []
     if isinstance(genotypes := datasets.get("genotypes"), Genotypes):
         markers, unused = filter_markers(genotypes, spec.markers.min_maf, spec.markers.max_missing)
-        panel, names = Panel.of(markers, np.arange(len(genotypes.ids))), genotypes.markers["marker"].to_list()
+        panel = Panel.of(markers, np.arange(len(genotypes.ids)))
+        names = genotypes.markers["marker"].to_list()
         unread = pl.read_parquet(context.folder(spec.data.given["genotypes"]) / "tables/excluded.parquet", glob=False)
-        tables["excluded"], counts["markers"] = gather([unread, unused]), len(markers)
+        tables["excluded"] = gather([unread, unused])
+        counts["markers"] = len(markers)
         concordance = spec.min_concordance or error_concordance(panel)
         tables["duplicates"] = likely_duplicates(panel, concordance, context.workspace.within(0, 0.3).progress)
         tables |= _structure(markers, context.workspace.within(0.3, 1))

@@ -18,7 +18,9 @@ MOST_IMPLIED_MARKERS = 500
 
 
 def assess(spec: SimulateSpec, inputs: Inputs) -> Cost:
-    n, qtl, trial = spec.population.individuals, spec.architecture.build().hidden_loci, spec.trial
+    n = spec.population.individuals
+    qtl = spec.architecture.build().hidden_loci
+    trial = spec.trial
     calls = n * (spec.population.markers + qtl)
     values = n * trial.environments * trial.replicates * len(spec.traits)
     for count, most, what in ((calls, MOST_CALLS, "genotype calls"), (values, MOST_VALUES, "phenotypes")):
@@ -64,7 +66,8 @@ def summarise(simulation: Simulation, trait: str) -> SimulateSummary:
     records = simulation.phenotypes
     outlier = records[f"outlier_{trait}"].to_numpy() > 0
     residuals = (records[trait] - records[f"true_{trait}"]).to_numpy()[~outlier]
-    genetic, residual = truth["genetic_value"].to_numpy().var(), residuals @ residuals / max(1, len(residuals))
+    genetic = truth["genetic_value"].to_numpy().var()
+    residual = residuals @ residuals / max(1, len(residuals))
     return SimulateSummary(
         trait=trait,
         individuals=len(truth),

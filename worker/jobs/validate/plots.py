@@ -27,7 +27,8 @@ def metric_by_model(title: str, panel: Panel) -> None:
 
 
 def observed_predicted(panel: Panel) -> None:
-    predicted, observed = panel.rows["predicted"].to_numpy(), panel.rows["observed"].to_numpy()
+    predicted = panel.rows["predicted"].to_numpy()
+    observed = panel.rows["observed"].to_numpy()
     points(panel, predicted, observed)
     lines = [(diagonal(panel), "unbiased")]
     if np.ptp(predicted) > 1e-9 * np.ptp(observed):

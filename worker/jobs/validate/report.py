@@ -159,7 +159,9 @@ def design(best: Row, outcome: Outcome) -> Iterator[str]:
 
 
 def calibration(summary: Row, metrics: Metrics, slope_metric: str) -> Iterator[Finding]:
-    slope, bias, model = metrics[slope_metric], metrics["bias"], summary["model"]
+    slope = metrics[slope_metric]
+    bias = metrics["bias"]
+    model = summary["model"]
     if slope.value is None or not slope.has_interval:
         return
     faults = {

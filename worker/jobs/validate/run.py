@@ -80,7 +80,8 @@ def set_up(spec: ValidateSpec, context: Context, workspace: Workspace) -> Setup:
     models = comparison.named_models(spec, study, context)
     designs = [named.model.design for named in models]
     study = designs[0].study
-    cells, families = comparison.cells_for(spec, designs), comparison.families_for(spec, study)
+    cells = comparison.cells_for(spec, designs)
+    families = comparison.families_for(spec, study)
     dealt = cells if spec.keeps_duplicates_together else replace(cells, genotype=cells.individual)
     scheme, notices = scheme_of(spec.scheme, spec.column, study, dealt)
     plan = Plan(cells, scheme, spec.repeats, spec.seed)
@@ -122,7 +123,9 @@ def combine(spec: ValidateSpec, context: Context, parts: Sequence[Tables]) -> Re
 
 
 def conclude(spec: ValidateSpec, setup: Setup, outcome: Tables, adjusted: Floats, workspace: Workspace) -> Result:
-    study, plan, models = setup.designs[0].study, setup.validation.plan, list(spec.models)
+    study = setup.designs[0].study
+    plan = setup.validation.plan
+    models = list(spec.models)
     predictions = tables.predictions_table(outcome["values"], models, study, plan, adjusted, setup.validation.strata)
     predictions = predictions.with_columns(scored=spec.scored)
     troubles = outcome["troubles"].sort("model", "split", "code", "message")

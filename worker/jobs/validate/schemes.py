@@ -56,24 +56,35 @@ def units_of(spec: specs.UnitScheme, column: str | None, study: Study, cells: Ce
 
 def expected_shape(spec: specs.Scheme, phenotypes: Input, traits: int) -> tuple[int, float]:
     """The most folds in a repeat, and about what share of the cells each tests. Refuses what cannot be laid out."""
-    individuals, records = phenotypes.summary["individuals"], phenotypes.summary["records"]
+    individuals = phenotypes.summary["individuals"]
+    records = phenotypes.summary["records"]
     by_cell = isinstance(spec, specs.UnitScheme) and spec.unit == "cell"
     units, noun = (records * traits, "cells") if by_cell else (individuals, "individuals")
     match spec:
         case specs.KFold():
-            folds, needed, tested = spec.folds, spec.folds, 1 / spec.folds
+            folds = spec.folds
+            needed = spec.folds
+            tested = 1 / spec.folds
         case specs.RandomSplits():
             tested = spec.test_size / (units if spec.test_size >= 1 else 1)
-            folds, needed = 1, int(spec.test_size) + 1
+            folds = 1
+            needed = int(spec.test_size) + 1
         case specs.LeaveOneOut():
-            folds, needed, tested = units, 3, 1 / units
+            folds = units
+            needed = 3
+            tested = 1 / units
         case specs.Group() | specs.Forward():
             folds = max(1, phenotypes.summary["levels"].get(spec.column, 10))
-            needed, tested = 1, 1 / folds
+            needed = 1
+            tested = 1 / folds
         case specs.Holdout():
-            folds, needed, tested = 1, 3, min(1, len(spec.test_ids) / units)
+            folds = 1
+            needed = 3
+            tested = min(1, len(spec.test_ids) / units)
         case specs.Truncation():
-            folds, needed, tested = 1, spec.train_size + 1, 1 - spec.train_size / units
+            folds = 1
+            needed = spec.train_size + 1
+            tested = 1 - spec.train_size / units
     if needed > units:
         raise InputError("too_few_to_split", f"The scheme needs {needed:,} {noun}, and the phenotypes have {units:,}.")
     return folds, tested

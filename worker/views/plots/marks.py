@@ -98,7 +98,8 @@ def intervals(panel: Panel, names: pl.Series, estimate: pl.Series, lower: pl.Ser
 
 def legend(panel: Panel, entries: Sequence[tuple[Any, object]]) -> None:
     """Takes (mark, name) pairs, because matplotlib leaves out a mark whose own label starts with an underscore."""
-    marks, names = [mark for mark, _ in entries], [label(name, 20) for _, name in entries]
+    marks = [mark for mark, _ in entries]
+    names = [label(name, 20) for _, name in entries]
     if len(entries) <= 6:
         panel.axes.legend(marks, names)
     else:
