@@ -87,8 +87,8 @@ def check_spellings(recorded: list[str], name: str, ids: list[str]) -> None:
         raise InputError(
             "near_matches",
             f"{misspelt:,} of the {len(everyone):,} individuals with records are in the {name} only under another "
-            f"spelling: {quoted_pairs(sorted(near))}. Write them alike, or upload again with the `synonyms` option. If they are "
-            "different individuals, set `near_matches` to `keep`.",
+            f"spelling: {quoted_pairs(sorted(near))}. Write them alike, or upload again with the `synonyms` option. "
+            "If they are different individuals, set `near_matches` to `keep`.",
         )
 
 

@@ -34,7 +34,10 @@ class Component:
 
 @dataclass(frozen=True)
 class Variances:
-    """One trait's variances, then its covariances with the traits after it. `genetic_sd` is √(d σg²)."""
+    """One trait's variances, then its covariances with the traits after it. `genetic_sd` is √(d σg²).
+
+    A fit `reproduces` records if a residual variance is zero, of this trait or of some combination of the traits.
+    """
 
     components: tuple[Component, ...]
     log_likelihood: float
@@ -42,14 +45,11 @@ class Variances:
     heritability: float = np.nan
     heritability_se: float = np.nan
     genetic_sd: float = np.nan
+    reproduces: bool = False
 
     @property
     def by_name(self) -> dict[str, float]:
         return {each.name: each.estimate for each in self.components if each.other_trait is None}
-
-    @property
-    def residual_vanished(self) -> bool:
-        return any(each.boundary and each.role == "residual" and not each.other_trait for each in self.components)
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,11 @@ class Components:
         )
         se = np.nan if at_an_end else self._se(slopes @ np.array([self._gradient(c, j, j) for c in indices]))
         genetic_sd = float(np.sqrt(shares[is_genetic].sum()))
-        return Variances(components, self._log_likelihood, self.estimate.converged, heritability, se, genetic_sd)
+        search = self.estimate.search
+        residuals = self.estimate.solution.model.is_residual
+        reproduces = bool(search and (search.vanished[:, j] | search.lost_rank)[residuals].any())
+        converged = self.estimate.converged
+        return Variances(components, self._log_likelihood, converged, heritability, se, genetic_sd, reproduces)
 
     def _weight(self, term: Term, j: int) -> float:
         """What a variance is multiplied by in the heritability: d, or for a residual its share of the records."""

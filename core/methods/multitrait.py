@@ -145,8 +145,8 @@ def _notices(components: Components) -> list[Notice]:
 
 def _singular_notice(name: str, is_residual: bool, rank: int, traits: int) -> Notice:
     consequence = (
-        "The model then reproduces that combination of each individual's records, so its reliabilities may be too "
-        "hopeful. If the traits come from different plots, set `residual_covariance` to `diagonal`. "
+        "The model then reproduces that combination of each individual's records. Reliabilities and intervals allow "
+        "for larger residuals. If the traits come from different plots, set `residual_covariance` to `diagonal`. "
         "It happens more often under `ml` than under `reml`."
         if is_residual
         else "That is usual when traits are closely correlated or one has little of that variance, and the "

@@ -40,7 +40,7 @@ class Candidates:
     """
 
     model: StoredModel
-    predictors: Sequence[Predictor]
+    stored: Sequence[Predictor]
     workspace: Workspace
     training: Genotypes | None = None
     batch: NewBatch | None = None
@@ -64,7 +64,7 @@ class Candidates:
         """The rows of the training genotypes that the model reads."""
         if self.training is None:
             return np.zeros(0, np.int64)
-        named = [name for predictor in self.predictors for product in predictor.products for name in product]
+        named = [name for predictor in self.stored for product in predictor.products for name in product]
         rows = Markers(self.training, self.model.used).named(named).used
         reads_all = self.model.relationship == "genomic" or self.model.loadings.size
         return np.union1d(rows, self.model.used) if reads_all else np.unique(rows)
@@ -77,7 +77,7 @@ class Candidates:
 
     def scores(self) -> list[Scores]:
         """For each predictor, in the order of `ids`."""
-        predictors, parts = self._predictors, []
+        predictors, parts = self.predictors, []
         for rows, relatives, markers, workspace in self._chunks():
             workspace.progress(0, "scoring the candidates")
             parts.append([self._score(each, rows, relatives, markers) for each in predictors])
@@ -121,13 +121,13 @@ class Candidates:
         panels = (restricted(training, rows, some) for rows in (self.needed, self.matched.match.reference))
         return [Markers(panel, self.model.used) for panel in panels]
 
-    @property
-    def _predictors(self) -> list[Predictor]:
+    @cached_property
+    def predictors(self) -> list[Predictor]:
         """With their training individuals numbered as in the new pedigree or kinship."""
         if self.relationship is None:
-            return list(self.predictors)
+            return list(self.stored)
         place = positions(self.model.ids, self.relationship.ids)
-        return [each.among(self.relationship, place) for each in self.predictors]
+        return [each.among(self.relationship, place) for each in self.stored]
 
     def _chunks(self) -> Iterator[tuple[Ints, Relatives | None, Markers | None, Workspace]]:
         # A relationship takes at least four times the bytes of a call.

@@ -35,7 +35,7 @@ def predictor_of(fit: TraitFit) -> Predictor:
         centres=terms.centres,
         variances=fit.variances.by_name,
         residuals=_residuals(fit, plausible),
-        reproduces=fit.variances.residual_vanished,
+        reproduces=fit.variances.reproduces,
         genetic_sd=sd,
         df=None if design.relationship else len(training.records) - training.basis.rank,
         notices=fit.notices if inference else (*fit.notices, NO_ERRORS),

@@ -10,7 +10,7 @@ from kinfold.core.design.design import design_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.method import Method, Model
-from kinfold.worker.methods.bagging import BAGGING, BaggingFields
+from kinfold.worker.methods.bagging import BAGGING, BaggingFields, BaseName
 from kinfold.worker.methods.gblup import GBLUP
 from kinfold.worker.methods.multitrait import MULTITRAIT, MultiTraitFields
 from kinfold.worker.methods.ols import OLS
@@ -39,6 +39,9 @@ class ModelSpec(BaggingFields, StudentTFields, MultiTraitFields):
     """`gblup` predicts each individual from its relatives. `ols` is least squares on the listed terms alone.
     `multitrait_gblup` lets traits inform each other. `t_gblup` is GBLUP that discounts outlying records.
     `iterated_bagging` resamples a `base` model to lessen its bias."""
+
+    base: "ModelSpec | BaseName" = "gblup"
+    """For `iterated_bagging`: the model to bag, or only its method. Terms given beside `base` are added to it."""
 
     @property
     def recipe(self) -> Recipe[Any]:

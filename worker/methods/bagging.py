@@ -1,7 +1,7 @@
 """`iterated_bagging`: a base model, resampled to lessen its bias."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from kinfold.worker.methods import gblup, student_t
 from kinfold.worker.methods.recipe import Recipe
 from kinfold.worker.methods.student_t import StudentTFields
 
+BaseName = Literal["ols", "gblup", "t_gblup"]
 BASES: dict[str, Callable[[StudentTFields, VarianceRule], Base]] = {
     "ols": gblup.build,
     "gblup": gblup.build,
@@ -19,8 +20,7 @@ BASES: dict[str, Callable[[StudentTFields, VarianceRule], Base]] = {
 
 
 class BaggingFields(StudentTFields):
-    base: Self | Literal["ols", "gblup", "t_gblup"] = "gblup"
-    """For `iterated_bagging`: the model to bag, or only its method. Terms given beside `base` are added to it."""
+    base: "BaggingFields | BaseName" = "gblup"
 
     bags: int = Field(default=30, ge=2, le=500)
     """For `iterated_bagging`: bootstrap samples in each stage."""
