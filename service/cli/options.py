@@ -1,6 +1,7 @@
 """What the commands that run or manage a service share."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,10 @@ def load_settings(**options: object) -> Settings:
     except OSError as error:
         stop(f"The data folder cannot be used: {error}. Choose another with --data-dir.")
     give_libraries_a_cache(settings.folder(""))
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:  # A read-only container has none, and Celery's pool cannot start without.
+        os.environ["TMPDIR"] = str(settings.folder("tmp"))
     return settings
 
 

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,7 +19,7 @@ from kinfold.store.settings import Settings
 from kinfold.worker.runtime.broker import Doorbell, celery_app
 from tests.harness import work
 from tests.harness.api import PATIENCE, accepted, eventually, path_of
-from tests.harness.processes import KINFOLD, Process, Service, environment, kinfold, kinfold_here
+from tests.harness.processes import KINFOLD, Process, Service, environment, kinfold, kinfold_here, program
 from tests.harness.servers import PgBouncer, Postgres, TlsRedis
 from tests.stack.conftest import catch
 from tests.store.conftest import new_backend
@@ -161,6 +163,26 @@ def test_the_api_needs_no_writable_home_or_installation(tmp_path, nowhere_to_wri
         service.stop()
     assert list(service.data.glob("numba/*"))
     assert kinfold("openapi", **nowhere_to_write).returncode == 0
+
+
+def test_without_a_temporary_folder_the_data_folder_has_one(tmp_path):
+    """In a private view of the disks, where all the usual places are read-only."""
+    script = 'mount --bind "$0" "$0"; for d in /tmp /var/tmp; do mount --rbind $d $d; mount -o remount,bind,ro $d; done'
+    confined = [
+        program("unshare"),
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-ec",
+        f'{script}; cd /tmp; exec "$@"',
+        tmp_path,
+    ]
+    if subprocess.run([*confined, "true"], capture_output=True).returncode:
+        pytest.skip("folders cannot be made read-only here")
+    code = "from kinfold.service.cli.options import *; load_settings(); import tempfile; print(tempfile.mkdtemp())"
+    variables = environment(data_dir=tmp_path, TMPDIR="", TEMP="", TMP="")
+    done = subprocess.run([*confined, sys.executable, "-c", code], env=variables, capture_output=True, text=True)
+    assert Path(done.stdout.strip()).parent == tmp_path.resolve() / "tmp", done.stderr
 
 
 def test_serve_says_so_and_ends_when_the_api_cannot_start(tmp_path):
