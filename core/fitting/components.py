@@ -9,13 +9,18 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+from scipy import special
 
 from kinfold.core.base.arrays import Bools, Floats
 from kinfold.core.base.errors import Notice, quoted
+from kinfold.core.data.study import LEVEL
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.mixed.reml import SINGULAR_BELOW, Estimate
 from kinfold.core.mixed.solution import Likelihood
 from kinfold.core.mixed.terms import Role, Term
+
+SIDES = special.ndtri([(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+"""An interval's ends, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,18 @@ class Component:
     other_trait: str | None = None
     correlation: float = np.nan
     correlation_se: float = np.nan
+
+    def interval(self) -> Floats:
+        """A variance's is taken on the log scale, where the estimate is nearer to normal."""
+        if self.other_trait:
+            return np.asarray(self.estimate + SIDES * self.se)
+        with np.errstate(over="ignore"):
+            return np.asarray(self.estimate * np.exp(SIDES * self.se / (self.estimate or np.nan)))
+
+    def correlation_interval(self) -> Floats:
+        """On the scale of Fisher's z. There is none at ±1."""
+        r = self.correlation if abs(self.correlation) < 1 - 1e-6 else np.nan
+        return np.asarray(np.tanh(np.arctanh(r) + SIDES * self.correlation_se / (1 - r**2)))
 
 
 @dataclass(frozen=True)
@@ -186,6 +203,8 @@ def variance_table(variances: Variances, trait: str) -> pl.DataFrame:
     rows = (
         {"component": each.name, "trait": trait, "other_trait": each.other_trait or trait}
         | {name: getattr(each, name) for name in ("estimate", "se", "boundary", "correlation", "correlation_se")}
+        | dict(zip(("lower", "upper"), each.interval(), strict=True))
+        | dict(zip(("correlation_lower", "correlation_upper"), each.correlation_interval(), strict=True))
         for each in variances.components
     )
     return pl.DataFrame(list(rows), infer_schema_length=None)
