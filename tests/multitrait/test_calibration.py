@@ -13,7 +13,7 @@ TRUTH = np.stack([correlated(2, 0.4), correlated(2, -0.2)])
 
 @pytest.mark.parametrize("missing", [0, 0.15])
 def test_standard_errors_match_the_spread_and_intervals_cover(missing):
-    """The tolerances are three Monte Carlo standard errors: 3.5% for a standard deviation, 1.1 points for a coverage."""
+    """Tolerances are three Monte Carlo standard errors, of 3.5% for a spread and 1.1 points for a coverage."""
     rng = np.random.default_rng(11)
     dosages = families(300, rng)
     hidden = (rng.random((300, 1)) < 2 * missing) & (rng.integers(2, size=(300, 1)) == np.arange(2))
@@ -29,7 +29,7 @@ def test_standard_errors_match_the_spread_and_intervals_cover(missing):
         # Every variance is 1, so a covariance is also a correlation.
         for estimate, prefix in [("estimate", ""), ("correlation", "correlation_")][: 1 + (trait != other)]:
             assert rows[f"{prefix}se"].mean() / rows[estimate].std() == pytest.approx(1, abs=0.105)
-            covered = (rows[f"{prefix}lower"] < truth) & (truth < rows[f"{prefix}upper"])
+            covered = (rows[f"{prefix}lower"] < truth) & (rows[f"{prefix}upper"] > truth)
             assert covered.sum() / REPLICATES == pytest.approx(0.95, abs=0.033)
     estimates, errors = np.array(heritabilities).T
     assert errors.mean() / estimates.std() == pytest.approx(1, abs=0.105)
