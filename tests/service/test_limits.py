@@ -46,7 +46,7 @@ def test_a_job_that_cannot_fit_is_refused_with_the_figure(caller):
     assert error["code"] == "not_enough_memory"
     assert "GB of memory, and the limit is 2.0 GB" in error["message"]
     few = caller.run(spec | {"where": [{"column": "family", "op": "in", "value": ["F01", "F02"]}]})
-    assert 0 < few["summary"][0]["n"] < 1000
+    assert few["summary"][0]["n"] == 15_000 * 2 // 20  # Two of twenty families.
 
 
 def test_fits_and_rows_are_capped(caller, data):
