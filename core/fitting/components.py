@@ -88,10 +88,11 @@ class Components:
 
     def of_trait(self, j: int) -> Variances:
         indices = range(len(self.terms))
+        own = [c for c in indices if self.terms[c].observed[j]]
         later = range(j + 1, len(self.assembly.traits))
         components = (
-            *(self._variance(c, j) for c in indices),
-            *(self._covariance(c, j, k) for c in indices for k in later),
+            *(self._variance(c, j) for c in own),
+            *(self._covariance(c, j, k) for c in own for k in later if self.terms[c].observed[k]),
         )
         is_genetic = np.array([term.role == "genetic" for term in self.terms])
         if not is_genetic.any():
@@ -213,7 +214,7 @@ def variance_table(variances: Variances, trait: str) -> pl.DataFrame:
 def variance_notices(variances: Variances, trait: str) -> list[Notice]:
     consequences = {
         "genetic": "The records show no genetic differences that the relationships can explain.",
-        "residual": "The model then reproduces each record. Reliabilities and intervals allow for a larger variance.",
+        "residual": "The model then reproduces the records that have it. Reliabilities and intervals allow for more.",
     }
     notices = [
         Notice(

@@ -131,7 +131,9 @@ def _notices(components: Components) -> list[Notice]:
         if search and search.lost_rank[c]:
             rank = len(traits) - int(search.nullities[c])
             notices.append(_singular_notice(term.name, term.role == "residual", rank, len(traits)))
-        if (unknown := np.array([[components.is_unknown(c, j, k) for k in pairs] for j in pairs])).any():
+        unknown = np.array([[components.is_unknown(c, j, k) for k in pairs] for j in pairs])
+        unknown &= np.outer(term.observed, term.observed)
+        if unknown.any():
             reason = (
                 "The individuals with one are not related to those with the other, so their values for the other "
                 "trait rest on an assumption."

@@ -94,6 +94,13 @@ class Parameters:
     def is_variance(self) -> Bools:
         return np.asarray(np.einsum("kcjj->k", self.constraint) > 0)
 
+    @cached_property
+    def is_needed(self) -> Bools:
+        """The variances that V depends on."""
+        return np.concatenate(
+            [np.einsum("kjj,j->k", term.covariance.constraint, term.observed) > 0 for term in self.terms]
+        )
+
     def bounded(self, theta: Floats) -> Floats:
         """(terms, f, f). A term with fewer facets is filled up with I."""
         matrices = np.tensordot(theta, self.constraint, 1)

@@ -26,6 +26,7 @@ VANISHED = 1e-6
 """A variance within this share of its limit lies on the boundary."""
 SINGULAR_BELOW = 1e-12
 """For an eigenvalue of the information, scaled to a diagonal of 1."""
+MIXED_REPEATS = " If only some of the traits have repeated records, fit those and the others in two jobs."
 
 
 @dataclass(frozen=True)
@@ -161,19 +162,29 @@ def _scaled(solution: Solution, parameters: Parameters, theta: Floats, likelihoo
 
 def _check_separable(parameters: Parameters, information: Floats, informed: Bools, resolution: float) -> None:
     """A covariance may be unknown. A variance may not, nor may it be known only together with other parameters."""
-    needed = informed | parameters.is_variance
+    needed = informed | parameters.is_needed
     unit = np.where(informed, np.diag(information), np.inf)[needed] ** -0.5
     values, vectors = np.linalg.eigh(information[np.ix_(needed, needed)] * np.outer(unit, unit))
     confounded = np.square(vectors[:, values < max(SINGULAR_BELOW, 10 * resolution)]).sum(axis=1) > 1e-4
     if not (confounded & parameters.is_variance[needed]).any():
         return
-    names = [parameters.terms[index].name for index in np.unique(parameters.term[needed][confounded])]
+    terms = [parameters.terms[index] for index in np.unique(parameters.term[needed][confounded])]
+    names = [term.name for term in terms]
+    if parameters.model.is_residual.sum() > 1 and all(term.role == "residual" for term in terms):
+        raise InputError(
+            "inseparable_variances",
+            f"The fixed effects fit the records of {quoted(names)} exactly, as when a site has one record of a trait, "
+            "so they show no residual variance. Merge that class of `residual_by` with another, leave it out with "
+            "`where`, or give `variances`.",
+        )
     raise InputError(
         "inseparable_variances",
         f"The records cannot tell the variance of {quoted(names)} from "
         f"{'one another' if len(names) > 1 else 'the fixed effects'}. That happens when a random class has one level, "
         "one record to a level or the levels of a factor, when `gxe` has one environment, and when individuals are "
-        "unrelated or too few. Remove the term, or give `variances`.",
+        "too few, or unrelated with one record each. Remove the term, or give `variances`."
+        + MIXED_REPEATS
+        * any(term.role == "individual" and term.facets > 1 for term in terms),
     )
 
 

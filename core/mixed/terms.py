@@ -118,6 +118,11 @@ class Term:
         return np.unique(np.concatenate([each.levels for each in self.incidences]))
 
     @cached_property
+    def observed(self) -> Bools:
+        """The facets that have observations: (f,). The residual of a site lacks the traits not recorded there."""
+        return np.isin(np.arange(self.facets), np.concatenate([each.entries.facet for each in self.incidences]))
+
+    @cached_property
     def spread(self) -> float:
         """The variance among the effects of those levels, for each unit of Σ."""
         return self.kernel.spread(self.levels) if len(self.levels) else 1.0

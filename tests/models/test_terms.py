@@ -61,6 +61,42 @@ def test_a_residual_variance_for_each_site(bench, data, relationship):
     assert_allclose(given["predictions"]["genetic_value"], fit["predictions"]["genetic_value"], atol=1e-9)
 
 
+@pytest.mark.parametrize("relationship", ["identity", "genomic"])
+def test_a_site_has_no_residual_for_a_trait_that_it_did_not_record(bench, data, relationship):
+    plots = PLOTS.with_columns(z=pl.when(pl.col("site") != "A").then("z"))
+    datasets = data(relationship) | {"phenotypes": bench.upload("phenotypes", plots)}
+    model = {"method": "multitrait_gblup", "factors": ["site"], "residual_by": "site", "individual_effect": False}
+    fit = bench.run("fit", datasets, traits=["y", "z"], model=model | {"relationship": relationship})
+    assert not {"not_converged", "unknown_covariance", "singular_covariance"} & set(fit.warnings)
+    rows = fit["variance_components"].select("component", "trait", "other_trait", "estimate").rows()
+    assert [row[1:3] for row in rows if row[0] == "residual[A]"] == [("y", "y")]
+    K = np.eye(50) if relationship == "identity" else PANEL.K()
+    kernels = {"genetic": Z @ K @ Z.T} | {f"residual[{site}]": np.diag(X[:, k]) for k, site in enumerate(SITES)}
+    entries = {("y", "y"): [[1, 0], [0, 0]], ("y", "z"): [[0, 1], [1, 0]], ("z", "z"): [[0, 0], [0, 1]]}
+    y = np.concatenate([plots["y"], plots["z"]])
+    seen = ~np.isnan(y)
+    parts = {row[:3]: np.kron(entries[row[1:3]], kernels[row[0]])[np.ix_(seen, seen)] for row in rows}
+    dense = Dense(np.delete(np.kron(np.eye(2), X), 3, axis=1)[seen], y[seen], parts)
+    found = {row[:3]: row[3] for row in rows}
+    best = dense.log_likelihood(found)
+    assert all(dense.log_likelihood(found | {key: f * found[key]}) < best for key in found for f in (0.98, 1.02))
+
+
+def test_a_site_with_one_record_shows_no_residual_variance(bench):
+    plots = pl.concat([PLOTS, PLOTS.head(1).with_columns(site=pl.lit("D"), y=1.0, z=1.0)])
+    data = {"phenotypes": bench.upload("phenotypes", plots)}
+    refusal = bench.refusal("fit", data, traits=["y"], model=BY_SITE | {"relationship": "identity"})
+    assert "'residual[D]'" in refusal
+    assert "Merge that class of `residual_by`" in refusal
+
+
+def test_traits_with_and_without_repeats_are_told_to_part(bench, data):
+    plots = PLOTS.with_columns(z=pl.when(pl.col("id").is_first_distinct()).then("z"))
+    datasets = data("genomic") | {"phenotypes": bench.upload("phenotypes", plots)}
+    model = {"method": "multitrait_gblup", "factors": ["site"]}
+    assert "in two jobs" in bench.refusal("fit", datasets, traits=["y", "z"], model=model)
+
+
 def test_given_residuals_must_cover_every_site(bench, data):
     variances = {"genetic": 1, "block": 1, "residual[A]": 1, "residual[B]": 1}
     model = BY_SITE | {"relationship": "identity", "variances": variances}
