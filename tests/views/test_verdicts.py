@@ -43,6 +43,7 @@ def validation(story):
         return story(
             "validate",
             {"require": [], "models": {"a": {"random": random}}, "scheme": {"method": "kfold"}},
+            ["small_folds"] * (verdict == "skill" and metrics["predictive_ability"][0] != 0),
             summary=[{"model": "b", "rank": 2} | shared, {"model": "a", "rank": 1} | shared],
             metrics=[
                 {"model": "a", "metric": name, "estimate": value, "lower": lower, "upper": upper}
@@ -99,6 +100,15 @@ def test_with_small_folds_skill_decides_whatever_the_correlation(validation):
 def test_skill_that_blocks_may_have_earned_is_not_credited_to_genetics(validation):
     finding = validation(("a", "b", "mse", -0.2, -0.3, -0.1), "skill", random=["block"])[0]
     assert "not all genetic" in " ".join(finding.details)
+
+
+def test_unrelated_candidates_are_not_blamed_on_small_folds(validation):
+    finding = validation(("a", "b", "mse", -0.2, -0.3, -0.1), "skill", predictive_ability=(0.0, 0.0, 0.0))[0]
+    assert finding.details[0].startswith("No model here predicted any genetic differences")
+
+
+def test_small_folds_are_named_as_the_reason_for_judging_by_errors(validation):
+    assert "too small" in validation(("a", "b", "mse", -0.2, -0.3, -0.1), "skill")[0].details[0]
 
 
 def test_without_intervals_nothing_is_called_sure(validation):
@@ -203,12 +213,13 @@ def test_a_ranking_says_what_its_model_allows_for(fit, model, words):
         (2, 3.0, "2 markers are significantly associated, but some may be false", "ignores kinship"),
     ],
 )
-def test_a_scan_names_its_strongest_hit_and_its_doubts(story, hits, inflation, headline, words):
+@pytest.mark.parametrize("model", [{"method": "ols"}, {"method": "gblup", "relationship": "identity"}])
+def test_a_scan_names_its_strongest_hit_and_its_doubts(story, model, hits, inflation, headline, words):
     summary = {"significant": hits, "inflation": inflation, "converged": True, "joint_r_squared": 0.2}
     marker = {"chromosome": "3", "effect_allele": "G", "effect": -0.5, "se": 0.1}
     (finding,) = story(
         "gwas",
-        {"model": {"method": "ols"}},
+        {"model": model},
         ["inflated_statistics"],
         summary=[summary | {"markers_tested": 500, "n": 100, "threshold": 1e-4}],
         associations=[

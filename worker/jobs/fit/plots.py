@@ -76,7 +76,7 @@ PLOTS = (
         ("estimate", "trait"),
         variance_components,
         "Where the records' variation comes from. Genetic variances are per unit of relationship, so among inbred "
-        "lines they count about twice what their bars show.",
+        "lines related by markers or a pedigree they count up to twice what their bars show.",
         uses=("component", "other_trait", "se"),
     ),
     Plot(

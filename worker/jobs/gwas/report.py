@@ -119,6 +119,8 @@ def doubts(scan: Row, outcome: Outcome) -> Iterator[str]:
 def inflation_cause(outcome: Outcome) -> str:
     if outcome.spec["model"]["method"] == "ols":
         return "This scan ignores kinship, so family structure alone can do that. Repeat it with the method gblup."
+    if outcome.spec["model"]["relationship"] == "identity":
+        return "This scan ignores kinship, so family structure alone can do that. Repeat it with genomic relationships."
     if outcome.spec.get("leave_one_chromosome_out"):
         return (
             "With its chromosome left out of the relationships, a marker carries the effects of all the genes linked "

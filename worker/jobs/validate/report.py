@@ -106,8 +106,13 @@ def rivals(model: str, leads: Metrics) -> str:
 def scores(best: Row, metrics: Metrics, outcome: Outcome) -> Iterator[str]:
     ability, skill = metrics["predictive_ability"], metrics["skill"]
     model = ModelSpec.model_validate(outcome.spec["models"][best["model"]]).innermost
-    if best["verdict_metric"] == "skill":
+    if best["verdict_metric"] == "skill" and outcome.warns("small_folds"):
         yield "The test sets are too small for a fair correlation, so this verdict rests on squared errors."
+    elif best["verdict_metric"] == "skill":
+        yield (
+            "No model here predicted any genetic differences, as happens when those tested have neither records nor "
+            "relatives in training. So this verdict rests on squared errors."
+        )
     elif ability.value is not None:
         yield (
             f"The predictive ability of {best['model']} is {ability:.2f}. That is the correlation between its genetic "
