@@ -173,9 +173,9 @@ def _check_separable(parameters: Parameters, information: Floats, informed: Bool
     if parameters.model.is_residual.sum() > 1 and all(term.role == "residual" for term in terms):
         raise InputError(
             "inseparable_variances",
-            f"The fixed effects fit the records of {quoted(names)} exactly, as when a site has one record of a trait, "
-            "so they show no residual variance. Merge that class of `residual_by` with another, leave it out with "
-            "`where`, or give `variances`.",
+            f"Beside the fixed effects, {quoted(names)} rests on too few records to be estimated, as when a site has "
+            "just one or two. Merge that class of `residual_by` with another, leave it out with `where`, or give "
+            "`variances`.",
         )
     raise InputError(
         "inseparable_variances",
