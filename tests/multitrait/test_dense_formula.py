@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+from kinfold.core.base.linear import dense
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.design.terms import Slope
@@ -99,7 +100,7 @@ def test_errors_of_genetic_values_and_of_predictions(case):
         design, predictor, c = model.design, predictor_of(fit), book.c(sigma, j)
         scores = predictor.score(design.relationship, np.arange(len(book.K)), design.scores)
         prior, own = sigma[0, j, j] * np.diag(book.K), book.X[book.trait == j].any(axis=0)
-        for x in (np.zeros(len(model.design.columns)), design.X(fit.training.records[:1])[0]):
+        for x in (np.zeros(len(model.design.columns)), dense(design.X(fit.training.records[:1]))[0]):
             # The prediction is a'y, so its error has the variance a'Va - 2a'c + Var(g).
             a = P @ c + (x[fit.training.basis.kept] @ estimator[own])[:, None]
             expected = prior + np.sum(a * (V @ a - 2 * c), axis=0)

@@ -146,7 +146,7 @@ def test_a_small_job_runs_while_a_long_one_holds_the_memory(service):
 def nowhere_to_write(tmp_path):
     """Variables under which each cache folder's place is taken by a file, which stops even root."""
     core = tmp_path / "installed/kinfold/core"
-    shutil.copytree(Path(loops.__file__).parent, core, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(Path(loops.__file__).parents[1], core, ignore=shutil.ignore_patterns("__pycache__"))
     for package in core.rglob("__init__.py"):
         (package.parent / "__pycache__").touch()
     (tmp_path / "file").touch()
