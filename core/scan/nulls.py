@@ -176,12 +176,14 @@ def null_of(
     design, solution, basis = training.design, estimate.solution, training.basis
     rows = design.population.genotype_rows
     variances = Components(assembly, estimate, likelihood).of_trait(0)
-    if padded_to is None:
-        outliers = outliers_of(assembly, solution)
-        scanner = scanner_of(solution, training.Z, rows[training.individuals])
+    everyone = training.individuals if padded_to is None else padded_to
+    Z = training.Z if padded_to is None else incidence_matrix(np.arange(len(everyone)), len(everyone))
+    scanner = scanner_of(solution, Z, rows[everyone])
+    if training.one_record_each:
+        diagonal = scanner.diagonals[1] / solution.residual_variance
+        outliers = outliers_of(assembly, solution, np.searchsorted(everyone, training.individuals), diagonal)
     else:
-        outliers = outliers_of(assembly, solution, np.searchsorted(padded_to, training.individuals))
-        scanner = scanner_of(solution, incidence_matrix(np.arange(len(padded_to)), len(padded_to)), rows[padded_to])
+        outliers = outliers_of(assembly, solution)
     beta = basis.transform @ solution.beta[: basis.rank]
     return Null(
         trait=training.trait,

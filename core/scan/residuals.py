@@ -145,10 +145,7 @@ def _leave_near_normal(residuals: _Residuals, markers: Markers, z: Floats) -> Bo
 
 
 def _residuals(scanner: Scanner) -> _Residuals:
-    form = scanner.form
-    from_factor = np.einsum("ki,ki,k->i", form.factor, form.factor, form.weights[0].astype(form.factor.dtype))
-    whole = form.diagonal[0] + from_factor
-    diagonal = whole - np.square(scanner.fixed[0]).sum(axis=1)
+    whole, diagonal = scanner.diagonals
     free = diagonal > scanner.least_share * whole
     sigma = float(np.sqrt(scanner.total[0] / (scanner.df[0] + 1)))
     u = scanner.response[0, free] / np.sqrt(diagonal[free]) / sigma

@@ -8,6 +8,7 @@ then costs one matrix product, which several null models can share.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -40,6 +41,15 @@ class Scanner:
     total: Floats
     df: Floats
     resolution: float
+
+    @cached_property
+    def diagonals(self) -> tuple[Floats, Floats]:
+        """Of Z'V⁻¹Z and of Z'PZ, for the first model."""
+        factor = self.form.factor
+        whole = self.form.diagonal[0] + np.einsum(
+            "ki,ki,k->i", factor, factor, self.form.weights[0].astype(factor.dtype)
+        )
+        return whole, whole - np.square(self.fixed[0]).sum(axis=1)
 
     @property
     def least_share(self) -> float:

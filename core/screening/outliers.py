@@ -88,13 +88,18 @@ class _Residuals:
         )
 
 
-def outliers_of(assembly: Assembly, solution: Solution, rows: Ints | None = None) -> list[Outlier]:
-    """Worst first. `rows` are the assembly's observations among the solution's, if that has more."""
+def outliers_of(
+    assembly: Assembly, solution: Solution, rows: Ints | None = None, diagonal: Floats | None = None
+) -> list[Outlier]:
+    """Worst first.
+
+    `rows` are the assembly's observations among the solution's, if that has more. `diagonal` is P's, if it is at hand.
+    """
     y = np.concatenate([training.y for training in assembly.trainings])
     rows = np.arange(len(y)) if rows is None else rows
     # A trait of two values has no outliers: its rare value is the measurement.
     judged = np.array([len(np.unique(training.y)) > 2 for training in assembly.trainings])[assembly.trait]
-    diagonal = solution.P_within.diagonal()
+    diagonal = solution.P_within.diagonal() if diagonal is None else diagonal
     R = solution.solver.residual.matrix(solution.covariances).diagonal()
     residuals = _Residuals(solution, solution.Py, diagonal, solution.yPy, least=1e-4 * np.mean(diagonal * R) / R)
     records = assembly.design.study.records
