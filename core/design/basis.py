@@ -67,7 +67,7 @@ def basis_of(X: Matrix, columns: Sequence[Column]) -> Basis:
     # The cross-products square the condition number, and this second pass removes the error that they leave.
     fixed = Fixed.of(_times(shifted, scaling))
     scaling[0] -= (means * is_slope) @ scaling
-    transform = np.asarray(compact(csr_array(scaling)) @ fixed.T)
+    transform = np.asarray((scaling if isinstance(X, np.ndarray) else csr_array(scaling)) @ fixed.T)
     aliases = np.eye(len(columns))[:, ~kept] - transform @ (fixed.T.T @ dense(fixed.X.T @ X[:, ~kept]))
     typical = np.where(varies, lengths / np.sqrt(N), np.where(means == 0, 1, np.abs(means)))
     sizes = np.linalg.norm(aliases[1:] * typical[1:, None], axis=0)

@@ -132,6 +132,17 @@ class BlockMatrix:
         ordered = csr_array((self.values, partition.pairs[1], starts), shape=(len(partition.block),) * 2)
         return ordered if self.is_diagonal else ordered[np.argsort(partition.order)]
 
+    def between(self, left: csr_array, right: csr_array) -> csr_array:
+        """left' M right. A few large blocks are quicker one at a time, as dense matrices."""
+        count = sum(len(rows) for rows in self.partition.stacks)
+        if count * (left.shape[1] * right.shape[1] + 20_000) > 20 * len(self.values):
+            return csr_array(left.T @ (self.sparse @ right))
+        total = np.zeros((left.shape[1], right.shape[1]))
+        for stack, blocks in self.stacks():
+            for rows, block in zip(stack, blocks, strict=True):
+                total += left[rows].T @ (right[rows].T @ block).T
+        return csr_array(total)
+
     def less_products(self, B: Floats) -> "BlockMatrix":
         """This less BB', within the blocks."""
         if self.is_diagonal:

@@ -17,8 +17,8 @@ from kinfold.core.mixed.parameters import Parameters
 from kinfold.core.mixed.reml import Estimate, covariance_derivatives, derivatives
 from kinfold.core.mixed.solution import Likelihood, Solution
 
-NEGLIGIBLE_SHIFT = 0.02
-"""Variances that would all move by less than this share of themselves, or a tenth of it of the trait's, stay."""
+NEGLIGIBLE_SHIFT = 0.1
+"""Variances that would all move by less than this share of themselves, or a tenth of that of the trait's, stay."""
 MOST_SOLUTIONS = 2
 
 

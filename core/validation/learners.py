@@ -93,6 +93,11 @@ class Learner:
         return self.named.model.method.linear and self.fits_drawn_markers
 
     @cached_property
+    def X(self) -> Floats:
+        """Of all the records, since a draw's rows are far quicker to take from a dense matrix."""
+        return dense(self.design.X(np.arange(len(self.design.usable))))
+
+    @cached_property
     def checks(self) -> Ints:
         """The records of unlinked individuals, which are in every training set."""
         return np.flatnonzero(self.design.usable & (self.design.individual < 0))
@@ -128,7 +133,7 @@ class Learner:
         """One factorisation serves every marker count, and the fixed effects alone."""
         design = self.design
         (records, trained) = self.rows(draw, trait)
-        X = dense(design.X(records))
+        X = self.X[records]
         centres = design.genotype_terms.centres
         if self.counts and draw.markers:
             check_size(len(records), len(design.columns) + len(draw.markers))
@@ -173,7 +178,7 @@ class Learner:
             fault = next(iter(troubles), None)
             for j, trait in enumerate(traits):
                 records, trained = self.rows(draw, trait)
-                X = self.design.background[records].toarray()
+                X = self.X[records, : self.design.background.shape[1]]
                 place = np.searchsorted(used, records)
                 baseline = self.nested(X, np.zeros(0), records, trained, trait, [X.shape[1]] * 2)[0][1, :, 0]
                 values = np.array([predicted[place, j], baseline, genetic[place, j]])

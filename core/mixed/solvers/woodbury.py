@@ -90,7 +90,7 @@ class Woodbury(DenseSolver):
 
     def _T(self, R_inverse: BlockMatrix) -> Floats:
         Z = self.features.Z
-        return self.features.between(csr_array(Z.T @ (R_inverse.sparse @ Z))) if Z.shape[1] else np.zeros((0, 0))
+        return self.features.between(R_inverse.between(Z, Z)) if Z.shape[1] else np.zeros((0, 0))
 
     def invert(self, covariances: Covariances) -> "WoodburyInverse":
         R_inverse, log_determinant = self.blocks.matrix(covariances).inverted()
@@ -207,8 +207,7 @@ class WoodburyInverse(Inverse):
 
     def _through_R(self, Z: csr_array) -> tuple[csr_array, Matrix]:
         """Z'R⁻¹Z, and Z'R⁻¹ times the Z of the terms of low rank."""
-        scaled = csr_array(Z.T @ self.R_inverse.sparse)
-        return csr_array(scaled @ Z), compact(csr_array(scaled @ self.features.Z))
+        return self.R_inverse.between(Z, Z), compact(self.R_inverse.between(Z, self.features.Z))
 
     def on_units(self, Z: csr_array) -> Floats:
         own, crossed = self._through_R(Z)
