@@ -3,10 +3,7 @@
 from functools import partial
 
 from kinfold.worker.jobs.validate.plots import OF_PREDICTIONS
-from kinfold.worker.views.plots.marks import (
-    guide,
-    histogram,
-)
+from kinfold.worker.views.plots.marks import guide, histogram
 from kinfold.worker.views.plots.plot import Panel, Plot
 
 

@@ -60,16 +60,16 @@ def run(spec: FitSpec, context: Context) -> Result:
     design = model.design
     parts = defaultdict(list)
     sds = dict[str, float]()
-    notices = list(model.design.notices)
-    outliers: list[Outlier] | None = []
+    notices = list(design.notices)
+    outliers: list[Outlier] = []
     for fit in model.method.fit_traits(design, study.y, np.random.default_rng(spec.seed)):
         predictor = predictor_of(fit)
         save_predictor(predictor, len(sds), context.output)
         for name, table in fit_tables(fit, predictor, spec.lower_is_better(predictor.trait)).items():
             parts[name].append(table)
         if fit.inference is None:
-            outliers = None
-        elif outliers is not None and fit.inference.j == 0:
+            outliers += outliers_under(model.for_trait(len(sds)).design, model.method.variances)
+        elif fit.inference.j == 0:
             outliers += outliers_of(fit.inference.assembly, fit.inference.solution)
         sds[predictor.trait] = predictor.genetic_sd
         notices += predictor.notices
@@ -83,8 +83,6 @@ def run(spec: FitSpec, context: Context) -> Result:
     tables["excluded"] = gather([design.excluded, design.without_values()])
     if spec.index:
         tables["index"] = index_table(tables["predictions"], spec.index.raw_weights(sds, spec.direction))
-    if outliers is None:
-        outliers = outliers_under(design, model.method.variances)
     result = Result(tables, list(dict.fromkeys(notices)), keeps=[spec.data.genotypes] if spec.data.genotypes else [])
     return with_outliers(result, outlier_table(outliers), context)
 

@@ -117,7 +117,7 @@ def doubts(scan: Row, outcome: Outcome) -> Iterator[str]:
 
 
 def inflation_cause(outcome: Outcome) -> str:
-    if outcome.spec["model"]["method"] == "ols":
+    if (model := model_of(outcome)) and not model.recipe.related:
         return "This scan ignores kinship, so family structure alone can do that. Repeat it with the method gblup."
     if outcome.spec["model"]["relationship"] == "identity":
         return "This scan ignores kinship, so family structure alone can do that. Repeat it with genomic relationships."
