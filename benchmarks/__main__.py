@@ -1,6 +1,6 @@
 """Runs the benchmarks and prints their rows. With --write, the rows replace those in docs/performance.md.
 
-KINFOLD_SHARED_DIR names the folder with the public data and simulate_population.py. Linux only.
+KINFOLD_SHARED_DIR names the folder with the public data, simulate_population.py and simulate_herd.py. Linux only.
 """
 
 import argparse

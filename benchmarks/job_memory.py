@@ -81,6 +81,7 @@ CASES: dict[str, tuple[Source, str, dict[str, Any]]] = {
     "scan of four traits": (population(6000, 8000), "gwas", {"traits": ["t1", "t2", "t3", "t4"]}),
     "scan of plots": (population(2000, 4000, plots=4), "gwas", {"model": BLOCKS}),
     "validation": (population(6000, 8000), "validate", FOLDS | {"scheme": {"method": "kfold", "repeats": 2}}),
+    "validation in marker space": (population(50_000, 1000), "validate", FOLDS),
     "validation by refits": (population(2000, 4000, plots=2), "validate", FOLDS | {"models": {"m": {"gxe": "site"}}}),
 }
 
