@@ -207,9 +207,15 @@ def count_shards(session: Session, resource_id: str) -> int:
     return session.scalars(select(func.count()).where(Step.resource_id == resource_id, Step.kind == "shard")).one()
 
 
+def ask_for(step: Step, demand: resources.Demand) -> None:
+    """What a step asks only grows. If it could shrink, a step that starts anew might go back for ever."""
+    step.long = step.long or demand.long
+    step.memory = max(step.memory or 0, demand.memory or 0)
+
+
 def enlarge(session: Session, step: Step, capacity: Capacity, demand: resources.Demand) -> bool:
     """A running step has learnt what it needs. If its worker has no room for that, it goes back to wait for some."""
-    step.long, step.memory = step.long or demand.long, max(step.memory or 0, demand.memory or 0)
+    ask_for(step, demand)
     load = _Load(capacity, running_on(session, capacity.worker_id))
     if not (has_room := load.free >= 0 and len(load.long) <= capacity.long_steps):
         hand_back(step)

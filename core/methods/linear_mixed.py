@@ -28,6 +28,7 @@ from kinfold.core.mixed.reml import Estimate
 from kinfold.core.mixed.solution import Cost
 from kinfold.core.mixed.solvers import all_solvers, cheapest
 from kinfold.core.mixed.uncertainty import plausible
+from kinfold.core.scan.scanner import PASS_OPERATIONS
 from kinfold.core.scan.selection import with_chosen_markers
 
 
@@ -83,9 +84,8 @@ class LinearMixed(Method):
         # The variances are settled before and after a scan, which adds its markers to X.
         records = int(design.usable.sum())
         markers = len(design.study.markers or ())
-        scan = (
-            len(design.study.traits) * records * markers * (200.0 + min(records, markers) * bool(design.relationship))
-        )
+        per_dosage = PASS_OPERATIONS + min(records, markers) * bool(design.relationship)
+        scan = float(len(design.study.traits) * records * markers * per_dosage)
         return Cost(cost.memory + 64 * records * (rule.top or 100), 0, 2 * cost.operations(solutions) + scan)
 
     @staticmethod

@@ -100,7 +100,7 @@ class Execution:
         demand = admission.demand_of(self.resource, spec, inputs, self.backend.settings, memory, uploaded)
 
         def requeue(session: Session, step: Step) -> None:
-            step.long, step.memory = step.long or demand.long, max(step.memory or 0, demand.memory or 0)
+            steps.ask_for(step, demand)
             steps.hand_back(step)
 
         self._commit(requeue)
