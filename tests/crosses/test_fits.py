@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 
 from kinfold.worker.analysis import Input
 from tests.crosses.breeding import Species, dense_sd, named
-from tests.herds.populations import pedigree_of, single_step, tabular
+from tests.harness.textbook import pedigree_matrix
+from tests.herds.populations import pedigree_of, single_step
 
 IDS = named(70)
 OLD, NEW = slice(50), slice(50, None)
@@ -118,7 +119,7 @@ def test_under_dominance_parents_pass_on_their_genetic_value(bench, ploidy):
 
 @pytest.mark.parametrize("kind", ["pedigree", "kinship"])
 def test_models_of_relationships(bench, kind):
-    trial, A = Trial(bench), tabular(PARENTS)
+    trial, A = Trial(bench), pedigree_matrix(PARENTS)
     kinship = pl.DataFrame(A, IDS).insert_column(0, pl.Series("id", IDS))
     old, new = (
         trial.pedigree(part) if kind == "pedigree" else {kind: bench.upload(kind, kinship[part, : 1 + len(IDS[part])])}

@@ -13,13 +13,13 @@ from kinfold.core.crosses import contributions
 from kinfold.core.crosses.contributions import Contributions
 from kinfold.core.crosses.matchings import most_crosses
 from kinfold.core.crosses.plans import Allocation, uses_in
-from tests.herds.populations import tabular
+from tests.harness.textbook import pedigree_matrix
 
 
 def relatives(rng, count):
     """The coancestries in a deep pedigree, and breeding values."""
     parents = np.array([rng.integers(max(i - 12, 0), i, 2) if i > 5 else (-1, -1) for i in range(count + 10)])
-    A = tabular(parents)[10:, 10:]
+    A = pedigree_matrix(parents)[10:, 10:]
     return A / 2, np.linalg.cholesky(A) @ rng.normal(size=count)
 
 

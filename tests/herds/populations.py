@@ -20,15 +20,6 @@ def pedigree_of(parents, workspace=None):
     return PedigreeRelationship(identity(len(parents)).ids, np.arange(len(parents)), workspace or Workspace(), parents)
 
 
-def tabular(parents):
-    """A, row by row. The last row and column are the unknown parent's."""
-    A = np.zeros((len(parents) + 1,) * 2)
-    for i, (sire, dam) in enumerate(parents):
-        A[i, :i] = A[:i, i] = (A[sire, :i] + A[dam, :i]) / 2
-        A[i, i] = 1 + A[sire, dam] / 2
-    return A[:-1, :-1]
-
-
 def dropped(parents, markers, rng):
     """Dosages (individuals, markers), passed down the pedigree."""
     frequencies = rng.uniform(0.1, 0.9, markers)

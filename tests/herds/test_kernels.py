@@ -10,7 +10,8 @@ from kinfold.core.kernels import single_step as kernel_module
 from kinfold.core.kernels import single_step_markers
 from kinfold.core.kernels.single_step import LEAST_WEIGHT
 from kinfold.core.kernels.single_step_markers import ThroughMarkers
-from tests.herds.populations import dropped, pedigree_of, single_step, tabular
+from tests.harness.textbook import pedigree_matrix
+from tests.herds.populations import dropped, pedigree_of, single_step
 
 SIZE = 90
 EVERYONE = np.arange(SIZE)
@@ -32,7 +33,7 @@ def through_markers(request, monkeypatch):
 
 def by_definition(parents, genotyped, dosages, w):
     """H, and G with a place for every individual that has dosages."""
-    A = tabular(parents)
+    A = pedigree_matrix(parents)
     p = dosages[genotyped].mean(axis=0) / 2
     W = (dosages - 2 * p)[:, np.ptp(dosages[genotyped], axis=0) > 0]
     G = (1 - w) * W @ W.T / (2 * np.sum((p * (1 - p))[np.ptp(dosages[genotyped], axis=0) > 0])) + w * A
@@ -56,7 +57,7 @@ def case(seed, count=40, weight=0.05):
 @pytest.mark.parametrize("seed", range(10))
 def test_inbreeding_and_the_inverse_are_the_tabular_methods(seed):
     parents = random_parents(np.random.default_rng(seed))
-    kernel, A = pedigree_of(parents), tabular(parents)
+    kernel, A = pedigree_of(parents), pedigree_matrix(parents)
     assert_allclose(kernel.diagonal(EVERYONE), np.diag(A))
     assert_allclose(kernel.inverse.matrix @ A, np.eye(SIZE), atol=1e-10)
     ancestry, rows = kernel.ancestry_of(np.array([70, 30, 50]))
@@ -121,7 +122,7 @@ def test_single_precision_through_the_markers_stays_close(monkeypatch):
 def test_a_single_genotyped_animal_changes_nothing():
     kernel = case(4)[0]
     alone = type(kernel).of(kernel.pedigree, kernel.markers, "centered", np.where(EVERYONE == 50, 0, -1), 0.05)
-    assert_allclose(alone.block(EVERYONE, EVERYONE), tabular(kernel.pedigree.parents), atol=1e-12)
+    assert_allclose(alone.block(EVERYONE, EVERYONE), pedigree_matrix(kernel.pedigree.parents), atol=1e-12)
     with pytest.raises(InputError, match="in the pedigree"):
         type(kernel).of(kernel.pedigree, kernel.markers, "centered", np.full(SIZE, -1), 0.05)
 

@@ -13,7 +13,8 @@ from kinfold.core.mixed.reliabilities import approximate_errors
 from kinfold.core.mixed.reliabilities.regions import prior_variances
 from kinfold.core.mixed.solvers.henderson import Henderson
 from kinfold.core.mixed.terms import Incidence
-from tests.herds.populations import Herd, dropped, pedigree_of, single_step, tabular
+from tests.harness.textbook import pedigree_matrix
+from tests.herds.populations import Herd, dropped, pedigree_of, single_step
 from tests.mixed.models import Recipe, identity
 
 TWO_TRAITS = ([[0.3, 0.25], [0.25, 0.4]], 0.1 * np.eye(2), [[0.6, 0.1], [0.1, 0.5]])
@@ -142,7 +143,7 @@ def test_the_coding_of_the_groups_does_not_matter():
 
 def test_a_sire_mated_to_his_daughters_counts_their_inbreeding_once():
     parents = np.array([[-1, -1], [-1, -1], [0, 1], [0, 2], [0, 3], [0, 0]])
-    assert_allclose(prior_variances(pedigree_of(parents)), np.diag(tabular(parents)))
+    assert_allclose(prior_variances(pedigree_of(parents)), np.diag(pedigree_matrix(parents)))
 
 
 def test_a_variance_of_zero_leaves_no_error():

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.kernels.pedigree import PedigreeRelationship
+from tests.harness.textbook import pedigree_matrix
 
 
 def random_parents(rng, n):
@@ -14,15 +15,6 @@ def random_parents(rng, n):
     return parents
 
 
-def tabular(parents):
-    """The last row and column are those of an unknown parent, and stay zero."""
-    A = np.zeros((len(parents) + 1,) * 2)
-    for i, (sire, dam) in enumerate(parents):
-        A[i, :i] = A[:i, i] = (A[sire, :i] + A[dam, :i]) / 2
-        A[i, i] = 1 + A[sire, dam] / 2
-    return A[:-1, :-1]
-
-
 def table(parents):
     names = np.array([*(f"a{i:03}" for i in range(len(parents))), "0"])
     return pl.DataFrame({"id": names[:-1], "sire": names[parents[:, 0]], "dam": names[parents[:, 1]]})
@@ -31,7 +23,7 @@ def table(parents):
 def test_relationships_are_those_of_the_tabular_method():
     parents, everyone = random_parents(np.random.default_rng(1), 80), np.arange(80)
     relationship = PedigreeRelationship(list(map(str, everyone)), everyone[40:], Workspace(), parents)
-    A = tabular(parents)
+    A = pedigree_matrix(parents)
     assert np.diag(A).max() > 1.5
     assert_allclose(relationship.diagonal(everyone), np.diag(A))
     assert_allclose(relationship.block(everyone, everyone[50:]), A[:, 50:])
