@@ -1,5 +1,7 @@
-"""Names for array types. Shapes are given in docstrings."""
+"""Names for array types, and positions in arrays. Shapes are given in docstrings."""
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,3 +16,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 def distinct(positions: Ints) -> Ints:
     """Those that occur, ascending, but for -1. Counting is many times as quick as `np.unique`."""
     return np.flatnonzero(np.bincount(positions[positions >= 0]))
+
+
+def consecutive(sizes: Iterable[int], start: int = 0) -> list[slice]:
+    """Where parts of these sizes lie, one after another."""
+    return [slice(first, stop) for first, stop in pairwise(accumulate(sizes, initial=start))]

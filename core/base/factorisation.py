@@ -48,6 +48,21 @@ class Factoriser:
         return Factorisation(*self._by_column, values, D, tail, self._order, self._place)
 
 
+def factorised(C: csr_array) -> "Factorisation":
+    """For a matrix that is factorised only once."""
+    return Factoriser(C).factorise(C)
+
+
+def error_variances(C: csr_array, factorisation: "Factorisation", W: csr_array) -> Floats:
+    """diag(W C⁻¹ W'). Where the factorisation lacks entries that this needs, another is made that has them."""
+    rows = np.arange(W.shape[0])
+    variances = factorisation.between(W, W, rows, rows)
+    if len(lacking := np.flatnonzero(np.isnan(variances) & ~np.isnan(W.sum(axis=1)))):
+        wanted = abs(W[lacking])
+        variances[lacking] = Factoriser(abs(C) + wanted.T @ wanted).factorise(C).between(W, W, lacking, lacking)
+    return variances
+
+
 def _structure(matrix: csr_array | csc_array) -> tuple[Ints, Ints]:
     """Always of the same kinds, since numba compiles a loop anew for each. Unsigned indices are the quickest."""
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False).view(np.uint32)
@@ -122,9 +137,8 @@ class Factorisation:
         return float(self.between(sparse.eye_array(*moved.shape, k=i, format="csr"), moved, rows, rows).sum())
 
     def _in_order(self, M: csr_array) -> Rows:
-        M = csr_array(
-            (M.data.astype(np.float64), self.place[M.indices], M.indptr.copy()), (M.shape[0], len(self.order))
-        )
+        entries = M.data.astype(np.float64), self.place[M.indices], M.indptr.copy()
+        M = csr_array(entries, shape=(M.shape[0], len(self.order)))
         M.sum_duplicates()
         return *_structure(M), M.data
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
-from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints, consecutive
 from kinfold.core.design.design import Design
 from kinfold.core.design.random import RandomTerm
 from kinfold.core.design.training import Training
@@ -50,8 +49,7 @@ class Assembly:
 
     def columns(self, trait: int) -> slice:
         """A trait's fixed effects, among those of all."""
-        bounds = np.cumsum([0, *(training.basis.rank for training in self.trainings)])
-        return slice(*list(pairwise(bounds.tolist()))[trait])
+        return consecutive(training.basis.rank for training in self.trainings)[trait]
 
     @cached_property
     def scales(self) -> Floats:

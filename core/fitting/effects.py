@@ -1,4 +1,4 @@
-"""Estimated effects, and the predictions that follow from them. Effects add up, which is what bagging needs."""
+"""Estimated effects, as they are read from a solution and kept. They add up, which is what bagging needs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,8 @@ from functools import cache
 
 import numpy as np
 
-from kinfold.core.base.arrays import Floats, Ints, distinct
+from kinfold.core.base.arrays import Floats, Ints, consecutive
 from kinfold.core.data.pedigree import generations
-from kinfold.core.design.design import Design
 from kinfold.core.fitting.assembly import RELATED, Assembly
 from kinfold.core.fitting.values import Value, Values
 from kinfold.core.kernels.base import Relationship
@@ -63,7 +62,8 @@ def through_kernels(kernels: Kernels, rows: Ints, wanted: Sequence[tuple[str, Lo
     for name, places in by_kernel.items():
         values = [wanted[place][1].values for place in places]
         product = kernels[name].times(rows, wanted[places[0]][1].levels, np.hstack(values))
-        effects |= dict(zip(places, np.hsplit(product, np.cumsum([own.shape[1] for own in values])), strict=False))
+        for place, columns in zip(places, consecutive(own.shape[1] for own in values), strict=True):
+            effects[place] = product[:, columns]
     return [effects[place] for place in range(len(wanted))]
 
 
@@ -106,6 +106,14 @@ class Effects:
         return Effects(self.fixed, moved(self.random, relationship, place))
 
 
+@dataclass(frozen=True)
+class Draws:
+    """D draws from a posterior, each a column of the `effects`. `variances` are (D,), by the name of each term."""
+
+    effects: Effects
+    variances: Mapping[str, Floats]
+
+
 def moved(random: Mapping[str, Loads], relationship: Relationship, place: Ints) -> dict[str, Loads]:
     """For a larger pedigree or kinship, which has individual i at `place[i]`."""
 
@@ -139,9 +147,8 @@ TermLoads = Callable[[int], Loads]
 def is_listed(term: Term) -> bool:
     """H cannot be extended to new animals as A can, and in a large pedigree K would magnify the loads' rounding."""
     kernel = term.kernel
-    return kernel.carrier is not kernel or (
-        isinstance(kernel, PedigreeRelationship) and len(kernel.ids) > MOST_UNLISTED
-    )
+    is_large_pedigree = isinstance(kernel, PedigreeRelationship) and len(kernel.ids) > MOST_UNLISTED
+    return is_large_pedigree or kernel.carrier is not kernel
 
 
 def term_loads(solution: Solution) -> TermLoads:
@@ -200,74 +207,10 @@ def _of_related_terms(values: Values, of_terms: TermLoads) -> dict[str, Loads]:
         for name, own in loads_of(value, assembly, of_terms, levels).items()
     }
     if values.maternal.weights:
-        random["maternal"] = Loads(
-            "maternal", levels, loads_of(values.maternal, assembly, of_terms, levels)["genetic"][:, None]
-        )
+        maternal = loads_of(values.maternal, assembly, of_terms, levels)["genetic"]
+        random["maternal"] = Loads("maternal", levels, maternal[:, None])
     if values.environments:
         deviations = (loads_of(own - values.genetic, assembly, of_terms, levels) for own in values.environments)
         columns = [own.get("genetic", np.zeros(len(levels))) for own in deviations]
         random["gxe"] = Loads("interaction", levels, np.column_stack(columns))
     return {name: replace(loads, listed=of_terms(0).listed) for name, loads in random.items()}
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`predicted` = `background` + `total`, and is NaN where it cannot be estimated.
-
-    `genetic` takes in the genotype terms of X, and the deviation in the record's environment. `total` adds the rest of
-    what the individual itself shows. `background` is the rest of Xβ, the dam's maternal value, the field's trend and
-    the random classes, a level without training records counting as 0.
-    """
-
-    predicted: Floats
-    genetic: Floats
-    background: Floats
-    total: Floats
-
-
-def predict_records(design: Design, effects: Effects, records: Ints) -> Prediction:
-    """Whether the fixed part can be estimated is for the caller to say."""
-    by_role = _related_effects(design, effects, records) | _class_effects(design, effects, records)
-    of_records, slopes = np.split(effects.fixed, [design.background.shape[1]])
-    terms = design.genotype_terms
-    centred = design.genotype_values(records) - terms.centres
-
-    def summed(*roles: Role) -> Floats:
-        return sum((by_role[role] for role in roles if role in by_role), np.zeros(len(records)))
-
-    background = (design.background @ of_records)[records] + terms.centres @ slopes
-    background += summed("class", "spatial", "maternal")
-    genetic = centred @ (slopes * terms.additive) + summed("genetic", "interaction")
-    total = genetic + centred @ (slopes * ~terms.additive) + summed("nonadditive", "individual")
-    return Prediction(background + total, genetic, background, total)
-
-
-def trend_of(design: Design, effects: Effects, records: Ints) -> Floats:
-    """The surface of each record's field at its plot."""
-    is_spatial = np.array([column.spatial for column in design.record_terms.columns])
-    slopes = effects.fixed[: len(is_spatial)] * is_spatial
-    return np.asarray(design.background[records] @ slopes + _class_effects(design, effects, records).get("spatial", 0))
-
-
-def _class_effects(design: Design, effects: Effects, records: Ints) -> dict[Role, Floats]:
-    sums: dict[Role, Floats] = {}
-    unrelated = effects.of("individual", "class", "spatial")
-    for term in design.random:
-        if loads := unrelated.get(term.name):
-            values = loads.among(np.arange(len(term.kernel.ids))).values[:, 0]
-            sums[term.role] = sums.get(term.role, 0) + (term.Z @ values)[records]
-    return sums
-
-
-def _related_effects(design: Design, effects: Effects, records: Ints) -> dict[Role, Floats]:
-    individual = design.individual[records]
-    dam = design.population.dam[records]
-    rows = distinct(np.append(individual, dam))
-    if not len(rows):
-        return {}
-    sums = {}
-    for role, values in effects.of_relatives(design.population.kernels, rows).items():
-        who = dam if role == "maternal" else individual
-        column = design.environments.codes[records] if design.environments and role == "interaction" else 0
-        sums[role] = np.where(who < 0, 0, values[np.searchsorted(rows, who), column])
-    return sums

@@ -13,11 +13,10 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.factorisation import Factorisation, Factoriser
-from kinfold.core.base.linear import QuadraticForm
+from kinfold.core.base.factorisation import Factorisation, Factoriser, error_variances
+from kinfold.core.base.linear import QuadraticForm, block_diagonal
 from kinfold.core.fitting.effects import inherited
 from kinfold.core.kernels.base import Relationship
-from kinfold.core.mixed.solvers.factorisation import error_variances
 from kinfold.core.mixed.terms import incidence_matrix
 
 
@@ -55,13 +54,15 @@ class EquationErrors:
     """From Henderson's equations: the variance is w'C⁻¹w, for the w that picks x'β + gi from their unknowns.
 
     C = `information` + diag(0, I ⊗ `kernel_inverse`). The last unknowns belong to the kernel, a block of all its
-    individuals at a time. `fixed` takes x to the first unknowns, and `weights` takes the blocks to g.
+    individuals at a time. `fixed` takes x to the first unknowns, and `weights` takes the blocks to g. While the fit's
+    own factorisation is at hand, `solved` gives w'C⁻¹w for each row of a matrix. It is not stored.
     """
 
     information: csr_array
     kernel_inverse: csr_array
     fixed: csr_array
     weights: Floats
+    solved: Callable[[csr_array], Floats] | None = None
 
     @property
     def _individuals(self) -> int:
@@ -78,19 +79,20 @@ class EquationErrors:
         blocks = range(len(self.weights))
         moved = [np.where(place < 0, -1, self._others + block * count + place) for block in blocks]
         move = incidence_matrix(np.concatenate([np.arange(self._others), *moved]), self._others + len(blocks) * count)
-        return replace(self, information=csr_array(move.T @ self.information @ move), kernel_inverse=kernel_inverse)
+        return EquationErrors(csr_array(move.T @ self.information @ move), kernel_inverse, self.fixed, self.weights)
 
     def variances(self, X: csr_array, rows: Ints) -> Floats:
         """For each row of X, with the individual in `rows`, or none where that is -1."""
         own = incidence_matrix(rows, self._individuals)
         rest = csr_array((len(rows), self._others - self.fixed.shape[1]))
-        W = sparse.hstack([X @ self.fixed, rest, sparse.kron(csr_array(self.weights[None]), own)], format="csr")
-        return error_variances(self._C, self._factorisation, csr_array(W))
+        of_kernel = sparse.kron(csr_array(self.weights[None]), own)
+        W = csr_array(sparse.hstack([X @ self.fixed, rest, of_kernel], format="csr"))
+        return self.solved(W) if self.solved else error_variances(self._C, self._factorisation, W)
 
     @cached_property
     def _C(self) -> csr_array:
         priors = [csr_array((self._others,) * 2), *[self.kernel_inverse] * len(self.weights)]
-        return csr_array(self.information + sparse.block_diag(priors))
+        return csr_array(self.information + block_diagonal(priors))
 
     @cached_property
     def _factorisation(self) -> Factorisation:

@@ -7,13 +7,13 @@ import numpy as np
 
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.errors import InputError
-from kinfold.core.data import loops
-from kinfold.core.data.pedigree import UNKNOWN, Pedigree, generations
+from kinfold.core.data.pedigree import Pedigree, generations
 from kinfold.core.design.design import design_of
 from kinfold.core.design.training import Training, training_of
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.components import Components, Sampled
 from kinfold.core.fitting.variances import Given, VarianceRule, in_order
+from kinfold.core.kernels.pedigree import with_ancestors
 from kinfold.core.mixed.reml import Estimate
 from kinfold.core.mixed.solution import Solver
 from kinfold.core.mixed.solvers import direct_solver
@@ -90,12 +90,10 @@ def _of_records(assembly: Assembly, records: Ints) -> Assembly:
 
 
 def _ancestry(pedigree: Pedigree, animals: Ints) -> Pedigree:
-    kept = np.bincount(animals, minlength=len(pedigree.ids)) > 0
-    loops.mark_ancestors(np.asarray(pedigree.parents, np.int64), kept)
-    place = np.append(np.cumsum(kept) - 1, UNKNOWN)
-    ids = [pedigree.ids[i] for i in np.flatnonzero(kept).tolist()]
+    kept, parents = with_ancestors(pedigree.parents, animals)
+    ids = [pedigree.ids[i] for i in kept.tolist()]
     grouped = None if pedigree.grouped is None else pedigree.grouped[kept]
-    return Pedigree(ids, place[pedigree.parents[kept]], pedigree.groups, grouped)
+    return Pedigree(ids, parents, pedigree.groups, grouped)
 
 
 def for_all_terms(matrices: Given, assembly: Assembly) -> Given:

@@ -7,7 +7,7 @@ from kinfold.core.base.workspace import Progress
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training, training_of
 from kinfold.core.fitting.assembly import Assembly
-from kinfold.core.fitting.factors import with_best_rank
+from kinfold.core.fitting.gxe_rank import with_best_rank
 from kinfold.core.fitting.latest import from_latest_records
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.mixed.reml import LEAST_RESIDUAL, Estimate

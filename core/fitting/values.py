@@ -62,10 +62,7 @@ class Values:
 
     @cached_property
     def maternal(self) -> Value:
-        terms = enumerate(self.assembly.random)
-        return sum(
-            (self._effect(index, aspect=1) for index, term in terms if term.aspects == MATERNAL_ASPECTS), NOTHING
-        )
+        return self._sum("genetic", aspect=1) if self.assembly.random[0].aspects == MATERNAL_ASPECTS else NOTHING
 
     @cached_property
     def environments(self) -> list[Value]:

@@ -8,10 +8,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import InputError
-from kinfold.core.base.linear import product, slices
+from kinfold.core.base.linear import product
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.markers import Markers
-from kinfold.core.kernels.genomic import GenomicRelationship, Scaling, genomic_relationship
+from kinfold.core.kernels.genomic import Scaling, genomic_relationship
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def principal_components(markers: Markers, count: int, scaling: Scaling, workspa
     relationship = genomic_relationship(markers, scaling, everyone, workspace)
     F = relationship.of(everyone)
     if relationship.in_marker_space:
-        values, loadings = _leading(_marker_gram(relationship), count)
+        values, loadings = _leading(F.cross_products(workspace.within(0, 0.4).progress), count)
     else:
         values, vectors = _leading(relationship.block(everyone, everyone), count)
         loadings = F.transposed_times(vectors) / np.sqrt(np.maximum(values, 1e-300))
@@ -45,14 +45,6 @@ def principal_components(markers: Markers, count: int, scaling: Scaling, workspa
     # An eigenvector's sign is arbitrary. This choice depends on no order, name or counted allele.
     sign = np.where(np.sum(scores**3, axis=0) < 0, -1, 1)
     return PrincipalComponents(sign * scores, sign * loadings, values / relationship.diagonal(everyone).sum())
-
-
-def _marker_gram(relationship: GenomicRelationship) -> Floats:
-    """F'F."""
-    everyone = np.arange(len(relationship.ids))
-    p = len(relationship.markers)
-    parts = (relationship.features(everyone[part]) for part in slices(len(everyone), 2**24 // p))
-    return sum((F.T @ F for F in parts), np.zeros((p, p)))
 
 
 def _leading(A: Floats, count: int) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@
 A parent of -1 is related to nobody. So the genetic value of the "hybrid" a × -1 is the combining ability of a.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -118,8 +119,8 @@ class _OfParents(Relationship):
             lambda pool, a, b: pool.K.take(pool.place(right[:, b]), axis=1).take(pool.place(left[:, a]), axis=0)
         )
 
-    def _formula(self, K: Between) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def _formula(self, K: Between) -> Floats: ...
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,14 @@ MOST_KEPT = 30_000
 """Members. The block among more would take gigabytes, whatever few of them were asked for."""
 
 
+def with_ancestors(parents: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """These individuals and their ancestors, ascending, and the parents of each as positions among those."""
+    marked = np.bincount(rows, minlength=len(parents)) > 0
+    loops.mark_ancestors(np.asarray(parents, np.int64), marked)
+    place = np.append(np.cumsum(marked) - 1, UNKNOWN)
+    return np.flatnonzero(marked), place[parents[marked]]
+
+
 @dataclass(frozen=True)
 class Traced(Relationship):
     """A kernel whose `times` passes over a pedigree. Its blocks are found from that, a few columns at a time."""
@@ -68,14 +76,11 @@ class PedigreeRelationship(Traced):
 
     def ancestry_of(self, rows: Ints) -> tuple["PedigreeRelationship", Ints]:
         """The pedigree of these individuals alone, and their positions in it."""
-        marked = np.bincount(rows, minlength=len(self.ids)) > 0
-        loops.mark_ancestors(np.asarray(self.parents, np.int64), marked)
-        kept = np.flatnonzero(marked)
-        place = np.append(np.cumsum(marked) - 1, UNKNOWN)
+        kept, parents = with_ancestors(self.parents, rows)
         ids = [self.ids[i] for i in kept.tolist()]
         variances = (self.mendelian[kept], self.diagonal(kept))
-        ancestry = replace(self, ids=ids, members=kept[:0], parents=place[self.parents[kept]], variances=variances)
-        return ancestry, place[rows]
+        ancestry = replace(self, ids=ids, members=kept[:0], parents=parents, variances=variances)
+        return ancestry, np.searchsorted(kept, rows)
 
     @property
     def deviations(self) -> sparse.csr_array:

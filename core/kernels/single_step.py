@@ -84,7 +84,8 @@ class SingleStep(Traced):
 
     @cached_property
     def blend(self) -> Blend:
-        n, w = len(self.genotyped), max(self.pedigree_weight, LEAST_WEIGHT)
+        n = len(self.genotyped)
+        w = max(self.pedigree_weight, LEAST_WEIGHT)
         if n == 1:
             return Blend(0.0, 0.0, 1.0)
         mean_A = self.A22.mean
@@ -193,7 +194,8 @@ class SingleStep(Traced):
                 np.array(parents, np.int64), self.genotyped, self.G_diagonal - self.A22.diagonal
             )
         pedigree, rows = self.A.ancestry_of(standing)
-        everyone, genotyped = np.arange(len(rows)), rows[kind[self.genotyped]]
+        everyone = np.arange(len(rows))
+        genotyped = rows[kind[self.genotyped]]
         surplus = np.zeros(len(rows))
         for part, units in self.A22.units("relating everyone through the genotyped"):
             difference = self.G.columns(part) - self.A22.times(units)

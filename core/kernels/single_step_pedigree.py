@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.factorisation import Factorisation, Factoriser
+from kinfold.core.base.factorisation import Factorisation, factorised
 from kinfold.core.base.linear import slices
 from kinfold.core.kernels.pedigree import PedigreeRelationship
 
@@ -62,8 +62,7 @@ class AmongGenotyped:
     def with_information(self, scale: float, information: Floats) -> Factorisation:
         """The equations of the ancestry, where its variance is `scale` and the genotyped have this information (n,)."""
         added = np.bincount(self.rows, information, len(self.ancestry.ids))
-        C = csr_array(self.ancestry.inverse.matrix / scale + sparse.diags_array(added))
-        return Factoriser(C).factorise(C)
+        return factorised(csr_array(self.ancestry.inverse.matrix / scale + sparse.diags_array(added)))
 
     def units(self, stage: str) -> Iterator[tuple[slice, Floats]]:
         """The columns of I (n, n), a few at a time."""
@@ -74,9 +73,9 @@ class AmongGenotyped:
     @cached_property
     def _blocks(self) -> tuple[csr_array, csr_array, csr_array]:
         inverse = self.ancestry.inverse.matrix
-        others = np.setdiff1d(np.arange(len(self.ancestry.ids)), self.rows)
+        others = np.delete(np.arange(len(self.ancestry.ids)), self.rows)
         return inverse[others][:, others], inverse[others][:, self.rows], inverse[self.rows][:, self.rows]
 
     @cached_property
     def _A11(self) -> Factorisation:
-        return Factoriser(self._blocks[0]).factorise(self._blocks[0])
+        return factorised(self._blocks[0])

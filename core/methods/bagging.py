@@ -17,7 +17,8 @@ from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly
-from kinfold.core.fitting.effects import Effects, predict_records
+from kinfold.core.fitting.effects import Effects
+from kinfold.core.fitting.records import predict_records
 from kinfold.core.fitting.settling import SETTLED
 from kinfold.core.fitting.variances import Given
 from kinfold.core.methods.linear_mixed import LinearMixed

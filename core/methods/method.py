@@ -13,10 +13,10 @@ from kinfold.core.base.errors import Notice
 from kinfold.core.design.basis import estimable
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
-from kinfold.core.fitting.draws import Draws
-from kinfold.core.fitting.effects import Effects, Prediction, predict_records
+from kinfold.core.fitting.effects import Draws, Effects
 from kinfold.core.fitting.inference.base import Inference
 from kinfold.core.fitting.liability import Link
+from kinfold.core.fitting.records import Prediction, predict_records
 from kinfold.core.fitting.reported import Variances
 from kinfold.core.fitting.variances import Given, VarianceRule
 from kinfold.core.mixed.solution import Cost

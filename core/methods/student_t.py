@@ -14,7 +14,8 @@ from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.base.linear import precision
 from kinfold.core.design.design import Design
 from kinfold.core.fitting.assembly import Assembly
-from kinfold.core.fitting.effects import Effects, predict_records
+from kinfold.core.fitting.effects import Effects
+from kinfold.core.fitting.records import predict_records
 from kinfold.core.fitting.settling import SETTLED
 from kinfold.core.fitting.variances import Given
 from kinfold.core.methods.linear_mixed import LinearMixed

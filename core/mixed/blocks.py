@@ -26,7 +26,8 @@ class Partition:
     @classmethod
     def of(cls, observations: int, draws: Sequence[Draw]) -> "Partition":
         """The finest one in which no two blocks covary through these draws."""
-        rows, groups, count = [], [], observations
+        rows, groups = [], []
+        count = observations
         for draw in draws:
             group = _groups(draw)
             rows.append(draw.incidence.entries.row)
@@ -204,7 +205,10 @@ class Blocks:
         for part in (part for draw in self.draws for part in draw.parts()):
             row, column, value = _entries(part)
             facets = self.model.terms[part.index].facets
-            for a, b, i, j in [(part.a, part.b, row, column), (part.b, part.a, column, row)][: 1 + (part.a != part.b)]:
+            ways = [(part.a, part.b, row, column)]
+            if part.a != part.b:
+                ways.append((part.b, part.a, column, row))
+            for a, b, i, j in ways:
                 entry = self._starts[part.index] + a * facets + b
                 positions[entry].append(self.partition.position(i, j).ravel())
                 values[entry].append(value)

@@ -134,3 +134,11 @@ def unstructured(size: int) -> Linear:
 def diagonal(size: int) -> Linear:
     """A variance for each facet, and no covariances."""
     return Linear(size, tuple(range(size)), tuple(range(size)))
+
+
+def symmetric_root(sigma: Floats, least: float = 0) -> Floats:
+    """√Σ of one matrix or of a stack (..., f, f), with no eigenvalue of Σ below `least`."""
+    if sigma.shape[-1] == 1:
+        return np.sqrt(np.maximum(sigma, least))
+    values, vectors = np.linalg.eigh(sigma)
+    return np.asarray((vectors * np.sqrt(np.maximum(values, least))[..., None, :]) @ vectors.mT)

@@ -10,7 +10,7 @@ from scipy.sparse import csc_array, csr_array
 from scipy.sparse.linalg import LinearOperator, spsolve_triangular
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.factorisation import Factoriser
+from kinfold.core.base.factorisation import factorised
 from kinfold.core.base.linear import Matrix, compact, dense, gram, inverse_cholesky
 
 SPARSE_ABOVE = 1000
@@ -28,7 +28,7 @@ class SparseRoot(LinearOperator):  # type: ignore[misc]
     @classmethod
     def of(cls, C: csr_array) -> "SparseRoot":
         """Raises `LinAlgError` unless C is positive definite."""
-        factors = Factoriser(C).factorise(C)
+        factors = factorised(C)
         shape = (C.shape[0], len(factors.D))
         below = csc_array((factors.values, factors.rows.astype(np.int32), factors.starts), shape=shape)
         head = (below + sparse.eye_array(*shape)) * np.sqrt(factors.D)
@@ -38,15 +38,14 @@ class SparseRoot(LinearOperator):  # type: ignore[misc]
     @classmethod
     def joined(cls, parts: Sequence["Floats | SparseRoot"]) -> "SparseRoot":
         """Block diagonal. A dense part is upper triangular."""
-        roots = [
-            part
-            if isinstance(part, SparseRoot)
-            else cls(csc_array(np.tril(np.linalg.inv(part).T)), np.arange(len(part)))
-            for part in parts
-        ]
+        roots = [part if isinstance(part, SparseRoot) else cls._of_triangle(part) for part in parts]
         starts = np.cumsum([0, *(len(root.order) for root in roots[:-1])])
         order = np.concatenate([root.order + start for root, start in zip(roots, starts, strict=True)])
         return cls(csc_array(sparse.block_diag([root.L for root in roots], format="csc")), order)
+
+    @classmethod
+    def _of_triangle(cls, T: Floats) -> "SparseRoot":
+        return cls(csc_array(np.tril(np.linalg.inv(T).T)), np.arange(len(T)))
 
     def _matmat(self, beta: Floats) -> Floats:
         b = np.empty(beta.shape)

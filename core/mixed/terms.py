@@ -205,7 +205,8 @@ class Draw:
         K = None if self.term.kernel.is_identity else self.term.kernel.block(levels, levels)
         blocks = [self._facet(a) for a in range(facets)]
         for a, b in zip(*np.tril_indices(facets), strict=True):
-            (rows, left), (columns, right) = blocks[a], blocks[b]
+            rows, left = blocks[a]
+            columns, right = blocks[b]
             yield Part(self.index, int(a), int(b), rows, columns, _between(left, K, right))
 
     def _facet(self, facet: int) -> tuple[Ints, csr_array]:

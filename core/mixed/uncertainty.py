@@ -62,10 +62,8 @@ def plausible(estimate: Estimate, likelihood: Likelihood) -> Plausible | None:
         centre, curvature = _most_plausible(parameters, theta, score * search.informed, information)
         variances = theta[parameters.is_variance]
         shifts = np.abs(centre - theta)[parameters.is_variance]
-        if (
-            solutions == MOST_SOLUTIONS
-            or (shifts < NEGLIGIBLE_SHIFT * np.maximum(variances, 0.1 * (variances > 0))).all()
-        ):
+        negligible = NEGLIGIBLE_SHIFT * np.maximum(variances, 0.1 * (variances > 0))
+        if solutions == MOST_SOLUTIONS or (shifts < negligible).all():
             break
         del solution
         theta = centre

@@ -13,8 +13,8 @@ from kinfold.core.base.linear import slices, wald_statistic
 from kinfold.core.data.study import LEVEL
 from kinfold.core.design.design import Design
 from kinfold.core.design.links import markers_of
-from kinfold.core.fitting.effects import trend_of
 from kinfold.core.fitting.errors import KernelErrors
+from kinfold.core.fitting.records import trend_of
 from kinfold.core.fitting.reported import variance_table
 from kinfold.core.kernels.genomic import GenomicRelationship, marker_scales
 from kinfold.core.kernels.single_step import SingleStep

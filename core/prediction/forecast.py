@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.linear import Matrix, beside
 from kinfold.core.design.basis import estimable
-from kinfold.core.fitting.draws import Draws
+from kinfold.core.fitting.effects import Draws
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.sampled import mixture_interval
 from kinfold.core.prediction.scores import Scores

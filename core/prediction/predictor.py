@@ -13,8 +13,7 @@ from kinfold.core.base.errors import Notice
 from kinfold.core.base.linear import Matrix, beside, row_squares
 from kinfold.core.design.fixed import GenotypeTerms, RecordTerms
 from kinfold.core.fitting.assembly import RELATED
-from kinfold.core.fitting.draws import Draws
-from kinfold.core.fitting.effects import Effects, Kernels, Loads, moved, through_kernels
+from kinfold.core.fitting.effects import Draws, Effects, Kernels, Loads, moved, through_kernels
 from kinfold.core.fitting.errors import Errors, KernelErrors, TabulatedErrors, ValueErrors
 from kinfold.core.fitting.liability import Link
 from kinfold.core.kernels.base import Relationship

@@ -10,7 +10,8 @@ from kinfold.core.base.errors import InputError
 from kinfold.core.base.exclusions import excluded
 from kinfold.core.data.study import Study
 from kinfold.core.fitting.components import Components
-from kinfold.core.fitting.effects import effects_of, trend_of
+from kinfold.core.fitting.effects import effects_of
+from kinfold.core.fitting.records import trend_of
 from kinfold.core.fitting.reported import variance_table
 from kinfold.core.prediction.ranking import rank
 from kinfold.core.screening.outliers import outlier_table, studentised_residuals

@@ -12,7 +12,8 @@ from kinfold.core.base.errors import InputError
 from kinfold.core.design.basis import estimable
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import training_of
-from kinfold.core.fitting.effects import Effects, predict_records
+from kinfold.core.fitting.effects import Effects
+from kinfold.core.fitting.records import predict_records
 from kinfold.core.validation.plan import Tick
 from kinfold.core.validation.shortcuts import Shortcut, rows_of
 

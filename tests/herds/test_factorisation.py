@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from kinfold.core.base.factorisation import Factoriser
-from kinfold.core.mixed.solvers.factorisation import error_variances
+from kinfold.core.base.factorisation import Factoriser, error_variances
 
 
 def equations(seed, size, links):

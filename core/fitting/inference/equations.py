@@ -1,21 +1,20 @@
 """Errors from a factorisation of Henderson's equations: w'C⁻¹w, for the w that picks a value from their unknowns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import row_squares
+from kinfold.core.base.linear import block_diagonal, row_squares
 from kinfold.core.design.basis import MOST_DENSE
 from kinfold.core.fitting.assembly import RELATED
 from kinfold.core.fitting.errors import EquationErrors
 from kinfold.core.fitting.inference.base import Inference
 from kinfold.core.fitting.values import Value
-from kinfold.core.mixed.solvers.factorisation import error_variances
 from kinfold.core.mixed.solvers.henderson import HendersonSolution, Unknowns
 from kinfold.core.mixed.terms import incidence_matrix
 
@@ -33,11 +32,11 @@ class EquationInference(Inference):
             return np.sqrt(row_squares(self.root))
         W = self._fixed.copy()
         W.resize((W.shape[0], self._count))
-        return np.sqrt(self._variances(W))
+        return np.sqrt(self.solution.error_variances(W))
 
-    @cached_property
+    @property
     def _count(self) -> int:
-        return int(self.solution.equations.information.shape[0])
+        return self.solution.solver.count
 
     def _unknowns(self, index: int) -> list[Unknowns]:
         """Of each draw."""
@@ -63,36 +62,34 @@ class EquationInference(Inference):
         own = np.arange(rank)[self.assembly.columns(self.j)]
         return csr_array(self.scale * csr_array(self.training.basis.scaling) @ incidence_matrix(own, rank))
 
-    def _variances(self, W: csr_array) -> Floats:
-        equations = self.solution.equations
-        return error_variances(equations.information + self.solution.solver.prior, equations.factorisation, W)
-
     def value_errors(self, value: Value) -> EquationErrors:
         """The kernel's unknowns come last, and their prior is kept apart, so that a larger pedigree can replace it."""
         solver = self.solution.solver
         indices = [index for index, term in enumerate(self.terms) if term.role in RELATED]
         related = [(draw, each) for index in indices for draw, each in enumerate(self._unknowns(index))]
         of_kernel = np.concatenate([each.start + np.arange(each.count) for _, each in related])
-        others = np.setdiff1d(np.arange(self._count), of_kernel)
+        others = np.delete(np.arange(self._count), of_kernel)
         order = np.append(others, of_kernel)
-        prior = sparse.block_diag([solver.prior[others][:, others], csr_array((len(of_kernel),) * 2)])
+        prior = block_diagonal([solver.prior[others][:, others], csr_array((len(of_kernel),) * 2)])
         information = csr_array(self.solution.equations.information[order][:, order] + prior)
         weights = [
             self._weights(each.index, value.weights.get((each.index, draw), np.zeros(each.term.facets)))
             for draw, each in related
         ]
-        return EquationErrors(information, self.terms[0].kernel.inverse.matrix, self._fixed, np.concatenate(weights))
+        kernel_inverse = self.terms[0].kernel.inverse.matrix
+        solved = partial(_in_own_order, self.solution.error_variances, order)
+        return EquationErrors(information, kernel_inverse, self._fixed, np.concatenate(weights), solved)
 
     def pev(self, values: Sequence[Value], rows: Ints) -> Floats:
         slopes = csr_array(self._genotype_terms(rows)) @ self._fixed[self.training.design.background.shape[1] :]
         slopes.resize((len(rows), self._count))
         W = sparse.vstack([slopes + self._picking(value, rows) for value in values], format="csr")
-        return self._variances(csr_array(W)).reshape(len(values), -1)
+        return self.solution.error_variances(csr_array(W)).reshape(len(values), -1)
 
     def _class_pev(self, index: int) -> Floats:
         term = self.terms[index]
         effect = Value({(index, 0): np.eye(term.facets)[self.j]})
-        return self._variances(self._picking(effect, np.arange(len(term.kernel.ids))))
+        return self.solution.error_variances(self._picking(effect, np.arange(len(term.kernel.ids))))
 
     def _individual_covariance(self, index: int) -> Floats:
         recorded = self.terms[index].levels
@@ -101,3 +98,8 @@ class EquationInference(Inference):
         covariance = np.zeros(len(self.terms[index].kernel.ids))
         covariance[recorded] = (together - apart - self._class_pev(index)[recorded]) / 2
         return covariance
+
+
+def _in_own_order(variances: Callable[[csr_array], Floats], order: Ints, W: csr_array) -> Floats:
+    """For a W whose column k belongs to the equation `order[k]`."""
+    return variances(csr_array((W.data, order[W.indices], W.indptr), shape=W.shape))

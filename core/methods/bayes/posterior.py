@@ -13,8 +13,7 @@ from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.data.study import LEVEL
 from kinfold.core.design.links import markers_of
 from kinfold.core.fitting.assembly import Assembly
-from kinfold.core.fitting.draws import Draws
-from kinfold.core.fitting.effects import Effects, Loads
+from kinfold.core.fitting.effects import Draws, Effects, Loads
 from kinfold.core.fitting.liability import Link
 from kinfold.core.fitting.reported import Component, Variances
 from kinfold.core.methods.bayes.chains import Chain, Scalars

@@ -16,7 +16,7 @@ from kinfold.core.base.linear import QuadraticForm
 from kinfold.core.base.workspace import Progress
 from kinfold.core.kernels.single_step import SingleStep
 from kinfold.core.kernels.single_step_pedigree import AmongGenotyped
-from kinfold.core.mixed.reliabilities.regions import STAGE, Effects, Propagation
+from kinfold.core.mixed.reliabilities.regions import STAGE, CopiedEffects, Propagation
 
 SWEEPS = 25
 STEP = 0.6
@@ -85,7 +85,7 @@ class _OwnRecords:
         self._progress = progress
         self._information = np.zeros(len(genotyped))
         W = csr_array((0, len(genotyped.ancestry.ids)))
-        effects, structure = Effects.of_individuals(genotyped.ancestry, np.ones(1), W, self._rows[:0])
+        effects, structure = CopiedEffects.of_individuals(genotyped.ancestry, np.ones(1), W, self._rows[:0])
         self._propagation = Propagation([effects], structure, csr_array((0, 0)))
 
     def matching(self, pev: Floats) -> Floats:

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints, consecutive
 from kinfold.core.base.workspace import Progress, Workspace
 from kinfold.core.data.pedigree import UNKNOWN
 from kinfold.core.kernels.pedigree import PedigreeRelationship
 from kinfold.core.mixed.reliabilities.groups import uncertain_columns
-from kinfold.core.mixed.reliabilities.regions import Effects, Propagation, regions_of
+from kinfold.core.mixed.reliabilities.regions import CopiedEffects, Propagation, regions_of
 from kinfold.core.mixed.solvers.henderson import Unknowns
 from kinfold.core.mixed.solvers.iterative import Operator
 
@@ -69,11 +69,8 @@ class Layout:
         owned: list[tuple[Unknowns, Ints]] = [(each, np.arange(each.levels)) for each in self.related]
         others = [each for each in self.equations.solver.unknowns if all(each is not own for own in self.related)]
         owned += [(each, dams) for each in others if (dams := self._dams_of(each)) is not None]
-        stops = np.cumsum([each.term.facets for each, _ in owned]).tolist()
-        return [
-            Carried(each, owners, slice(stop - each.term.facets, stop))
-            for (each, owners), stop in zip(owned, stops, strict=True)
-        ]
+        facets = consecutive(each.term.facets for each, _ in owned)
+        return [Carried(each, owners, own) for (each, owners), own in zip(owned, facets, strict=True)]
 
     @cached_property
     def classes(self) -> list[Unknowns]:
@@ -92,20 +89,20 @@ class Layout:
         width = f * len(self.pedigree.ids)
         W = csr_array(sum(self._W(each.unknowns, f * each.owners + each.facets.start, width) for each in self.carried))
         inherited = (np.arange(f) < self.inherited).astype(float)
-        individuals, structure = Effects.of_individuals(self.pedigree, inherited, W, self._region)
+        individuals, structure = CopiedEffects.of_individuals(self.pedigree, inherited, W, self._region)
         effects = [individuals, *map(self._class_effects, self.classes), self._fixed_effects()]
         return Propagation(effects, structure, self.equations.R_inverse)
 
-    def _class_effects(self, unknowns: Unknowns) -> Effects:
+    def _class_effects(self, unknowns: Unknowns) -> CopiedEffects:
         f = unknowns.term.facets
         W = self._W(unknowns, f * np.arange(unknowns.levels), unknowns.count)
-        return Effects.independent(np.tile(np.eye(f), (unknowns.levels, 1, 1)), W, self._region)
+        return CopiedEffects.independent(np.tile(np.eye(f), (unknowns.levels, 1, 1)), W, self._region)
 
-    def _fixed_effects(self) -> Effects:
+    def _fixed_effects(self) -> CopiedEffects:
         """They start as well known as they could be, so that no region's equations are singular."""
         model = self.equations.solver.model
         X = uncertain_columns(csr_array(model.fixed.X), model.trait, self._region)
-        effects = Effects.independent(FLAT * self._information(X), X, self._region)
+        effects = CopiedEffects.independent(FLAT * self._information(X), X, self._region)
         return replace(effects, messages=self._information(effects.W)[effects.copies.shared])
 
     def _information(self, W: csr_array) -> Floats:

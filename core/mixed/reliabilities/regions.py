@@ -105,7 +105,7 @@ class Copies:
 
 
 @dataclass(frozen=True)
-class Effects:
+class CopiedEffects:
     """One kind of effect: its `copies`, their columns of W, and the `messages` with which they start."""
 
     copies: Copies
@@ -113,14 +113,14 @@ class Effects:
     messages: Floats
 
     @classmethod
-    def independent(cls, prior: Floats, W: csr_array, region: Ints) -> "Effects":
+    def independent(cls, prior: Floats, W: csr_array, region: Ints) -> "CopiedEffects":
         copies, (split,) = Copies.of(prior, (W, region))
         return cls(copies, split, np.zeros((len(copies.shared), *prior.shape[1:])))
 
     @classmethod
     def of_individuals(
         cls, pedigree: PedigreeRelationship, inherited: Floats, W: csr_array, region: Ints
-    ) -> tuple["Effects", csr_array]:
+    ) -> tuple["CopiedEffects", csr_array]:
         """With A⁻¹ among the copies. `inherited` is 1 for a facet with the kernel A, and 0 for one with I."""
         home = regions_of(pedigree)
         whitened = sparse.diags_array(pedigree.mendelian**-0.5, format="csr") @ pedigree.deviations
@@ -136,7 +136,7 @@ class Propagation:
 
     _factorisation: Factorisation
 
-    def __init__(self, effects: Sequence[Effects], structure: csr_array, R_inverse: csr_array) -> None:
+    def __init__(self, effects: Sequence[CopiedEffects], structure: csr_array, R_inverse: csr_array) -> None:
         self._copies = [each.copies for each in effects]
         self._messages = [each.messages for each in effects]
         self._starts = np.cumsum([0, *(each.count for each in self._copies)])

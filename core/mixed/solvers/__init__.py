@@ -18,7 +18,7 @@ from kinfold.core.mixed.solution import Cost, Solver
 from kinfold.core.mixed.solvers.cholesky import cholesky_solvers
 from kinfold.core.mixed.solvers.gls import DenseSolver
 from kinfold.core.mixed.solvers.henderson import has_equations, henderson_solvers
-from kinfold.core.mixed.solvers.iterative import iterative_solvers
+from kinfold.core.mixed.solvers.iterative import Iterative
 from kinfold.core.mixed.solvers.kronecker import kronecker_solvers
 from kinfold.core.mixed.solvers.woodbury import woodbury_solvers
 from kinfold.core.mixed.terms import MixedModel
@@ -64,7 +64,7 @@ def direct_solver(model: MixedModel, solutions: int) -> Solver | None:
 
 def best_solver(model: MixedModel, solutions: int = 1) -> Solver:
     """A direct solver within reach, because it is exact, or else the iterative one."""
-    return direct_solver(model, solutions) or next(iterative_solvers(model))
+    return direct_solver(model, solutions) or Iterative(model)
 
 
 def _by_cost(solvers: Iterable[SolverT], solutions: int) -> Iterator[SolverT]:

@@ -6,9 +6,9 @@ Each term's effects are written u = (√Σ ⊗ I) v, with Var(v) = I ⊗ K, so t
     log|V| + log|X'V⁻¹X| = log|R| + log|I ⊗ K| + log|C|
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -16,9 +16,10 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.factorisation import Factorisation, Factoriser
+from kinfold.core.base.factorisation import Factorisation, Factoriser, error_variances
 from kinfold.core.base.linear import block_diagonal
 from kinfold.core.mixed.blocks import BlockMatrix
+from kinfold.core.mixed.covariances import symmetric_root
 from kinfold.core.mixed.fixed import Fixed
 from kinfold.core.mixed.solution import Cost, Likelihood, Solution, Solver
 from kinfold.core.mixed.terms import Covariances, Incidence, MixedModel, Term
@@ -87,7 +88,8 @@ class EquationSolver(Solver):
 
     @cached_property
     def unknowns(self) -> list[Unknowns]:
-        unknowns, start = [], self.model.fixed.rank
+        unknowns = []
+        start = self.model.fixed.rank
         for index, term in enumerate(self.model.terms):
             for incidence in term.incidences if term.role != "residual" else ():
                 unknowns.append(Unknowns(index, term, incidence, start))
@@ -197,12 +199,6 @@ class Henderson(EquationSolver):
         return HendersonSolution(self, covariances, beta, Py, float(y @ Py), equations)
 
 
-def symmetric_root(sigma: Floats, least: float = 0) -> Floats:
-    """√Σ, with no eigenvalue of Σ below `least`."""
-    values, vectors = np.linalg.eigh(sigma)
-    return np.asarray((vectors * np.sqrt(np.maximum(values, least))) @ vectors.T)
-
-
 @dataclass(frozen=True)
 class Equations:
     """`scaled` is R⁻¹W, and `information` is W'R⁻¹W. `roots` has √Σ for each term."""
@@ -237,6 +233,11 @@ class HendersonSolution(Solution):
         R_inverse, scaled = self.equations.R_inverse, self.equations.scaled
         absorbed = self.equations.factorisation.between(scaled, scaled, *R_inverse.partition.pairs)
         return BlockMatrix(R_inverse.partition, R_inverse.values - absorbed)
+
+    @cached_property
+    def error_variances(self) -> Callable[[csr_array], Floats]:
+        """From W to diag(W C⁻¹ W'). It holds nothing else of the solution."""
+        return partial(error_variances, self.equations.information + self.solver.prior, self.equations.factorisation)
 
     def exact_root(self, index: int) -> Floats:
         """√Σ of the term at `index`, in which a variance of zero is zero."""

@@ -4,7 +4,6 @@ C is never formed: Cx = W'R⁻¹Wx + diag(0, I ⊗ K⁻¹) x. The preconditioner
 and for each level of a term the block among its facets.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn
@@ -19,19 +18,15 @@ from kinfold.core.base.linear import block_diagonal, inverses
 from kinfold.core.base.workspace import Progress
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.blocks import BlockMatrix
+from kinfold.core.mixed.covariances import symmetric_root
 from kinfold.core.mixed.solution import Cost, Likelihood, Solution
-from kinfold.core.mixed.solvers.henderson import EquationSolver, Unknowns, has_equations, symmetric_root
-from kinfold.core.mixed.terms import Covariances, MixedModel
+from kinfold.core.mixed.solvers.henderson import EquationSolver, Unknowns
+from kinfold.core.mixed.terms import Covariances
 
 TOLERANCE = 1e-8
 """What is left of the right side, as a share of it, in the norm of M⁻¹."""
 MOST_ITERATIONS = 20_000
 USUAL_ITERATIONS = 400
-
-
-def iterative_solvers(model: MixedModel) -> Iterator["Iterative"]:
-    if has_equations(model):
-        yield Iterative(model)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from kinfold.core.base.linear import (
 )
 from kinfold.core.kernels.base import DECOMPOSITION
 from kinfold.core.mixed.blocks import BlockMatrix, Blocks, Partition
+from kinfold.core.mixed.covariances import symmetric_root
 from kinfold.core.mixed.solution import Cost, Factors
 from kinfold.core.mixed.solvers.features import Group, StackedFeatures, groups_of
 from kinfold.core.mixed.solvers.gls import DenseSolver, Inverse
@@ -102,7 +103,7 @@ class Woodbury(DenseSolver):
         R_inverse, log_determinant = self.blocks.matrix(covariances).inverted()
         features = self.features.at(covariances)
         T = self._unit_T / covariances[self.blocks.draws[0].index][0, 0] if self.is_even else _T(features, R_inverse)
-        roots = [_root(group.G(covariances)) for group in features.groups]
+        roots = [symmetric_root(group.G(covariances)) for group in features.groups]
         # I + √G T √G stays positive definite when a variance is zero, where G⁻¹ + T would not exist.
         M = _times_roots(features, _times_roots(features, T.copy(), roots).T, roots)
         M[np.diag_indices_from(M)] += 1
@@ -132,14 +133,6 @@ def _times_roots(features: StackedFeatures, B: Floats, roots: list[Floats]) -> F
 
 def _must_decompose(group: Group) -> bool:
     return not (group.kernel.feature_count or group.kernel.has_spectrum(group.incidence.levels))
-
-
-def _root(G: Floats) -> Floats:
-    """The symmetric square roots of (q, f, f)."""
-    if G.shape[1] == 1:
-        return np.sqrt(G)
-    values, vectors = np.linalg.eigh(G)
-    return np.asarray((vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.swapaxes(1, 2))
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from kinfold.core.base.errors import Notice
 from kinfold.core.data.ids import comparable
 from kinfold.core.data.patches import Imputed, Patch
 from kinfold.core.design.fixed import GenotypeTerms
-from kinfold.core.fitting.draws import Draws
-from kinfold.core.fitting.effects import Effects, Loads
+from kinfold.core.fitting.effects import Draws, Effects, Loads
 from kinfold.core.fitting.liability import Link
 from kinfold.core.kernels.single_step_genomic import Blend
 from kinfold.core.prediction.formats.errors import (
