@@ -1,4 +1,4 @@
-"""Redoes the studies of Gianola's lectures on a running service. docs/lectures.md shows how they came out.
+"""Redoes the studies of Gianola's lectures on a running service. docs/lectures.md has their results.
 
 Each JSON file here is a job spec, in which "@name" stands for the id of an earlier job and "@name.kind" for that of a
 dataset. The service is the one at KINFOLD_URL.
