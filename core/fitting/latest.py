@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def from_latest_records(
     sample, direct = latest_sample(assembly, rule)
     components = Components(sample, estimate(sample, direct), rule.likelihood)
     variances = [components.of_trait(j) for j in range(len(assembly.traits))]
-    given = for_all_terms(components.matrices, assembly)
+    given = for_all_terms(components, assembly)
     counts = [len(training.y) for training in sample.trainings]
     del components, sample, direct
     return Sampled(solver.solve(in_order(given, assembly, solver.model)), None, variances, counts)
@@ -96,8 +97,11 @@ def _ancestry(pedigree: Pedigree, animals: Ints) -> Pedigree:
     return Pedigree(ids, parents, pedigree.groups, grouped)
 
 
-def for_all_terms(matrices: Given, assembly: Assembly) -> Given:
+def for_all_terms(components: Components, assembly: Assembly) -> Given:
     """A site or field that the sample lacks takes the mean of the others' matrices."""
+    matrices = dict(components.matrices)
+    if assembly.design.terms.has_correlated_environments:
+        matrices["genetic"] = _in_all_environments(matrices["genetic"], components.assembly, assembly)
 
     def mean_of_its_kind(name: str) -> Floats:
         kind = name.partition("[")[0]
@@ -107,3 +111,19 @@ def for_all_terms(matrices: Given, assembly: Assembly) -> Given:
         term.name: matrices[term.name] if term.name in matrices else mean_of_its_kind(term.name)
         for term in assembly.random
     }
+
+
+def _in_all_environments(sigma: Floats, sample: Assembly, assembly: Assembly) -> Floats:
+    """One that the sample lacks has the mean of the others' variances, and covaries as their mean value does."""
+    traits = len(assembly.traits)
+    known = sample.facets[0]
+    names = np.array(sample.random[0].aspects)[known // traits]
+    M = np.zeros((len(assembly.random[0].aspects) * traits, len(sigma)))
+    for row, (name, j) in zip(M, product(assembly.random[0].aspects, range(traits)), strict=True):
+        of_trait = known % traits == j
+        own = of_trait & (names == name)
+        sources = known[own if own.any() else of_trait]
+        row[sources] = 1 / len(sources)
+    whole = M @ sigma @ M.T
+    np.fill_diagonal(whole, M @ np.diag(sigma))
+    return whole

@@ -193,13 +193,19 @@ def test_iterating_gives_the_same_values_and_says_that_reliabilities_are_approxi
     assert np.abs(found(second, "reliability") - found(first, "reliability"))[0, -30:].mean() < 0.05
 
 
-def test_beyond_reach_the_variances_come_from_the_latest_records(bench, monkeypatch):
+@pytest.fixture
+def beyond_reach(monkeypatch):
+    """A direct solver takes 80 observations, which are the groups from 5 on."""
+
     def small(model, solutions):
         return direct_solver(model, solutions) if len(model.y) <= 80 else None
 
     for module in ("mixed.solvers", "fitting.latest"):
         monkeypatch.setattr(f"kinfold.core.{module}.direct_solver", small)
     monkeypatch.setattr("kinfold.core.fitting.latest.FEWEST_RECORDS", 10)
+
+
+def test_beyond_reach_the_variances_come_from_the_latest_records(bench, beyond_reach):
     fit = bench.run("fit", data_of(bench), traits=["y"], model=MODEL)
     assert fit["summary"]["n", "variance_records"].row(0) == (120, 80)
     assert "latest 80 of its 120 records" in fit.warnings["variances_from_latest_records"]
@@ -212,6 +218,22 @@ def test_beyond_reach_the_variances_come_from_the_latest_records(bench, monkeypa
     dense = Dense(X, Y, {"genetic": Z @ A @ Z.T, "residual": np.eye(len(Y))})
     expected = blup(dense, fit.variances, fit.variances["genetic"] * Z @ A, 0)[0]
     assert_allclose(found(fit, "genetic_value")[0], expected, atol=1e-6)
+
+
+def test_an_environment_that_the_latest_records_lack_takes_the_mean_of_the_others(bench, beyond_reach):
+    site = np.where(RECORDS["group"] < 5, 0, 1 + ANIMAL % 3)
+    data = data_of(bench) | {"phenotypes": bench.upload("phenotypes", RECORDS.with_columns(site=site))}
+    model = MODEL | {"factors": ["group", "site"], "gxe": "site", "gxe_covariance": "unstructured"}
+    fit = bench.run("fit", data, traits=["y"], model=model)
+    latest = bench.run("fit", data, traits=["y"], model=model, where=[{"column": "site", "op": "gt", "value": 0}])
+    sigma = fit["environment_correlations"]["covariance"].to_numpy().reshape(4, 4)
+    assert_allclose(sigma[1:, 1:].ravel(), latest["environment_correlations"]["covariance"], atol=1e-3)
+    assert sigma[0, 0] == pytest.approx(np.diag(sigma)[1:].mean())
+    assert_allclose(sigma[0, 1:], sigma[1:, 1:].mean(axis=0))
+    parts = {"genetic": sigma[np.ix_(site, site)] * (Z @ A @ Z.T), "residual": np.eye(len(Y))}
+    dense = Dense(np.column_stack([X, site == 2, site == 3]), Y, parts)
+    expected = blup(dense, {"genetic": 1, "residual": fit.variances["residual"]}, sigma[site, :1] * (Z @ A), 0)[0]
+    assert_allclose(fit["environment_predictions"].sort("environment", "id")["genetic_value"][:N], expected, atol=1e-5)
 
 
 def test_columns_are_carried_and_the_trend_is_by_year(bench):

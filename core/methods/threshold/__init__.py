@@ -98,7 +98,7 @@ class Threshold(Method):
         )
         components = Components(of_sample.working, estimate, "reml")
         assembly = Assembly([scored.training])
-        covariances = in_order(for_all_terms(components.matrices, assembly), assembly, assembly.model)
+        covariances = in_order(for_all_terms(components, assembly), assembly, assembly.model)
         mode = joint_mode(scored, covariances, scored.start())
         return mode, Sampled(mode.solution, None, [components.of_trait(0)], [len(sample.y)])
 
