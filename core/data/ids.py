@@ -23,6 +23,10 @@ def composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text.translate(str.maketrans(_UNSEEN)))
 
 
+def repeated(names: Sequence[str]) -> list[str]:
+    return [name for name, times in Counter(names).items() if times > 1]
+
+
 def is_ascii(cells: pl.Series) -> bool:
     return (cells.str.len_bytes() == cells.str.len_chars()).all()
 

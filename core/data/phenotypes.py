@@ -15,10 +15,10 @@ SPREADSHEET_ERRORS = ("#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!"
 LARGEST = 1e100
 """Sums of squares of anything larger come too close to overflow."""
 
-_NEGATIVE = (-9, -99, -999, -9999, -99999)
+NEGATIVE_CODES = (-9, -99, -999, -9999, -99999)
 _LOW = (0, -1)
 _HIGH = (99, 999, 9999, 99999)
-USUAL_CODES = (*_NEGATIVE, *_LOW, *_HIGH)
+USUAL_CODES = (*NEGATIVE_CODES, *_LOW, *_HIGH)
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,15 @@ class Phenotypes:
         return self.table.columns
 
     def labels(self, column: str) -> list[str | None]:
-        text = self._text(column)
+        return self.text(column).to_list()
+
+    def text(self, column: str) -> pl.Series:
+        """Null where missing. A spreadsheet's error would pass for one more level."""
+        text = self._cells(column)
         if (errors := spreadsheet_errors(text)).any():
             problem = "which is a spreadsheet's error. Correct it, or upload again with it in the `missing` option."
             raise self._bad_value("spreadsheet_error", column, errors, problem)
-        return text.to_list()
+        return text
 
     def numbers(self, column: str) -> Floats:
         """(records,), NaN where missing. Anything else that is not a measurement is an error."""
@@ -67,7 +71,7 @@ class Phenotypes:
         return self._parsed[column].copy()
 
     def _checked_numbers(self, column: str) -> Floats:
-        values, words = parsed(self._text(column))
+        values, words = parsed(self._cells(column))
         if words.any():
             advice = "Correct it, or upload again with it in the `missing` option if it means that there is no value."
             raise self._bad_value("not_a_number", column, words, f"which is not a usable number. {advice}")
@@ -80,7 +84,7 @@ class Phenotypes:
             raise self._bad_value("suspect_missing_code", column, codes, problem)
         return values
 
-    def _text(self, column: str) -> pl.Series:
+    def _cells(self, column: str) -> pl.Series:
         if column not in self.table:
             raise unknown_name("column", column, self.columns)
         return self.table.get_column(column)
@@ -89,7 +93,7 @@ class Phenotypes:
         i = int(bad.argmax())
         others = f" and in {bad.sum() - 1} more" if bad.sum() > 1 else ""
         where = f"{self.places[i]} (record {i + 1}, id {quoted([self.ids[i]])}){others}"
-        value = quoted([self._text(column)[i]])
+        value = quoted([self._cells(column)[i]])
         return InputError(code, f"Column {quoted([column])} has a bad value in {where}: {value}, {problem}")
 
 
@@ -107,8 +111,8 @@ def spreadsheet_errors(text: pl.Series) -> Bools:
 def missing_value_codes(name: str, values: Floats, not_missing: Sequence[str]) -> Bools:
     """Where a column has a usual code for a missing value, and its other values show that it is not one of them."""
     true = parsed(pl.Series(not_missing))[0] if not_missing else np.zeros(0)
-    negative, low, high = (np.isin(values, codes) & ~np.isin(values, true) for codes in (_NEGATIVE, _LOW, _HIGH))
-    rest = values[~np.isnan(values) & ~np.isin(values, _NEGATIVE) & ~high]
+    negative, low, high = (np.isin(values, codes) & ~np.isin(values, true) for codes in (NEGATIVE_CODES, _LOW, _HIGH))
+    rest = values[~np.isnan(values) & ~np.isin(values, NEGATIVE_CODES) & ~high]
     if not len(rest):
         return negative
     below = (rest.min() >= 0) | (values < min(rest.min(), rest.mean() - 4 * rest.std()))

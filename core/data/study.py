@@ -10,10 +10,11 @@ from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.base.workspace import Workspace
+from kinfold.core.data.conditions import Condition
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.markers import Markers
 from kinfold.core.data.pedigree import Pedigree
-from kinfold.core.data.records import Condition, Records
+from kinfold.core.data.records import Records
 
 LEVEL = 0.95
 """Of every interval, unless a job asks for another."""

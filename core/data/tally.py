@@ -2,9 +2,9 @@
 
 import numpy as np
 import polars as pl
-from numba import njit
 
 from kinfold.core.base.arrays import Array
+from kinfold.core.base.compiled import compiled
 
 
 class Tally:
@@ -42,7 +42,7 @@ class Tally:
         return pl.DataFrame(self.by_individual, ["called", "heterozygous", "total"], orient="col")
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc"})
+@compiled
 def _add(calls: Array, ploidy: np.float32, by_marker: Array, by_individual: Array) -> None:
     """Both codes of a missing call, 255 and NaN, fail `x <= ploidy`.
 

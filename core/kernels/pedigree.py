@@ -10,7 +10,7 @@ from scipy import sparse
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.linear import slices
 from kinfold.core.base.workspace import content_key
-from kinfold.core.data import loops
+from kinfold.core.data import pedigree_loops
 from kinfold.core.data.pedigree import UNKNOWN
 from kinfold.core.kernels.base import Relationship, SparseInverse
 
@@ -23,7 +23,7 @@ MOST_KEPT = 30_000
 def with_ancestors(parents: Ints, rows: Ints) -> tuple[Ints, Ints]:
     """These individuals and their ancestors, ascending, and the parents of each as positions among those."""
     marked = np.bincount(rows, minlength=len(parents)) > 0
-    loops.mark_ancestors(np.asarray(parents, np.int64), marked)
+    pedigree_loops.mark_ancestors(np.asarray(parents, np.int64), marked)
     place = np.append(np.cumsum(marked) - 1, UNKNOWN)
     return np.flatnonzero(marked), place[parents[marked]]
 
@@ -56,7 +56,7 @@ class PedigreeRelationship(Traced):
 
     @cached_property
     def _variances(self) -> tuple[Floats, Floats]:
-        return self.variances or loops.mendelian_variances(self.parents)
+        return self.variances or pedigree_loops.mendelian_variances(self.parents)
 
     @property
     def mendelian(self) -> Floats:
@@ -104,6 +104,8 @@ class PedigreeRelationship(Traced):
     def times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
         """By two passes over the pedigree, so A is never formed for it."""
         x = np.zeros((len(self.ids), math.prod(a.shape[1:])))
-        loops.add_rows(x, np.array(columns, np.int64), np.array(a, np.float64, order="C").reshape(len(a), x.shape[1]))
-        loops.pedigree_times(np.array(self.parents, np.int64), self.mendelian, x)
+        pedigree_loops.add_rows(
+            x, np.array(columns, np.int64), np.array(a, np.float64, order="C").reshape(len(a), x.shape[1])
+        )
+        pedigree_loops.pedigree_times(np.array(self.parents, np.int64), self.mendelian, x)
         return x[rows].reshape(len(rows), *a.shape[1:])

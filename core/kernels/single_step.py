@@ -17,7 +17,7 @@ from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.errors import InputError
 from kinfold.core.base.linear import mirror_lower
 from kinfold.core.base.workspace import content_key
-from kinfold.core.data import loops
+from kinfold.core.data import pedigree_loops
 from kinfold.core.data.markers import Markers
 from kinfold.core.kernels.base import InverseCost, SparseInverse
 from kinfold.core.kernels.genomic import Features, Scaling, marker_scales
@@ -190,7 +190,7 @@ class SingleStep(Traced):
         _, standing, kind = np.unique(kinds, return_index=True, return_inverse=True)
         of_markers = 0 if self.G is self._whole else len(self.genotyped) * len(self.markers) / 10
         if (len(standing) + of_markers) * len(self.genotyped) > EXACT_DIAGONAL_UP_TO:
-            return loops.inherited_variances(
+            return pedigree_loops.inherited_variances(
                 np.array(parents, np.int64), self.genotyped, self.G_diagonal - self.A22.diagonal
             )
         pedigree, rows = self.A.ancestry_of(standing)

@@ -1,4 +1,4 @@
-"""Whether samples are who they are said to be: duplicates, and parents that the markers contradict."""
+"""Samples that are one individual, by their calls at a panel of markers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,13 +12,10 @@ from kinfold.core.base.linear import slices
 from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.genotypes import MISSING, compact
 from kinfold.core.data.markers import Markers
-from kinfold.core.data.pedigree import UNKNOWN, Pedigree
 
 PANEL_SIZE = 2000
 LEAST_COMPARED = 20
 """Fewer markers than this agree or conflict by chance."""
-CONFLICT_RATE = 0.05
-"""Genotyping errors stay well below this. A wrong parent, even a sib of the right one, lies well above."""
 MOST_DUPLICATES = 20
 """For each individual, so that a collection of clones does not list every pair."""
 GENOTYPING_ERROR = 0.02, 0.05
@@ -31,10 +28,6 @@ TILE = 1024
 """Samples whose bits stay in the processor's cache together."""
 
 _DUPLICATES = pl.Schema({"id": pl.String, "other_id": pl.String, "markers": pl.Int64, "concordance": pl.Float64})
-_CONFLICTS = pl.Schema({"id": pl.String, "parent": pl.String, "markers": pl.Int64, "conflicts": pl.Int64})
-
-Evidence = tuple[int, int]
-"""The markers that could have shown a conflict, and those that did."""
 
 
 @dataclass(frozen=True)
@@ -58,17 +51,6 @@ class Panel:
         whole = calls if calls.dtype == np.uint8 else compact(calls.round())
         ids = [markers.genotypes.ids[i] for i in individuals]
         return cls(ids, np.ascontiguousarray(whole.T), markers.genotypes.ploidy)
-
-    def is_homozygous(self, i: int) -> Bools:
-        return np.asarray((self.calls[i] == 0) | (self.calls[i] == self.ploidy))
-
-    def outbred(self) -> Bools:
-        """Who has at least 60% of the heterozygosity 1 - pᵏ - qᵏ that random mating gives at ploidy k."""
-        called = self.calls != MISSING
-        p = self.calls.sum(axis=0, where=called) / np.maximum(called.sum(axis=0), 1) / self.ploidy
-        expected = np.array([row @ (1 - p**self.ploidy - (1 - p) ** self.ploidy) for row in called])
-        observed = ((self.calls > 0) & (self.calls < self.ploidy)).sum(axis=1)
-        return np.asarray((observed > 0) & (observed >= 0.6 * expected))
 
 
 def error_concordance(panel: Panel) -> float:
@@ -171,49 +153,3 @@ def _agreement(A: Array, B: Array, ploidy: int) -> tuple[Array, Array]:
 
     equal = np.sum([both(np.equal(A, dosage), np.equal(B, dosage)) for dosage in range(ploidy + 1)], axis=0)
     return equal, both(A != MISSING, B != MISSING)
-
-
-def pedigree_conflicts(panel: Panel, pedigree: Pedigree) -> tuple[pl.DataFrame, int]:
-    """The links that the markers contradict, and how many links could be checked."""
-    row = {name: i for i, name in enumerate(panel.ids)}
-    outbred = panel.outbred()
-    conflicts, checked = [], 0
-    for name, pair in zip(pedigree.ids, pedigree.parents.tolist(), strict=True):
-        parents = [row[pedigree.ids[k]] for k in pair if k != UNKNOWN and pedigree.ids[k] in row]
-        for parent, evidence in _links(panel, row[name], parents, outbred) if name in row else ():
-            checked += evidence[0] >= LEAST_COMPARED
-            if _contradicts(evidence):
-                conflicts.append((name, panel.ids[parent], *evidence))
-    table = pl.DataFrame(conflicts, _CONFLICTS, orient="row")
-    return table.with_columns(conflict_rate=pl.col("conflicts") / pl.col("markers")), checked
-
-
-def _links(panel: Panel, child: int, parents: list[int], outbred: Bools) -> Iterator[tuple[int, Evidence]]:
-    """A line that was selfed after its cross is rightly the opposite homozygote of one parent at many markers.
-
-    So a lone parent is only checked among outbred individuals. With both, the test holds for any line: it cannot carry
-    an allele that neither has. Each parent's own test then only says which of them to blame.
-    """
-    alone = {parent: _opposite_homozygotes(panel, child, parent) for parent in parents}
-    if len(parents) == 1 and outbred[child] and outbred[parents[0]]:
-        yield from alone.items()
-    if len(parents) == 2:
-        together = _foreign_alleles(panel, child, *parents)
-        blamed = [parent for parent in alone if _contradicts(alone[parent])] or parents
-        yield from ((parent, together if parent in blamed else (together[0], 0)) for parent in alone)
-
-
-def _opposite_homozygotes(panel: Panel, child: int, parent: int) -> Evidence:
-    telling = panel.is_homozygous(child) & panel.is_homozygous(parent)
-    return int(telling.sum()), int((telling & (panel.calls[child] != panel.calls[parent])).sum())
-
-
-def _foreign_alleles(panel: Panel, child: int, mother: int, father: int) -> Evidence:
-    calls = panel.calls
-    telling = panel.is_homozygous(mother) & (calls[mother] == calls[father]) & (calls[child] != MISSING)
-    return int(telling.sum()), int((telling & (calls[child] != calls[mother])).sum())
-
-
-def _contradicts(evidence: Evidence) -> bool:
-    markers, conflicts = evidence
-    return markers >= LEAST_COMPARED and conflicts > max(CONFLICT_RATE * markers, 2)

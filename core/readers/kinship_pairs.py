@@ -8,13 +8,13 @@ import polars as pl
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import quoted
 from kinfold.core.data.columns import words
-from kinfold.core.data.ids import composed_cells
+from kinfold.core.data.ids import composed_cells, repeated
 from kinfold.core.data.phenotypes import parsed
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import Header, Sheet, is_number
-from kinfold.core.readers.tables import read_table, repeated
+from kinfold.core.readers.tables import read_table
 
 MAX_MEAN_DIAGONAL = 2.5
 """Fully inbred lines have 2."""

@@ -9,6 +9,7 @@ import scipy.linalg
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.base.workspace import Progress
+from kinfold.core.data.ids import repeated
 from kinfold.core.data.kinship import Kinship
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
@@ -17,7 +18,7 @@ from kinfold.core.readers.kinship_pairs import lists_pairs, read_pairs
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet, is_number
 from kinfold.core.readers.synonyms import renamed
-from kinfold.core.readers.tables import read_table, repeated
+from kinfold.core.readers.tables import read_table
 
 MAX_INDIVIDUALS = 20_000
 ASYMMETRY = 1e-4

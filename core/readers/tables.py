@@ -8,7 +8,7 @@ from itertools import count
 import polars as pl
 
 from kinfold.core.base.errors import InputError, Notice, quoted
-from kinfold.core.data.ids import composed_cells
+from kinfold.core.data.ids import composed_cells, repeated
 from kinfold.core.readers.files import MAX_TABLE, Source
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet
 
@@ -89,10 +89,6 @@ def _told_apart(names: Sequence[str]) -> list[str]:
 
 def _filled(cells: pl.DataFrame) -> pl.Series:
     return cells.select(pl.any_horizontal(pl.all() != "")).to_series()
-
-
-def repeated(names: Sequence[str]) -> list[str]:
-    return [name for name, times in Counter(names).items() if times > 1]
 
 
 def check_names(source: Source, columns: Sequence[str], row: int | None = None) -> None:

@@ -93,7 +93,7 @@ def design_columns(study: Study) -> Iterator[str]:
     """Those with a design name, and those of text that varies within individuals."""
     records = study.records
     individual = records.id_text
-    for column in records.unambiguous_columns:
+    for column in records.readable_columns:
         words = _words(column)
         if column in study.traits or _GENETIC_NAME.search(words):
             continue

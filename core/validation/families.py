@@ -70,9 +70,8 @@ def _candidates(
             )
         yield f"the column {column}", _by_column(study.records, column, ids)
     if source == "auto":
-        for name in filter(FAMILY_COLUMN.fullmatch, study.records.columns):
-            unambiguous = study.records.columns.count(name) == 1 and name not in study.traits
-            if unambiguous and not _in_several(study.records, name):
+        for name in filter(FAMILY_COLUMN.fullmatch, study.records.readable_columns):
+            if name not in study.traits and not _in_several(study.records, name):
                 yield f"the column {name}", _by_column(study.records, name, ids)
     if parents:
         yield _by_shared_parent(study.records, parents, ids)

@@ -7,6 +7,7 @@ import json
 from datetime import date
 
 import numpy as np
+import polars as pl
 import pytest
 import xlsxwriter
 from pydantic import ValidationError
@@ -325,3 +326,14 @@ def test_what_would_be_ignored_is_refused(spec):
 def test_a_spec_with_its_defaults_filled_in_is_still_valid():
     spec = DatasetSpec(kind="kinship")
     assert DatasetSpec.model_validate_json(spec.model_dump_json()) == spec
+
+
+def test_a_spreadsheets_error_is_no_level_of_a_factor(bench):
+    ids = [f"L{i // 3}" for i in range(30)]
+    y = np.random.default_rng(0).normal(size=30)
+    records = pl.DataFrame({"id": ids, "site": ["north", "south", "#REF!"] * 10, "y": y})
+    data = {"phenotypes": bench.upload("phenotypes", records)}
+    model = {"relationship": "identity"}
+    refusal = bench.refusal("fit", data, traits=["y"], model=model | {"factors": ["site"]})
+    assert refusal.startswith("spreadsheet_error: Column 'site' has a bad value in row 4")
+    assert bench.run("fit", data, traits=["y"], model=model)["summary"]["n"].to_list() == [30]

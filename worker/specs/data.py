@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kinfold.core.data.records import Condition
+from kinfold.core.data.conditions import Condition
 from kinfold.core.design.categories import TraitType
 from kinfold.core.design.terms import Terms
 from kinfold.core.imputation.gaps import Imputation

@@ -23,7 +23,7 @@ from kinfold.core.base.compiled import compiled
 from kinfold.core.base.factorisation import Factorisation, Factoriser
 from kinfold.core.base.linear import inverses
 from kinfold.core.base.workspace import Progress
-from kinfold.core.data.loops import busier_parents
+from kinfold.core.data.pedigree_loops import busier_parents
 from kinfold.core.kernels.pedigree import PedigreeRelationship
 
 SETTLED = 0.003

@@ -15,13 +15,12 @@ from kinfold.core.base.exclusions import SCHEMA, excluded, gather
 from kinfold.core.base.workspace import Progress
 from kinfold.core.data import stored
 from kinfold.core.data.genotypes import Genotypes, marker_table
-from kinfold.core.data.ids import colliding_ids
+from kinfold.core.data.ids import colliding_ids, repeated
 from kinfold.core.data.tally import Tally
 from kinfold.core.readers.genotypes.calls import Calls
 from kinfold.core.readers.genotypes.letters import UNKNOWN_ALLELE
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.synonyms import renamed
-from kinfold.core.readers.tables import repeated
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,9 @@ from kinfold.core.data.markers import Markers, filter_markers
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.phenotypes import Phenotypes
 from kinfold.core.kernels.components import principal_components
-from kinfold.core.quality.identity import (
-    LEAST_COMPARED,
-    PANEL_SIZE,
-    Panel,
-    error_concordance,
-    likely_duplicates,
-    pedigree_conflicts,
-)
+from kinfold.core.quality.identity import LEAST_COMPARED, PANEL_SIZE, Panel, error_concordance, likely_duplicates
 from kinfold.core.quality.overlap import overlap_tables
+from kinfold.core.quality.parentage import pedigree_conflicts
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Tables
 from kinfold.worker.jobs.qc.plots import PLOTS
 from kinfold.worker.jobs.qc.report import findings
