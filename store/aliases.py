@@ -43,10 +43,12 @@ def pointing_at(session: Session, resource_id: str) -> Sequence[str]:
 def point(session: Session, name: str, resource: Resource, is_published: bool = False) -> Alias:
     move = {"target": resource.id, "since": now(session), "published": is_published}
     if (alias := session.get(Alias, (resource.project, name))) is None:
-        session.add(alias := Alias(project=resource.project, name=name, resource_id=resource.id, history=[move]))
+        alias = Alias(project=resource.project, name=name, resource_id=resource.id, history=[move])
+        session.add(alias)
     elif alias.resource_id != resource.id:
         _leave(session, alias)
-        alias.resource_id, alias.history = resource.id, [move, *alias.history][:MOST_MOVES]
+        alias.resource_id = resource.id
+        alias.history = [move, *alias.history][:MOST_MOVES]
     return alias
 
 

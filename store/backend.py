@@ -1,10 +1,13 @@
 """Everything that a process stores things in, opened from the settings."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import select
 
+from kinfold.store import disk
 from kinfold.store.blobs import Blobs, FolderBlobs, S3Blobs, StorageOutage
 from kinfold.store.database import DATABASE_OUTAGES, Database
 from kinfold.store.local_cache import LocalCache
@@ -24,6 +27,13 @@ class Backend:
     blobs: Blobs
     local_cache: LocalCache
     shared_cache: S3Blobs | None
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder that `blobs.put` may move away. Otherwise it is removed afterwards."""
+        with disk.scratch(self.settings.folder("scratch")) as scratch:
+            (scratch / "files").mkdir()
+            yield scratch / "files"
 
 
 def open_backend(settings: Settings, database: Database) -> Backend:

@@ -76,8 +76,8 @@ def restore(backend: Backend, source: Path, backup: Backup) -> None:
     with backend.database.read() as session:
         _need_empty(session)
     for name in (name for resource in backup["resources"] for name in _folders(resource)):
-        with disk.scratch(backend.settings.folder("scratch")) as scratch:
-            backend.blobs.put(name, _writable_copy(source / name, scratch / "files"))
+        with backend.draft() as draft:
+            backend.blobs.put(name, _writable_copy(source / name, draft))
     with backend.database.write() as session:
         _need_empty(session)
         session.execute(update(Installation).values(secret=backup["secret"]))

@@ -186,7 +186,8 @@ def _fail_users(session: Session, cause: Resource) -> None:
 
 def _end(session: Session, resource: Resource, status: Status) -> None:
     """Without its steps, no attempt that is still running can commit."""
-    resource.status, resource.stage, resource.finished_at = status, status, time.time()
+    resource.status = resource.stage = status
+    resource.finished_at = time.time()
     session.execute(delete(Step).filter_by(resource_id=resource.id))
     session.execute(delete(Use).filter_by(user_id=resource.id))
     expiry.start_clock(session, resource)

@@ -144,11 +144,16 @@ def claim(session: Session, capacity: Capacity, lease_seconds: float) -> tuple[S
         return None
     if step.kind != "run" and session.get_one(Step, (step.resource_id, 0)).release != capacity.release:
         step = _start_over(session, step.resource_id)
-    step.lease_until, step.release = now(session) + lease_seconds, capacity.release
-    step.status, step.attempt, step.worker_id = "running", step.attempt + 1, capacity.worker_id
+    step.status = "running"
+    step.attempt += 1
+    step.worker_id = capacity.worker_id
+    step.release = capacity.release
+    step.lease_until = now(session) + lease_seconds
     resource = session.get_one(Resource, step.resource_id)
     if resource.status == "queued":
-        resource.status, resource.stage, resource.started_at = "running", "starting", time.time()
+        resource.status = "running"
+        resource.stage = "starting"
+        resource.started_at = time.time()
     return step, resource
 
 
@@ -223,7 +228,8 @@ def enlarge(session: Session, step: Step, capacity: Capacity, demand: resources.
 
 
 def hand_back(step: Step) -> None:
-    step.status, step.worker_id, step.lease_until = "ready", None, None
+    step.status = "ready"
+    step.worker_id = step.lease_until = None
 
 
 def crashed(session: Session, attempt: Attempt) -> None:

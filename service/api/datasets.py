@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from kinfold.service.api import lookup
 from kinfold.service.api.access import Project
 from kinfold.service.api.bodies import json_body, media_type, need_room, parse_json, validated
-from kinfold.service.api.lookup import ANY_CALL, NOT_FOUND, FoundDataset, ListQuery
+from kinfold.service.api.lookup import ANY_CALL, NOT_FOUND, Found, ListQuery
 from kinfold.service.api.parameters import once_each
 from kinfold.service.api.problems import documented, field_error, invalid
 from kinfold.service.api.schemas import Dataset, DatasetList
@@ -47,8 +47,7 @@ async def create_dataset(request: Request, state: State, submission: Submitting,
     """Upload files, send rows as JSON, or combine datasets. A worker then reads the data, and says how it did."""
     settings = state.backend.settings
     await to_thread.run_sync(submission.refuse_early)
-    async with contextmanager_in_threadpool(disk.scratch(settings.folder("scratch"))) as scratch:
-        (folder := scratch / "files").mkdir()
+    async with contextmanager_in_threadpool(state.backend.draft()) as folder:
         if media_type(request) == "multipart/form-data":
             dataset = await to_thread.run_sync(_from_form, submission, await receive_form(request, folder, settings))
         else:
@@ -95,12 +94,12 @@ def list_datasets(state: State, project: Project, query: Annotated[DatasetQuery,
 
 
 @router.get("/{id}", response_model=Dataset, responses=NOT_FOUND)
-async def get_dataset(state: State, dataset: FoundDataset, wait: Wait) -> Response:
+async def get_dataset(state: State, dataset: Found, wait: Wait) -> Response:
     """A dataset's status and, once it has succeeded, how it was read."""
     return await lookup.answer(state, dataset, wait)
 
 
 @router.delete("/{id}", status_code=204, responses=documented(404, 409))
-def delete_dataset(state: State, dataset: FoundDataset) -> None:
+def delete_dataset(state: State, dataset: Found) -> None:
     """Delete a dataset and free its storage, unless an unfinished job, a stored model or an alias needs it."""
     lookup.delete(state, dataset)

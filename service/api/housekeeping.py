@@ -1,6 +1,6 @@
 """The routes that change what is not part of a result: labels, expiry, and the sending of a webhook."""
 
-from typing import Annotated
+from functools import partial
 
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from kinfold.service.api import lookup
 from kinfold.service.api.bodies import body_of, checked_body
-from kinfold.service.api.lookup import ANY_CALL, FIND
+from kinfold.service.api.lookup import ANY_CALL, Found
 from kinfold.service.api.presenting import present
 from kinfold.service.api.problems import Refusal, documented, field_error, invalid
 from kinfold.service.api.schemas import Dataset, Job
@@ -46,45 +46,38 @@ def _change(session: Session, resource: Resource, changes: Changes) -> None:
             expiry.start_clock(session, each)
 
 
+async def change(request: Request, state: State, resource: Found) -> Response:
+    """Change its labels, or when it expires."""
+    changes = await checked_body(request, state.backend.settings, Changes)
+
+    def apply() -> Resource:
+        with state.backend.database.write() as session:
+            current = lookup.refound(session, resource)
+            _change(session, current, changes)
+        return current
+
+    return JSONResponse(present(await to_thread.run_sync(apply), state.root_path))
+
+
+def resend(state: State, resource: Found) -> Response:
+    """Send its webhook again, as a new message with a full count of attempts."""
+    with state.backend.database.write() as session:
+        resource = lookup.refound(session, resource)
+        if not resource.spec.get("webhook"):
+            raise Refusal(409, "no_webhook", f"{resource.id} was made without a `webhook`.")
+        lookup.need_end(resource)
+        webhooks.need_allowed(resource.spec["webhook"], state.backend.settings)
+        outbox.announce(session, resource)
+    return JSONResponse(present(resource, state.root_path))
+
+
 def _add_routes(collection: Collection, schema: type) -> None:
     what = collection.removesuffix("s")
-
-    @router.patch(
-        f"/{collection}/{{id}}",
-        name=f"change_{what}",
-        tags=[collection],
-        response_model=schema,
-        responses=documented(400, 408, 413, 415),
-        **body_of(Changes),
-    )
-    async def change(request: Request, state: State, resource: Annotated[Resource, FIND[collection]]) -> Response:
-        """Change its labels, or when it expires."""
-        changes = await checked_body(request, state.backend.settings, Changes)
-
-        def apply() -> Resource:
-            with state.backend.database.write() as session:
-                _change(session, current := lookup.refound(session, resource), changes)
-            return current
-
-        return JSONResponse(present(await to_thread.run_sync(apply), state.root_path))
-
-    @router.post(
-        f"/{collection}/{{id}}/webhook",
-        name=f"resend_{what}_webhook",
-        tags=[collection],
-        response_model=schema,
-        responses=documented(409),
-    )
-    def resend(state: State, resource: Annotated[Resource, FIND[collection]]) -> Response:
-        """Send its webhook again, as a new message with a full count of attempts."""
-        with state.backend.database.write() as session:
-            resource = lookup.refound(session, resource)
-            if not resource.spec.get("webhook"):
-                raise Refusal(409, "no_webhook", f"{resource.id} was made without a `webhook`.")
-            lookup.need_end(resource)
-            webhooks.need_allowed(resource.spec["webhook"], state.backend.settings)
-            outbox.announce(session, resource)
-        return JSONResponse(present(resource, state.root_path))
+    path = f"/{collection}/{{id}}"
+    add = partial(router.add_api_route, tags=[collection], response_model=schema)
+    refusals = documented(400, 408, 413, 415)
+    add(path, change, methods=["PATCH"], name=f"change_{what}", responses=refusals, **body_of(Changes))
+    add(f"{path}/webhook", resend, methods=["POST"], name=f"resend_{what}_webhook", responses=documented(409))
 
 
 _add_routes("datasets", Dataset)

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from kinfold.service.api import lookup
 from kinfold.service.api.access import Project
 from kinfold.service.api.bodies import json_body, need_room, parse_json, validated
-from kinfold.service.api.lookup import ANY_CALL, NOT_FOUND, FoundJob, ListQuery
+from kinfold.service.api.lookup import ANY_CALL, NOT_FOUND, Found, ListQuery
 from kinfold.service.api.parameters import once_each
 from kinfold.service.api.presenting import present
 from kinfold.service.api.problems import documented
@@ -46,13 +46,13 @@ def list_jobs(state: State, project: Project, query: Annotated[JobQuery, Query()
 
 
 @router.get("/{id}", response_model=Job, responses=NOT_FOUND)
-async def get_job(state: State, job: FoundJob, wait: Wait) -> Response:
+async def get_job(state: State, job: Found, wait: Wait) -> Response:
     """A job's status and, once it has succeeded, its summary and the links to its results."""
     return await lookup.answer(state, job, wait)
 
 
 @router.post("/{id}/cancel", response_model=Job, responses=NOT_FOUND)
-def cancel_job(state: State, job: FoundJob) -> Response:
+def cancel_job(state: State, job: Found) -> Response:
     """Stop a job. One that has already ended is left as it is."""
     with state.backend.database.write() as session:
         job = lookup.refound(session, job)
@@ -63,6 +63,6 @@ def cancel_job(state: State, job: FoundJob) -> Response:
 
 
 @router.delete("/{id}", status_code=204, responses=documented(404, 409))
-def delete_job(state: State, job: FoundJob) -> None:
+def delete_job(state: State, job: Found) -> None:
     """Delete a job and its results, stopping it if it has not ended."""
     lookup.delete(state, job)

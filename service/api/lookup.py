@@ -62,21 +62,19 @@ def refound(session: Session, resource: Resource) -> Resource:
     return find(session, resource.project, resource.collection, resource.id)
 
 
-def _finder(collection: Collection) -> Any:
-    def found(
-        state: State,
-        project: Project,
-        id: Annotated[str, Path(description="The id that POST gave, or `@` and an alias.")],
-    ) -> Resource:
-        with state.backend.database.read() as session:
-            return find(session, project, collection, id)
+def _found(
+    request: Request,
+    state: State,
+    project: Project,
+    id: Annotated[str, Path(description="The id that POST gave, or `@` and an alias.")],
+) -> Resource:
+    collection: Collection = "jobs" if request.scope["route"].path.startswith("/v1/jobs/") else "datasets"
+    with state.backend.database.read() as session:
+        return find(session, project, collection, id)
 
-    return Depends(found)
 
-
-FIND: dict[Collection, Any] = {"datasets": _finder("datasets"), "jobs": _finder("jobs")}
-FoundDataset = Annotated[Resource, FIND["datasets"]]
-FoundJob = Annotated[Resource, FIND["jobs"]]
+Found = Annotated[Resource, Depends(_found)]
+"""The dataset or job that the path names."""
 
 
 async def answer(state: ServiceState, resource: Resource, wait: int) -> JSONResponse:
@@ -95,7 +93,8 @@ async def answer(state: ServiceState, resource: Resource, wait: int) -> JSONResp
 async def accepted(request: Request, state: ServiceState, resource: Resource, wait: int) -> JSONResponse:
     request.scope["created_id"] = resource.id
     response = await answer(state, resource, wait)
-    response.status_code, response.headers["Location"] = 202, url_of(resource, state.root_path)
+    response.status_code = 202
+    response.headers["Location"] = url_of(resource, state.root_path)
     return response
 
 

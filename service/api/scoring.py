@@ -12,7 +12,7 @@ from kinfold.core.base.errors import InputError
 from kinfold.core.base.workspace import Workspace
 from kinfold.service.api import lookup
 from kinfold.service.api.bodies import body_of, json_body, parse_json, validated
-from kinfold.service.api.lookup import ANY_CALL, FoundJob
+from kinfold.service.api.lookup import ANY_CALL, Found
 from kinfold.service.api.parameters import once_each
 from kinfold.service.api.problems import FieldError, Refusal, documented, invalid
 from kinfold.service.api.state import ServiceState, State
@@ -60,7 +60,7 @@ class _Task:
     **body_of(ScoreRequest),
 )
 async def score_samples(
-    request: Request, state: State, bench: Bench, fit: FoundJob, query: Annotated[ScoreQuery, Query()]
+    request: Request, state: State, bench: Bench, fit: Found, query: Annotated[ScoreQuery, Query()]
 ) -> Response:
     """Values, intervals and percentiles of a few samples under a `fit`. It stores nothing, and takes any key."""
     related, found = await to_thread.run_sync(_look_up, state, fit, query)

@@ -45,7 +45,8 @@ class Submission:
         resource = admission.new_resource(spec, self.project, self.request_id, upload.files if upload else ())
         # As sent, without defaults: a seed that is drawn anew must not make a retry differ.
         as_sent = [spec.model_dump(mode="json", exclude_unset=True), resource.files]
-        resource.idempotency_key, resource.fingerprint = self.key, hashlib.sha256(canonical(as_sent)).hexdigest()
+        resource.fingerprint = hashlib.sha256(canonical(as_sent)).hexdigest()
+        resource.idempotency_key = self.key
         with backend.database.read() as session:
             if earlier := self._earlier(session, resource):
                 return earlier

@@ -15,7 +15,7 @@ from pydantic import Field, StringConstraints, model_validator
 from kinfold.core.base.errors import unknown_name
 from kinfold.service import report
 from kinfold.service.api.bodies import canonical, need_room
-from kinfold.service.api.lookup import ANY_CALL, FIND, FoundDataset, FoundJob, need_result
+from kinfold.service.api.lookup import ANY_CALL, Found, need_result
 from kinfold.service.api.parameters import once_each
 from kinfold.service.api.presenting import present
 from kinfold.service.api.problems import Refusal, documented
@@ -34,7 +34,8 @@ router = APIRouter(prefix="/v1", responses=ANY_CALL | documented(404, 409, 507))
 # polars works outside the interpreter lock, so a table of this many cells is handled in a thread of the API.
 _SMALL_CELLS = 2_000_000
 _MOST_ROWS = 2**31 - 1
-_BYTES, _HTML = "application/octet-stream", "text/html"
+_BYTES = "application/octet-stream"
+_HTML = "text/html"
 Text = Annotated[str, StringConstraints(max_length=10_000)]
 
 
@@ -100,70 +101,47 @@ def _files_of(media_types: Iterable[str]) -> dict[int | str, dict[str, Any]]:
     }
 
 
+async def get_table(
+    state: State, bench: Bench, resource: Found, name: Name, query: Annotated[TableQuery, Query()]
+) -> Response:
+    """A page of a table."""
+    if query.format != "json":
+        return await _download(state, bench, resource, name, DownloadQuery(**query.model_dump(exclude={"cursor"})))
+    path, is_small = await _table(bench, resource, name)
+    limit = query.limit or tables.DEFAULT_LIMIT
+    work = partial(tables.page_text, path, limit, query.cursor, query.sort, query.filter, resource.id)
+    page = await (to_thread.run_sync(work) if is_small else state.renderer.apart(bench, resource.project, work))
+    return Response(page, media_type="application/json")
+
+
+async def download_table(
+    state: State, bench: Bench, resource: Found, name: Name, query: Annotated[DownloadQuery, Query()]
+) -> Response:
+    """A table, or some of its rows, as a file. The table's own URL does the same if it is given a `format`."""
+    return await _download(state, bench, resource, name, query)
+
+
+async def get_plot(
+    state: State, bench: Bench, resource: Found, name: Name, query: Annotated[PlotQuery, Query()]
+) -> Response:
+    """A plot, drawn when first asked for and then kept."""
+    offered = analysis_of(resource.collection, resource.type).plots
+    draw = partial(plots.draw, offered, name, await _result(bench, resource, "plot", name), query.format)
+    path = await state.renderer.kept(bench, resource, f"{name}.{query.format}", draw)
+    return send(bench.request, path, plots.MEDIA_TYPES[query.format], f"{resource.id}/{path.name}")
+
+
 def _add_routes(collection: Collection) -> None:
     what = collection.removesuffix("s")
-
-    @router.get(
-        f"/{collection}/{{id}}/tables/{{name}}",
-        name=f"get_{what}_table",
-        tags=[collection],
-        dependencies=[once_each(TableQuery)],
-        response_model=tables.Page,
-    )
-    async def get_table(
-        state: State,
-        bench: Bench,
-        resource: Annotated[Resource, FIND[collection]],
-        name: Name,
-        query: Annotated[TableQuery, Query()],
-    ) -> Response:
-        """A page of a table."""
-        if query.format != "json":
-            return await _download(state, bench, resource, name, DownloadQuery(**query.model_dump(exclude={"cursor"})))
-        path, is_small = await _table(bench, resource, name)
-        limit = query.limit or tables.DEFAULT_LIMIT
-        work = partial(tables.page_text, path, limit, query.cursor, query.sort, query.filter, resource.id)
-        page = await (to_thread.run_sync(work) if is_small else state.renderer.apart(bench, resource.project, work))
-        return Response(page, media_type="application/json")
-
-    @router.get(
-        f"/{collection}/{{id}}/tables/{{name}}/download",
-        name=f"download_{what}_table",
-        tags=[collection],
-        dependencies=[once_each(DownloadQuery)],
-        response_class=Response,
-        responses=_files_of(downloads.MEDIA_TYPES.values()),
-    )
-    async def download_table(
-        state: State,
-        bench: Bench,
-        resource: Annotated[Resource, FIND[collection]],
-        name: Name,
-        query: Annotated[DownloadQuery, Query()],
-    ) -> Response:
-        """A table, or some of its rows, as a file. The table's own URL does the same if it is given a `format`."""
-        return await _download(state, bench, resource, name, query)
-
-    @router.get(
-        f"/{collection}/{{id}}/plots/{{name}}",
-        name=f"get_{what}_plot",
-        tags=[collection],
-        dependencies=[once_each(PlotQuery)],
-        response_class=Response,
-        responses=_files_of(plots.MEDIA_TYPES.values()),
-    )
-    async def get_plot(
-        state: State,
-        bench: Bench,
-        resource: Annotated[Resource, FIND[collection]],
-        name: Name,
-        query: Annotated[PlotQuery, Query()],
-    ) -> Response:
-        """A plot, drawn when first asked for and then kept."""
-        offered = analysis_of(collection, resource.type).plots
-        draw = partial(plots.draw, offered, name, await _result(bench, resource, "plot", name), query.format)
-        path = await state.renderer.kept(bench, resource, f"{name}.{query.format}", draw)
-        return send(bench.request, path, plots.MEDIA_TYPES[query.format], f"{resource.id}/{path.name}")
+    add = partial(router.add_api_route, tags=[collection])
+    table = f"/{collection}/{{id}}/tables/{{name}}"
+    add(table, get_table, name=f"get_{what}_table", dependencies=[once_each(TableQuery)], response_model=tables.Page)
+    for path, handler, name, query, media_types in (
+        (f"{table}/download", download_table, f"download_{what}_table", DownloadQuery, downloads.MEDIA_TYPES),
+        (f"/{collection}/{{id}}/plots/{{name}}", get_plot, f"get_{what}_plot", PlotQuery, plots.MEDIA_TYPES),
+    ):
+        files = _files_of(media_types.values())
+        add(path, handler, name=name, dependencies=[once_each(query)], response_class=Response, responses=files)
 
 
 _add_routes("datasets")
@@ -171,7 +149,7 @@ _add_routes("jobs")
 
 
 @router.get("/jobs/{id}/report", tags=["jobs"], response_class=Response, responses=_files_of([_HTML]))
-async def get_job_report(state: State, bench: Bench, job: FoundJob) -> Response:
+async def get_job_report(state: State, bench: Bench, job: Found) -> Response:
     """The result as one self-contained HTML page, fit to mail or to embed."""
     render = partial(report.render, present(job, state.root_path), await _tables_folder(bench, job))
     # The report shows these, and they can be changed.
@@ -180,13 +158,8 @@ async def get_job_report(state: State, bench: Bench, job: FoundJob) -> Response:
     return send(bench.request, path, _HTML, f"{job.id}/{path.name}")
 
 
-@router.get(
-    "/datasets/{id}/files/{name}",
-    tags=["datasets"],
-    response_class=Response,
-    responses=_files_of([_BYTES]),
-)
-async def get_dataset_file(bench: Bench, dataset: FoundDataset, name: Name) -> Response:
+@router.get("/datasets/{id}/files/{name}", tags=["datasets"], response_class=Response, responses=_files_of([_BYTES]))
+async def get_dataset_file(bench: Bench, dataset: Found, name: Name) -> Response:
     """A file exactly as it was uploaded."""
     files = {file["name"]: file for file in dataset.files}
     need_among("file", name, list(files))
@@ -233,7 +206,8 @@ async def _download(
     elif is_whole and not is_quick:
         file = await state.renderer.kept(bench, resource, file_name, export, is_download=True)
     else:
-        work = partial(export, file := bench.scratch() / file_name)
+        file = bench.scratch() / file_name
+        work = partial(export, file)
         if is_quick:
             await to_thread.run_sync(work)
         else:

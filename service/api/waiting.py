@@ -47,7 +47,8 @@ class Watcher:
 
     async def until_ended(self, resource: Resource, seconds: float) -> None:
         ended = asyncio.Event()
-        self._waiting[ended], self._newest = resource.id, max(self._newest, resource.created_at)
+        self._waiting[ended] = resource.id
+        self._newest = max(self._newest, resource.created_at)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._watch())
         try:

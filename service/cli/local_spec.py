@@ -170,9 +170,10 @@ class Chain:
                 self.steps[name] = self._make(spec)
         except KinfoldError as error:
             if error.code == "dependency_failed":  # The step that failed tells why.
-                list(map(self.client.wait, self.made))
+                for each in self.made:
+                    self.client.wait(each)
             raise
-        self.made = list(map(self.client.wait, self.made))
+        self.made = [self.client.wait(each) for each in self.made]
         ended = {each.id: each for each in self.made}
         self.steps = {name: ended[each.id] for name, each in self.steps.items()}
         return self.made[-1]
@@ -201,6 +202,7 @@ class Chain:
             else:
                 resource = self._make(need)
             if resource.collection == "jobs" and place not in JOB_PLACES:
-                self.made.append(resource := self.client.dataset_of(resource, _kind_at(fields, place)))
+                resource = self.client.dataset_of(resource, _kind_at(fields, place))
+                self.made.append(resource)
             _at(fields, place[:-1])[place[-1]] = resource.id
         return fields

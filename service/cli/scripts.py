@@ -61,7 +61,8 @@ def run(
             check_private(steps)
         out.mkdir(parents=True, exist_ok=True)
         with connected(url) as client:
-            job = (chain := Chain(client)).run(steps)
+            chain = Chain(client)
+            job = chain.run(steps)
             folders = {each.id: out / "steps" / name for name, each in chain.steps.items() if each.collection == "jobs"}
             for earlier in (each for each in chain.made[:-1] if each.id in folders):
                 save_job(client, earlier, folders[earlier.id], format)

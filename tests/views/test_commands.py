@@ -8,6 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from kinfold.service.cli import app
+from kinfold.service.cli.local_spec import Chain, read_steps
+from kinfold.service.client import Client
 
 OLS = {"method": "ols", "covariates": ["x"]}
 STUDY = {"data": {"phenotypes": "plots.csv"}, "traits": ["y"]}
@@ -93,6 +95,22 @@ def test_a_chain_publishes_unless_its_gate_is_missed(api, run, tmp_path):
     nested = {"model": {"best_of": study | check}, "publish": {"alias": "run", "if_passed": study | check}}
     assert run(study | {"type": "fit"} | nested).exit_code == 3
     assert len(json.loads((tmp_path / "out/result.json").read_text())["inputs"]) == 1
+
+
+def test_a_chain_does_not_publish_over_one_that_was_started_while_it_waited(api, run, tmp_path):
+    fit = {"type": "fit", "data": {"phenotypes": "$records"}, "traits": ["y"], "model": OLS}
+    steps = {"records": {"kind": "phenotypes", "files": "plots.csv"}, "refit": fit | {"publish": {"alias": "later"}}}
+    (tmp_path / "earlier.json").write_text(json.dumps({"steps": steps}))
+    later = []
+
+    def at_the_first_wait(_):
+        if not later:
+            assert run({"steps": steps}).exit_code == 0
+            later.append(json.loads((tmp_path / "out/result.json").read_text())["id"])
+
+    with Client(api.url, progress=at_the_first_wait) as client:
+        earlier = Chain(client).run(read_steps(tmp_path / "earlier.json"))
+        assert client.job("@later").id == later[0] != earlier.id
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ from kinfold.worker.views.findings import Outcome
 from kinfold.worker.views.tables import write_tables
 
 T = TypeVar("T")
-_REPORT_SECONDS, _SHARE_SECONDS, _RETRY_SECONDS = 0.5, 0.05, 1
+_REPORT_SECONDS = 0.5
+_SHARE_SECONDS = 0.05
+_RETRY_SECONDS = 1
 _PASSED_ON = ("labels", "expires_in")
 """From a job to the datasets that it makes."""
 log = logging.getLogger(__name__)
@@ -160,9 +162,7 @@ class Execution:
         )
 
     def _scratch(self) -> Path:
-        folder = self._held.enter_context(disk.scratch(self.backend.settings.folder("scratch"))) / "files"
-        folder.mkdir()
-        return folder
+        return self._held.enter_context(self.backend.draft())
 
     def _local(self, name: str) -> Path:
         return self._patiently(lambda: self._held.enter_context(self.backend.blobs.local(name)))

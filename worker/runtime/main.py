@@ -39,10 +39,11 @@ def run_worker(settings: Settings) -> int:
     capacity = Capacity(new_id("worker"), long_steps, memory, spare_memory=machine.spare_memory(settings))
     _succeed_dead_workers(backend)
     with disk.scratch(settings.folder("workers"), capacity.worker_id) as folder:
-        _quieten_celery(PoolState(folder))
+        pool_state = PoolState(folder)
+        _quieten_celery(pool_state)
         app = celery_app(settings, folder)
-        app.conf.kinfold_assignment = Assignment(settings, capacity, PoolState(folder))
-        _start_background(Leases(backend, capacity, PoolState(folder), Doorbell(app)))
+        app.conf.kinfold_assignment = Assignment(settings, capacity, pool_state)
+        _start_background(Leases(backend, capacity, pool_state, Doorbell(app)))
         worker = app.Worker(
             hostname=capacity.worker_id,
             pool_cls=Prefork,
@@ -68,7 +69,8 @@ def _succeed_dead_workers(backend: Backend) -> None:
 
 
 def _start_background(leases: Leases) -> None:
-    backend, sweep_seconds = leases.backend, leases.backend.settings.sweep_seconds
+    backend = leases.backend
+    sweep_seconds = backend.settings.sweep_seconds
     repeat(TICK_SECONDS, leases.tick)
     repeat(TICK_SECONDS, lambda: deliver_due(backend))
     repeat(min(_EXPIRY_SECONDS, sweep_seconds), lambda: sweep.delete_expired(backend))

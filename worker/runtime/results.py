@@ -23,6 +23,7 @@ from kinfold.worker.views.tables import write_tables
 VERSIONS = {"python": platform.python_version()} | {
     name: version(name) for name in ("kinfold", "numpy", "scipy", "polars")
 }
+_INCIDENTAL = ("name", "labels", "webhook", "publish", "expires_in")
 
 
 def read_tables(folder: Path) -> Tables:
@@ -65,9 +66,6 @@ def _checksum(resource: Resource, inputs: Mapping[str, Resource]) -> str:
     for each in inputs.values():
         settings = settings.replace(each.id, each.result["checksum"])
     return hashlib.sha256(" ".join([settings, *(file["sha256"] for file in resource.files)]).encode()).hexdigest()
-
-
-_INCIDENTAL = ("name", "labels", "webhook", "publish", "expires_in")
 
 
 def _origin(resource: Resource) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from kinfold.store.settings import Settings
 from kinfold.store.tables import Delivery
 from kinfold.worker.runtime.logs import logging_with
 
-_AT_ONCE, _TIMEOUT_SECONDS = 8, 15
+_AT_ONCE = 8
+_TIMEOUT_SECONDS = 15
 _LONGEST_PAUSE = 24 * 3600
 log = logging.getLogger(__name__)
 

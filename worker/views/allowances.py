@@ -15,9 +15,14 @@ def allowances(model: ModelSpec | None) -> Iterator[str]:
     if model is None:
         return
     own = model.terms
-    products = [*own.fixed_products, *own.random]
-    others = {own.gxe: own.gxe, "trends across the field": own.spatial, "the dams' maternal genes": own.maternal}
-    terms = list(dict.fromkeys([*map(" by ".join, products), *(name for name in others if name and others[name])]))
+    products = dict.fromkeys([*own.fixed_products, *own.random])
+    terms = [" by ".join(product) for product in products]
+    if own.gxe and own.gxe not in terms:
+        terms.append(own.gxe)
+    if own.spatial:
+        terms.append("trends across the field")
+    if own.maternal:
+        terms.append("the dams' maternal genes")
     if not terms:
         yield (
             "The model allows for no site, year, block or other such effect. If the records differ in any, name its "

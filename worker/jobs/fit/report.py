@@ -11,6 +11,7 @@ from kinfold.worker.views.allowances import allowances, model_of
 from kinfold.worker.views.findings import Finding, Outcome, Row, counted, excerpt, listed, number
 
 LOW_RELIABILITY = 0.3
+CANDIDATE_COLUMNS = ("lower", "upper", "reliability", "records", "probability_top", "stability")
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:
@@ -78,15 +79,7 @@ def by_trait(summary: Row, value: Value, candidates: pl.DataFrame, about: list[s
         return Finding(
             f"{summary['trait']}: the candidates cannot be ranked {value.purpose}", [reason, *about], "caution"
         )
-    columns = (
-        "lower",
-        "upper",
-        "reliability",
-        "records",
-        "probability_top",
-        "stability",
-        *outcome.spec.get("carry", ()),
-    )
+    columns = (*CANDIDATE_COLUMNS, *outcome.spec.get("carry", ()))
     best = excerpt(f"Best by {value.name}", candidates, "rank", "id", value.column, *columns)
     reliability = candidates.head(best.rows.height).select(pl.col("reliability").mean()).item()
     details = [value.meaning, *gain(candidates, value), *about, trust(reliability)]

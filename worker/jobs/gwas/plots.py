@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import polars as pl
+from scipy.special import betaincinv
 
 from kinfold.worker.views.plots.marks import BLUE, SKY, VERMILION, diagonal, guide, label, legend, points
 from kinfold.worker.views.plots.plot import Panel, Plot
@@ -70,8 +71,6 @@ def manhattan(panel: Panel) -> None:
 
 def qq(panel: Panel) -> None:
     """Without any association the i-th smallest of m p-values is Beta(i, m - i + 1), which gives the band."""
-    from scipy.special import betaincinv
-
     observed = panel.rows["neg_log10_p"].sort(descending=True)
     m = len(observed)
     i = np.unique(np.geomspace(1, m, 200).round())

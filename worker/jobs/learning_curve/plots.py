@@ -13,19 +13,12 @@ SIZE = "Individuals in training"
 def curves(metric: str, title: str, panel: Panel) -> None:
     """A line for each number of markers, with bars of one standard deviation. Training is dotted."""
     marks = []
-    for index, ((markers,), rows) in enumerate(
-        panel.rows.sort("markers", "size").partition_by("markers", as_dict=True).items()
-    ):
+    by_markers = panel.rows.sort("markers", "size").partition_by("markers", as_dict=True)
+    for index, ((markers,), rows) in enumerate(by_markers.items()):
         size = rows["size"].to_numpy()
         style = series(index)
-        test = panel.axes.errorbar(
-            size,
-            rows[f"test_{metric}_mean"],
-            rows[f"test_{metric}_sd"].to_numpy(),
-            markersize=4,
-            elinewidth=0.6,
-            **style,
-        )
+        sd = rows[f"test_{metric}_sd"].to_numpy()
+        test = panel.axes.errorbar(size, rows[f"test_{metric}_mean"], sd, markersize=4, elinewidth=0.6, **style)
         panel.axes.plot(size, rows[f"train_{metric}_mean"].to_numpy(), ":", color=style["color"])
         marks.append((test.lines[0], "test" if markers is None else f"{markers:,} markers"))
     legend(panel, [*marks, (panel.axes.plot([], [], ":", color=GREY)[0], "training")])

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
 from kinfold.worker.views.plots.marks import (
     BLUE,
@@ -87,8 +88,6 @@ def alpha_beta(panel: Panel) -> None:
 
 
 def error_qq(panel: Panel) -> None:
-    from scipy.special import ndtri
-
     errors = panel.rows["error"].sort().to_numpy()
     points(panel, errors.mean() + errors.std() * ndtri((np.arange(len(errors)) + 0.5) / len(errors)), errors)
     diagonal(panel)

@@ -58,12 +58,7 @@ class Plot:
         if not (path := table_path(folder, self.table)).exists():
             return []
         columns = pl.read_parquet_schema(path)
-        if not set(self.needs) <= set(columns):
-            return []
-        if (
-            self.differing
-            and scan(path).filter(pl.col(self.differing[0]) != pl.col(self.differing[1])).head(1).collect().is_empty()
-        ):
+        if not set(self.needs) <= set(columns) or (self.differing and _are_alike(scan(path), *self.differing)):
             return []
         by = [name for name in self.by if name in columns]
         if not by:
@@ -76,6 +71,10 @@ class Plot:
 
     def complete_rows(self, folder: Path) -> pl.LazyFrame:
         return matching(scan(table_path(folder, self.table)), self.where).drop_nulls(self.needs)
+
+
+def _are_alike(table: pl.LazyFrame, first: str, second: str) -> bool:
+    return table.filter(pl.col(first) != pl.col(second)).head(1).collect().is_empty()
 
 
 def matching(table: pl.LazyFrame, key: Key) -> pl.LazyFrame:
