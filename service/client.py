@@ -19,11 +19,13 @@ from dataclasses import dataclass
 from datetime import date
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Self
 from urllib.parse import quote
 
 import httpx
-import polars as pl
+
+if TYPE_CHECKING:  # Loaded only for a frame, so that the commands start sooner.
+    import polars as pl
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 PASSING_STATUSES = (429, 502, 503, 504)
@@ -200,23 +202,25 @@ class Client:
     def delete(self, resource: Resource) -> None:
         self._call("DELETE", resource.path)
 
-    def table(self, resource: Resource, name: str, **query: Any) -> pl.DataFrame:
+    def table(self, resource: Resource, name: str, **query: Any) -> "pl.DataFrame":
         """`query` may have `filter`, `sort` and `limit`."""
+        import polars as pl
+
         params = {"format": "parquet", **query}
         return pl.read_parquet(self._call("GET", f"{resource.path}/tables/{name}", params=params))
 
-    def score(self, fit: Resource | str, samples: pl.DataFrame | Mapping[str, Json], **fields: Any) -> Json:
+    def score(self, fit: Resource | str, samples: "pl.DataFrame | Mapping[str, Json]", **fields: Any) -> Json:
         """`samples` has each one's calls by marker under its id, or is a frame of a column of ids and then markers.
 
         `fields` are the others of the request, and the ids of any `pedigree` or `kinship`.
         """
-        if isinstance(samples, pl.DataFrame):
+        if isinstance(samples, Mapping):
+            listed = [{"id": name, "calls": dict(calls)} for name, calls in samples.items()]
+        else:
             listed = [
                 {"id": str(name), "calls": dict(zip(samples.columns[1:], calls, strict=True))}
                 for name, *calls in samples.fill_nan(None).rows()
             ]
-        else:
-            listed = [{"id": name, "calls": dict(calls)} for name, calls in samples.items()]
         params = {name: fields.pop(name) for name in ("pedigree", "kinship") if name in fields}
         job = Resource("jobs", {"id": fit}) if isinstance(fit, str) else fit
         return self._json("POST", f"{job.path}/score", params=params, json={"samples": listed, **fields})

@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-_RESTART_SECONDS, _STOP_SECONDS = 1, 15
+_RESTART_SECONDS = 1
+_STOP_SECONDS = 15
 _GLANCE_SECONDS = 0.1
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,8 @@ def stop_with_supervisor() -> None:
 class _Child:
     def __init__(self, arguments: list[str], stopping: threading.Event, **options: Any) -> None:
         command = [sys.executable, "-P", "-m", "kinfold.service.cli", *arguments, "--supervised"]
-        self._name, self._stopping = arguments[0], stopping
+        self._name = arguments[0]
+        self._stopping = stopping
         self._start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, **options)
         self._lock = threading.Lock()
         self._process: Any = self._start()
@@ -91,7 +93,9 @@ class _Child:
 
 
 @contextmanager
-def supervised(listener: socket.socket, environment: Mapping[str, str], stopping: threading.Event) -> Iterator[str]:
+def supervised(
+    listener: socket.socket, environment: Mapping[str, str], stopping: threading.Event, api_options: Sequence[str] = ()
+) -> Iterator[str]:
     """Yields the API's announcement once it answers, or raises `StartFailed`. Setting `stopping` ends that wait.
 
     The supervisor holds the socket, so a request that comes while the API starts waits instead of failing.
@@ -99,7 +103,7 @@ def supervised(listener: socket.socket, environment: Mapping[str, str], stopping
     # Logs go to standard error. On standard output Celery only says goodbye.
     worker = _Child(["worker"], stopping, env=environment, stdout=subprocess.DEVNULL)
     inherited = listener.fileno()
-    arguments = ["api", "--socket", str(inherited)]
+    arguments = ["api", "--socket", str(inherited), *api_options]
     api = _Child(arguments, stopping, pass_fds=[inherited], env=environment, stdout=subprocess.PIPE)
     children = [worker, api]
     try:
@@ -113,8 +117,8 @@ def supervised(listener: socket.socket, environment: Mapping[str, str], stopping
 
 
 @contextmanager
-def embedded_service(workers: int | None = None) -> Iterator[str]:
-    """A private service in a temporary folder, on a free port of loopback. Yields its URL.
+def embedded_service(workers: int | None = None, api_options: Sequence[str] = ()) -> Iterator[str]:
+    """A service in a temporary folder, on a free port of loopback. Yields its URL.
 
     It takes none of the caller's `KINFOLD_*` settings, so it cannot touch a real service's data.
     """
@@ -124,5 +128,5 @@ def embedded_service(workers: int | None = None) -> Iterator[str]:
         settings = {"DATA_DIR": folder, "WORKERS": workers or "", "LOG_LEVEL": "ERROR"}
         environment |= {f"KINFOLD_{name}": str(value) for name, value in settings.items()}
         listener = stack.enter_context(listen("127.0.0.1", 0))
-        stack.enter_context(supervised(listener, environment, threading.Event()))
+        stack.enter_context(supervised(listener, environment, threading.Event(), api_options))
         yield url_of(listener)

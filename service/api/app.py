@@ -57,15 +57,19 @@ def create_app(cors_origins: Sequence[str] = (), root_path: str = "") -> FastAPI
     return app
 
 
-def run_api(backend: Backend, listener: socket.socket, announce: Callable[[], None]) -> None:
-    """Answer until SIGTERM or SIGINT. `announce` is called once requests are being answered."""
+def run_api(backend: Backend, listener: socket.socket, announce: Callable[[], None], is_private: bool) -> None:
+    """Answer until SIGTERM or SIGINT. `announce` is called once requests are being answered.
+
+    A private service has one caller, and lasts for one command.
+    """
     app = create_app(backend.settings.cors_origins, backend.settings.root_path)
-    app.state.kinfold = state = ServiceState.around(backend)
+    app.state.kinfold = state = ServiceState.around(backend, is_private)
     app.state.is_public = not is_loopback(listener.getsockname()[0])
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
+            state.renderer.warm_up()
             announce()
 
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:

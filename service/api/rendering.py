@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, nullcontext
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,12 +16,11 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from kinfold.service.api.bodies import need_room
+from kinfold.service.api.helpers import load_reports, politely
 from kinfold.service.api.problems import Refusal
-from kinfold.store import disk
 from kinfold.store.backend import Backend
 from kinfold.store.sweep import VIEW_PREFIX
 from kinfold.store.tables import Resource
-from kinfold.worker.views.priority import politely
 
 T = TypeVar("T")
 Maker = Callable[[Path], None]
@@ -29,7 +28,8 @@ Maker = Callable[[Path], None]
 
 _LONGEST_SECONDS = 600
 # One project never has every process. Downloads, which can take minutes, leave one of a project's and one of all.
-_PROCESSES, _PROCESSES_OF_A_PROJECT = 3, 2
+_PROCESSES = 3
+_PROCESSES_OF_A_PROJECT = 2
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class Workbench:
         return await to_thread.run_sync(lambda: self.held.enter_context(self.backend.blobs.local(name, part)))
 
     def scratch(self) -> Path:
-        folder = self.held.enter_context(disk.scratch(self.backend.settings.folder("scratch"))) / "files"
-        folder.mkdir()
-        return folder
+        return self.held.enter_context(self.backend.draft())
 
     @asynccontextmanager
     async def while_wanted(self) -> AsyncIterator[None]:
@@ -79,12 +77,28 @@ class _Slots:
 
 
 class Renderer:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, is_private: bool) -> None:
         self._backend = backend
+        self._is_private = is_private
+        self._warming: asyncio.Task[None] | None = None
         self._limiter = anyio.CapacityLimiter(_PROCESSES)  # anyio's own allows only as many as there are cores.
         self._slots = _Slots(_PROCESSES)
         self._slots_of: dict[str, _Slots] = defaultdict(lambda: _Slots(_PROCESSES_OF_A_PROJECT))
         self._making: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def warm_up(self) -> None:
+        """Starts a helper, so that the first report does not wait for one."""
+
+        async def load() -> None:
+            with suppress(anyio.BrokenWorkerProcess):  # The first request will start another.
+                await self._run(load_reports)
+
+        self._warming = asyncio.create_task(load())
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        if self._is_private:  # There is no other caller to protect, and this process has loaded nearly all it takes.
+            return await to_thread.run_sync(work, abandon_on_cancel=True)
+        return await to_process.run_sync(politely, work, cancellable=True, limiter=self._limiter)
 
     async def apart(self, bench: Workbench, project: str, work: Callable[[], T], is_download: bool = False) -> T:
         """The process is killed if the client leaves."""
@@ -95,7 +109,9 @@ class Renderer:
                     self._slots_of[project].taken(is_download),
                     self._slots.taken(is_download),
                 ):
-                    return await to_process.run_sync(politely, work, cancellable=True, limiter=self._limiter)
+                    if self._warming:  # That helper will be ready before a new one could.
+                        await asyncio.wait([self._warming])
+                    return await self._run(work)
         except (anyio.BrokenWorkerProcess, TimeoutError, MemoryError) as error:
             detail = "This took too much time or memory. Try again, or ask for less. Tables cost least as Parquet."
             raise Refusal(503, "rendering_failed", detail, {"Retry-After": "30"}) from error

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, Union
 
-from pydantic import Field, RootModel, create_model
+from pydantic import ConfigDict, Field, RootModel, create_model
 
 from kinfold.store.tables import Status
 from kinfold.worker.datasets.run import DatasetOptions, DatasetSummary
@@ -168,19 +168,27 @@ def _job_schema(name: str) -> type[AnyJob]:
         field: (kind, Field(description=AnyJob.model_fields[field].description)) for field, kind in types.items()
     }
     title = f"{name.title().replace('_', '')}Job"
-    return create_model(title, __base__=AnyJob, __doc__=f"A `{name}` job and its result.", **fields)
+    # It has no source, and pydantic's search for one is slow.
+    config = ConfigDict(use_attribute_docstrings=False)
+    return create_model(title, __base__=AnyJob, __config__=config, __doc__=f"A `{name}` job and its result.", **fields)
 
 
 def _by_type(*schemas: type[Schema]) -> Any:
     return Annotated[Union[schemas], Field(discriminator="type")]  # noqa: UP007
 
 
-class JobSpec(RootModel[_by_type(*(analysis.spec for analysis in ANALYSES.values()))]):  # type: ignore[misc]
+class JobSpec(RootModel[Any]):
     """What to analyse and how. `type` decides which other fields there are."""
 
+    root: _by_type(*(analysis.spec for analysis in ANALYSES.values()))  # type: ignore[valid-type]
 
-class Job(RootModel[_by_type(*map(_job_schema, ANALYSES))]):  # type: ignore[misc]
+
+class Job(RootModel[Any]):
     """An analysis and its result. `type` decides the fields of `spec` and `summary`."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    root: _by_type(*map(_job_schema, ANALYSES))  # type: ignore[valid-type]
 
 
 class Listing(Schema):

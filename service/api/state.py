@@ -28,12 +28,13 @@ class ServiceState:
         return self.backend.settings.root_path
 
     @classmethod
-    def around(cls, backend: Backend) -> "ServiceState":
+    def around(cls, backend: Backend, is_private: bool) -> "ServiceState":
         doorbell = Doorbell(celery_app(backend.settings))
         database = backend.database
         readiness = Readiness(backend, doorbell)
+        renderer = Renderer(backend, is_private)
         # Scoring has places of its own among the helper processes, so that it never waits for a report.
-        renderer, scorer = Renderer(backend), Renderer(backend)
+        scorer = Renderer(backend, is_private)
         return cls(backend, doorbell, Watcher(database), renderer, scorer, Metrics(database), readiness)
 
 

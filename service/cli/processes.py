@@ -12,6 +12,7 @@ from kinfold.service.cli.library_caches import give_libraries_a_cache
 from kinfold.service.cli.options import DataDir, load_settings, stop, transaction
 from kinfold.service.supervisor import StartFailed, listen, stop_with_supervisor, supervised, url_of
 from kinfold.store.settings import Settings, is_loopback
+from kinfold.worker.runtime.imports import importing
 from kinfold.worker.runtime.logs import configure_logging
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs an API key to exist.")]
@@ -43,6 +44,7 @@ def api(
     data_dir: DataDir = None,
     inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
     is_supervised: Supervised = False,
+    is_private: Annotated[bool, typer.Option("--private", hidden=True)] = False,
 ) -> None:
     """Run the API alone."""
     if is_supervised:
@@ -51,11 +53,12 @@ def api(
     listener = _open_port(settings, host, port) if inherited is None else socket.socket(fileno=inherited)
     listener.set_inheritable(False)
 
-    from kinfold.service.api.app import run_api
-    from kinfold.worker.runtime.startup import start
+    with importing():
+        from kinfold.service.api.app import run_api
+        from kinfold.worker.runtime.startup import start
 
     announcement = f"Kinfold is at {url_of(listener)} (API pages at /docs), with its data in {settings.data_dir}"
-    run_api(start(settings), listener, lambda: typer.echo(announcement))
+    run_api(start(settings), listener, lambda: typer.echo(announcement), is_private)
 
 
 def worker(data_dir: DataDir = None, workers: Workers = None, is_supervised: Supervised = False) -> None:
@@ -64,7 +67,8 @@ def worker(data_dir: DataDir = None, workers: Workers = None, is_supervised: Sup
         stop_with_supervisor()
     settings = load_settings(data_dir=data_dir, workers=workers)
 
-    from kinfold.worker.runtime.main import run_worker
+    with importing():
+        from kinfold.worker.runtime.main import run_worker
 
     raise typer.Exit(run_worker(settings))
 

@@ -37,7 +37,7 @@ def connected(url: str | None, workers: int | None = None) -> Iterator[Client]:
         if url is None:
             # Unwinding on a scheduler's SIGTERM removes the private service's copy of the data.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            url = stack.enter_context(embedded_service(workers))
+            url = stack.enter_context(embedded_service(workers, ["--private"]))
         yield stack.enter_context(Client(url, progress=show))
 
 

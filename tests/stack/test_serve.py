@@ -38,6 +38,12 @@ def warm_pool(service):
     return {int(path.name.split()[1]) for path in service.data.glob("workers/*/ready *")} & set(family(service))
 
 
+def whole_pool(service):
+    """The service is ready with its first process, and the others follow."""
+    eventually(lambda: len(warm_pool(service)) == 2)
+    return warm_pool(service)
+
+
 def stop_cleanly(service):
     logged = len(service.log.read_text().splitlines())
     service.signal(signal.SIGINT)
@@ -67,9 +73,7 @@ def test_the_worker_and_the_api_are_started_again(service, baseline):
 
 
 def test_idle_pool_processes_killed(service):
-    alive = warm_pool(service)
-    assert len(alive) == 2
-    for pid in alive:
+    for pid in whole_pool(service):
         os.kill(pid, signal.SIGKILL)
     service.api.run(work.TINY)
     assert any("SIGKILL" in event["message"] for event in service.events(level="error"))
@@ -84,8 +88,9 @@ def test_ctrl_c_stops_it_cleanly_in_the_middle_of_a_job(service, baseline):
 
 
 def test_ctrl_c_does_not_reach_a_pool_process_that_is_starting(service):
+    victim = min(whole_pool(service))
     before = set(family(service))
-    os.kill(min(eventually(lambda: warm_pool(service))), signal.SIGKILL)
+    os.kill(victim, signal.SIGKILL)
     (successor,) = eventually(lambda: set(family(service)) - before)
 
     def is_warm_though_interrupted():

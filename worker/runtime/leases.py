@@ -36,8 +36,8 @@ class Leases:
 
     def tick(self) -> None:
         busy = self.pool_state.busy()
-        if self.pool_state.is_closed() or not (busy or self.pool_state.enrolled() >= self.capacity.processes):
-            return  # A worker counts as live only once its pool is warm.
+        if self.pool_state.is_closed() or not self.pool_state.is_warm():
+            return
         if busy or time.monotonic() > self._renewed_at + self.backend.settings.lease_seconds / 4:
             self._end_superseded(self._renew(busy), busy)
         self._ring_if_idle()

@@ -3,6 +3,7 @@
 from celery import current_app, shared_task, signals
 
 from kinfold.worker.runtime.broker import TASK
+from kinfold.worker.runtime.imports import importing
 from kinfold.worker.runtime.logs import configure_logging
 
 
@@ -11,10 +12,10 @@ def _keep_our_logging(**_: object) -> None:
 
 
 def _start_process(**_: object) -> None:
-    from kinfold.worker.runtime.runner import Runner
-
     app = current_app._get_current_object()
     configure_logging(app.conf.kinfold_assignment.settings.log_level)
+    with importing():
+        from kinfold.worker.runtime.runner import Runner
     app.kinfold_runner = Runner(app.conf.kinfold_assignment, app)
 
 

@@ -18,8 +18,9 @@ class PoolState:
         """Say that this pool process has loaded all that it needs."""
         (self.folder / f"ready {os.getpid()}").touch()
 
-    def enrolled(self) -> int:
-        return len(list(self.folder.glob("ready *")))
+    def is_warm(self) -> bool:
+        """A worker counts as live only once one of its processes can take a step."""
+        return any(self.folder.glob("ready *"))
 
     def show_life(self) -> None:
         """For a container's health check, which reads the time of this file."""

@@ -1,4 +1,4 @@
-"""Celery's pool of processes, made to stop at once and quietly."""
+"""Celery's pool of processes, made to start a few at a time, and to stop at once and quietly."""
 
 import signal
 from typing import Any
@@ -7,10 +7,23 @@ import billiard
 from celery.concurrency.asynpool import AsynPool
 from celery.concurrency.prefork import TaskPool
 
-from kinfold.worker.runtime import pids
+from kinfold.worker.runtime import machine, pids
 
 
 class _Processes(AsynPool):  # type: ignore[misc]
+    def __init__(self, processes: int, **options: Any) -> None:
+        """Loading all at once would make the first wait for the last, and leave no core to the API."""
+        at_once = min(processes, max(1, machine.cores() - 1))
+        self._yet_to_start = processes - at_once
+        super().__init__(at_once, **options)
+
+    def on_process_alive(self, pid: int) -> None:
+        super().on_process_alive(pid)
+        if self._yet_to_start:
+            self._yet_to_start -= 1
+            self.grow()
+            self.maintain_pool()
+
     def _create_worker_process(self, index: int) -> Any:
         """Ctrl-C reaches the whole process group. A process ignores it once started, and inherits a block till then."""
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

@@ -5,37 +5,34 @@ import time
 from contextlib import suppress
 from functools import cached_property
 
-import scipy.linalg  # noqa: F401  It brings a BLAS of its own, which the thread share must find.
 from celery import Celery
 
 from kinfold.store import steps
 from kinfold.store.backend import OUTAGES, Backend, open_backend
-from kinfold.store.database import Database
+from kinfold.store.database import Database, now
 from kinfold.store.steps import Attempt
 from kinfold.store.tables import Resource, Step
 from kinfold.worker.runtime.broker import Doorbell
 from kinfold.worker.runtime.execution import Execution
 from kinfold.worker.runtime.logs import logging_with
 from kinfold.worker.runtime.pool_state import Assignment
-from kinfold.worker.runtime.rehearsal import warm_up
 from kinfold.worker.runtime.threads import ThreadShare
+from kinfold.worker.runtime.warm_up import warm_up
 
 log = logging.getLogger(__name__)
 
 
 class Runner:
     def __init__(self, assignment: Assignment, app: Celery) -> None:
-        self._settings, self._capacity, self._pool_state = (
-            assignment.settings,
-            assignment.capacity,
-            assignment.pool_state,
-        )
+        self._settings = assignment.settings
+        self._capacity = assignment.capacity
+        self._pool_state = assignment.pool_state
         self._doorbell = Doorbell(app)
         warm_up()
         self._threads = ThreadShare(self._pool_state)
-        with suppress(*OUTAGES):
-            self._has_work()  # Connects, so that the first job need not.
         self._pool_state.enrol()
+        with suppress(*OUTAGES):
+            self._show_life()
 
     @cached_property
     def _backend(self) -> Backend:
@@ -45,6 +42,12 @@ class Runner:
         with suppress(*OUTAGES):  # The main process rings again when the database is back.
             while self._has_work() and (claimed := self._claim()):
                 self._execute(*claimed)
+
+    def _show_life(self) -> None:
+        """The main process would do so only at its next tick."""
+        with self._backend.database.write() as session:
+            if not self._pool_state.is_closed():
+                steps.show_life(session, self._capacity, now(session) + self._settings.lease_seconds)
 
     def _has_work(self) -> bool:
         """Asked without taking a turn to write, since most messages that come in a rush find their step taken."""

@@ -46,7 +46,10 @@ def random_seed() -> int:
 class Schema(BaseModel):
     """Refuses unknown fields. The docstring under a field is its description in OpenAPI."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    # A process uses few of the schemas, so each is built when it is first needed.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -4,6 +4,7 @@ import math
 import threading
 import warnings
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,6 +34,15 @@ PANEL_INCHES = {"plain": (4.6, 3.6), "low": (4.6, 2.6), "wide": (9.6, 3.0)}
 
 # matplotlib's settings are global.
 DRAWING = threading.Lock()
+
+
+def warm_up() -> None:
+    """Loads the fonts and the writers, so that the first plot does not wait for them."""
+    with DRAWING, matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(1, 1))
+        figure.text(0, 0, "0")
+        for format in ("png", "svg"):
+            figure.savefig(BytesIO(), format=format)
 
 
 def title(key: Key) -> str:
