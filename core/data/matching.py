@@ -85,10 +85,14 @@ def map_order(markers: pl.DataFrame) -> Ints:
     return markers.select(pl.arg_sort_by("chromosome", "position", maintain_order=True)).to_series().to_numpy()
 
 
+def numbered_names(count: int) -> list[str]:
+    """Those that Kinfold gives to the markers of a file that has none."""
+    return [f"snp{j + 1}" for j in range(count)]
+
+
 def is_numbered(markers: pl.DataFrame) -> bool:
-    """Whether the names are those that Kinfold gives to the markers of a file that has none."""
     names = markers["marker"]
-    return names[0] == "snp1" and names.to_list() == [f"snp{j + 1}" for j in range(len(names))]
+    return names[0] == "snp1" and names.to_list() == numbered_names(len(names))
 
 
 def check_positions(reference: pl.DataFrame, batch: pl.DataFrame, invented: tuple[bool, bool], name: str) -> None:

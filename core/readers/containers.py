@@ -19,11 +19,11 @@ from python_calamine import CellError
 
 from kinfold.core.readers import names
 from kinfold.core.readers.brapi.replies import is_reply
-from kinfold.core.readers.files import MAX_TABLE, MAX_UNPACKED, Source, check_unpacked
+from kinfold.core.readers.files import MAX_TABLE, MAX_UNPACKED, XLS, ZIP, Source, check_unpacked
 from kinfold.core.readers.workbooks import sheet_rows
 
 MAX_MEMBERS = 1000
-_ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -40,10 +40,10 @@ def unpacked(
 
 
 def _members(source: Source, scratch: Path) -> list[Source]:
-    if source.start(4) != _ZIP:
+    if source.start(4) != ZIP:
         return [source]
     with _archive(source) as archive:
-        if _is_workbook(archive):
+        if is_workbook(archive):
             return [source]
         return [_extracted(archive, member, scratch) for member in _wanted(source, archive, MAX_UNPACKED)]
 
@@ -53,11 +53,11 @@ def _archive(source: Source) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source.path) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+    except ARCHIVE_ERRORS as error:
         raise source.error("damaged_file", f"cannot be unpacked ({error}). Save and upload it again.") from None
 
 
-def _is_workbook(archive: zipfile.ZipFile) -> bool:
+def is_workbook(archive: zipfile.ZipFile) -> bool:
     return not _WORKBOOK_PARTS.isdisjoint(archive.namelist())
 
 
@@ -81,7 +81,7 @@ def _as_text(source: Source, scratch: Path, sheet: str | None) -> Source:
     if is_reply(source):
         return source
     start = source.start(256)
-    if start.startswith((_ZIP, _XLS)):
+    if start.startswith((ZIP, XLS)):
         return replace(_written(source, _workbook_rows(source, sheet), scratch, first_row=1), is_workbook=True)
     if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]", start):
         return _written(source, _record_rows(source), scratch, first_row=0)
@@ -119,7 +119,7 @@ def _text(cell: object) -> str:
 
 
 def _workbook_rows(source: Source, sheet: str | None) -> Sequence[Sequence[object]]:
-    if source.start(4) != _ZIP:
+    if source.start(4) != ZIP:
         return sheet_rows(source, sheet, None)
     with _archive(source) as archive:
         _wanted(source, archive, MAX_TABLE)

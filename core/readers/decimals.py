@@ -1,5 +1,6 @@
 """Numbers as they are written in different countries, rewritten with a decimal point and no grouping."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -12,12 +13,23 @@ _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 """1,234 and 1.234 are each a small number in one country and a large one in another."""
 
 
-def with_decimal_points(table: Table, columns: list[str], decimal: str | None, separator: str) -> Table:
+def with_points(cells: pl.Series) -> pl.Series:
+    """For values that never reach the thousands, in which a comma can only be the decimal mark."""
+    return cells.str.replace_many([",", "−"], [".", "-"])
+
+
+def is_code(cells: pl.Series, values: pl.Series, codes: Sequence[str]) -> pl.Series:
+    """Whether a cell is one of `codes`, as it is written or by its value: -999 also covers -999.0."""
+    numbers = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+    return (cells.is_in(codes) | values.is_in(numbers.to_list())).fill_null(False)
+
+
+def with_decimal_points(table: Table, columns: list[str], decimal: str | None) -> Table:
     """Rewrites those of `columns` that mostly hold numbers. A cell that is no number stays as it is."""
     cells = (table.cells[name].str.replace("^−", "-") for name in columns)
     typed = [_typed(table, column) for column in cells if _mostly_numbers(column)]
     marks = {decimal} if decimal else {mark for column in typed for mark in _certain_marks(column)}
-    rewritten = [_rewritten(column, decimal or _mark(table, column, marks, separator)) for column in typed]
+    rewritten = [_rewritten(column, decimal or _mark(table, column, marks)) for column in typed]
     whole = [column.fill_null(table.cells[column.name]) for column in rewritten]
     return replace(table, cells=table.cells.with_columns(whole))
 
@@ -46,14 +58,14 @@ def _certain_marks(column: pl.Series) -> set[str]:
     return {mark for mark, only in {".": point & ~comma, ",": comma & ~point}.items() if only.any()}
 
 
-def _mark(table: Table, column: pl.Series, in_file: set[str], separator: str) -> str | None:
+def _mark(table: Table, column: pl.Series, in_file: set[str]) -> str | None:
     """A column's own cells decide, then the rest of the file. None where each cell can speak for itself."""
     doubtful = column.str.contains(_EITHER).fill_null(False)
     if not doubtful.any():
         return None
     own = _certain_marks(column)
     written = set(column.filter(doubtful).str.extract(r"([.,])"))
-    likely = written == (own or in_file) if in_file else written <= _customary(column, separator)
+    likely = written == (own or in_file) if in_file else written <= _customary(column, table.sheet.separator)
     if likely and len(written) == 1:
         return str(written.pop())
     if len(own) == 1 and _is_grouped_throughout(column, mark := own.pop()):

@@ -15,6 +15,19 @@ from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree, generations
 from kinfold.core.readers.options import OnConflict
 
+PARENTS = pl.col("parent1", "parent2")
+
+
+def named_parents(descents: pl.DataFrame) -> pl.Series:
+    """Each as often as it is named."""
+    return pl.concat([descents["parent1"], descents["parent2"]]).drop_nulls()
+
+
+def rowless_parents(descents: pl.DataFrame) -> pl.Series:
+    """Each once, in order."""
+    parents = named_parents(descents).to_frame("id")
+    return parents.join(descents.select("id"), on="id", how="anti")["id"].unique().sort()
+
 
 def assemble(descents: pl.DataFrame, on_conflict: OnConflict | None, groups: Sequence[str] = ()) -> Pedigree:
     """Parents come first, and within a generation ids are sorted, so the order of the rows leaves no trace."""

@@ -26,7 +26,13 @@ MAX_RATIO = 500
 RATIO_FROM = 16 * 2**20
 """Real genotypes pack to no less than a few hundredths of their size."""
 
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
+ZIP = b"PK\x03\x04"
+XLS = b"\xd0\xcf\x11\xe0"
+PLINK = b"\x6c\x1b"
+BCF = b"BCF\x02"
+"""The first bytes of each kind of binary file."""
+
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 _ENCODINGS = {
     **dict.fromkeys(["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"], 2),
@@ -36,6 +42,7 @@ _ENCODINGS = {
 _PLAIN = re.compile(rb"(?<=[\x01-\x7f]{2})[\x01-\x7f]+(?=[\x01-\x7f]{2})")
 """ASCII that is near no other letter. It is left out of the sample, where it would drown the few words that tell."""
 _SAMPLE = 8 * 2**20
+_BLOCK = 2**20
 _HEAD_LINES = 40
 
 
@@ -65,8 +72,11 @@ class Source:
         subject = "File" if row is None else f"Row {row} of"
         return InputError(code, f"{subject} {quoted([self.name])} {problem}")
 
-    def has_suffix(self, suffix: str) -> bool:
-        return self.name.lower().removesuffix(".gz").endswith(suffix)
+    def no_rows(self) -> InputError:
+        return self.error("empty_file", "has a header but no rows below it.")
+
+    def has_suffix(self, *suffixes: str) -> bool:
+        return self.name.lower().removesuffix(".gz").endswith(suffixes)
 
     @contextmanager
     def open(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[IO[bytes]]:
@@ -81,45 +91,35 @@ class Source:
         with self.open() as stream:
             return stream.read(size)
 
-    def lines(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[Line]:
-        """Every line, without its line end."""
-        with self._text(progress, limit) as text:
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), self.first_row):
-                if len(line) > MAX_LINE:
-                    raise self._too_long(number)
-                if "\0" in line:
-                    raise self._not_text()
-                yield Line(number, line.removeprefix("\ufeff").removesuffix("\n"))
-
-    def blocks(self, limit: int) -> Iterator[str]:
-        """The same text, many whole lines at a time."""
+    def blocks(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[tuple[int, str]]:
+        """Many whole lines at a time, without the last line end, and the number of the first of them."""
         number = self.first_row
-        with self._text(no_progress, limit) as text:
-            while block := text.read(2**20):
-                number += block.count("\n")
-                if len(rest := text.readline(MAX_LINE + 1)) > MAX_LINE:
-                    raise self._too_long(number)
-                if "\0" in (block := block + rest):
-                    raise self._not_text()
-                number += 1
-                yield block.replace("\ufeff", "")
-
-    @contextmanager
-    def _text(self, progress: Progress, limit: int) -> Iterator[IO[str]]:
         with self.open(progress, limit) as stream, io.TextIOWrapper(stream, self._encoding) as text:
             try:
-                yield text
+                while block := text.read(_BLOCK):
+                    block = (block + text.readline(MAX_LINE + 1)).removesuffix("\n")
+                    last = number + block.count("\n")
+                    if len(block) - block.rfind("\n") > MAX_LINE:
+                        raise self.error("line_too_long", f"is longer than the limit of {size(MAX_LINE)}.", last)
+                    if "\0" in block:
+                        raise self._not_text()
+                    yield number, block.replace("\ufeff", "")
+                    number = last + 1
             except UnicodeError:
                 raise self._not_text() from None
 
-    def filled_lines(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[Line]:
-        return (line for line in self.lines(progress, limit) if line.text.strip(' \t,;"'))
+    def lines(self, progress: Progress = no_progress, limit: int = MAX_UNPACKED) -> Iterator[Line]:
+        """Those that hold something, without their line ends."""
+        for first, block in self.blocks(progress, limit):
+            for number, text in enumerate(block.split("\n"), first):
+                if text.lstrip(' \t,;"'):
+                    yield Line(number, text)
 
     @cached_property
     def head(self) -> list[Line]:
         """The first lines that hold something: enough to tell the layout by, and fewer where they are very long."""
         head, length = [], 0
-        for line in islice(self.filled_lines(), _HEAD_LINES):
+        for line in islice(self.lines(), _HEAD_LINES):
             head.append(line)
             if (length := length + len(line.text)) > 2**21 and len(head) > 4:
                 break
@@ -143,9 +143,6 @@ class Source:
             raise self._not_text()
         return "utf-8" if found in ("ascii", "utf-8-sig") else found
 
-    def _too_long(self, number: int) -> InputError:
-        return self.error("line_too_long", f"is longer than the limit of {size(MAX_LINE)}.", number)
-
     def _not_text(self) -> InputError:
         return self.error(
             "unreadable_file",
@@ -158,8 +155,12 @@ class _Metered(io.RawIOBase):
     """Unpacks, counts what comes out against the limits, and reports how far into the file it is."""
 
     def __init__(self, source: Source, packed: io.BufferedReader, progress: Progress, limit: int) -> None:
-        self.source, self.packed, self.progress, self.limit = source, packed, progress, limit
-        self.size, self.unpacked = max(source.path.stat().st_size, 1), 0
+        self.source = source
+        self.packed = packed
+        self.progress = progress
+        self.limit = limit
+        self.size = max(source.path.stat().st_size, 1)
+        self.unpacked = 0
         start = packed.read(16)
         # bgzip writes many small gzip files in a row, so only its end marker shows that none was lost.
         if start == _BGZIP_END[:16]:
@@ -167,7 +168,7 @@ class _Metered(io.RawIOBase):
             if packed.read() != _BGZIP_END:
                 raise source.error("damaged_file", "is cut short: it lacks bgzip's end marker. Upload it again.")
         packed.seek(0)
-        self.stream = gzip.GzipFile(fileobj=packed) if start.startswith(_GZIP) else packed
+        self.stream = gzip.GzipFile(fileobj=packed) if start.startswith(GZIP) else packed
 
     def readable(self) -> bool:
         return True
@@ -175,7 +176,7 @@ class _Metered(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         count = self.stream.readinto(memoryview(buffer)[: 2**20])
         before = self.unpacked
-        self.unpacked = self.unpacked + count
+        self.unpacked += count
         if before >> 20 != self.unpacked >> 20:
             check_unpacked(self.source, self.packed.tell(), self.unpacked, self.limit)
             self.progress(self.packed.tell() / self.size, "reading")
@@ -191,9 +192,13 @@ def encodings_of(sources: Iterable[Source]) -> str | None:
 def check_unpacked(source: Source, packed: int, unpacked: int, limit: int) -> None:
     if unpacked > limit:
         raise source.error("file_too_large", f"holds more than the limit of {size(limit)} for its kind. Split it.")
-    if unpacked > max(RATIO_FROM, MAX_RATIO * packed):
+    if is_packed_too_tightly(packed, unpacked):
         problem = f"unpacks to over {MAX_RATIO} times its size, which is the limit. If it is sound, upload it unpacked."
         raise source.error("file_too_large", problem)
+
+
+def is_packed_too_tightly(packed: float, unpacked: float) -> bool:
+    return unpacked > max(RATIO_FROM, MAX_RATIO * packed)
 
 
 def size(count: int) -> str:

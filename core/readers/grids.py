@@ -12,6 +12,7 @@ from kinfold.core.base.arrays import Array, Bools, Floats, Ints
 from kinfold.core.base.compiled import compiled
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.base.workspace import Progress
+from kinfold.core.readers.decimals import is_code, with_points
 from kinfold.core.readers.files import Line
 from kinfold.core.readers.sheets import Header, Sheet
 
@@ -41,9 +42,8 @@ class TextCells:
 
     def numbers(self, missing: Sequence[str]) -> tuple[Floats, Bools]:
         """Each token's value, NaN if it has none, and whether it is one of the codes for `missing`."""
-        values = self.tokens.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
-        coded = pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
-        absent = (self.tokens.is_in(missing) | values.is_in(coded.to_list())).fill_null(False).to_numpy()
+        values = with_points(self.tokens).cast(pl.Float64, strict=False)
+        absent = is_code(self.tokens, values, missing).to_numpy()
         return np.where(absent, np.nan, values.to_numpy()), absent
 
 
@@ -61,7 +61,7 @@ class Grid:
     part: Callable[[Sequence[str]], int] = lambda _: WHOLE_CELL
 
     def below(self, header: Header, progress: Progress) -> Iterator[TextCells]:
-        return self.batches(line for line in self.sheet.source.filled_lines(progress) if line.number > header.last)
+        return self.batches(line for line in self.sheet.source.lines(progress) if line.number > header.last)
 
     def batches(self, lines: Iterable[Line]) -> Iterator[TextCells]:
         empty = True
@@ -69,7 +69,7 @@ class Grid:
             empty = False
             yield self._cells(batch)
         if empty:
-            raise self.sheet.source.error("empty_file", "has a header but no rows below it.")
+            raise self.sheet.source.no_rows()
 
     def _cells(self, lines: Sequence[Line]) -> TextCells:
         width = len(self.columns)
@@ -84,12 +84,11 @@ class Grid:
         # Rows that are far too short are caught first: room for their codes could exceed any memory.
         for number, rest in zip(numbers, rests, strict=True):
             if len(rest) + 1 < width:
-                raise self.sheet.ragged(
-                    number, self.leading + rest.count(self.sheet.separator) + 1, self.leading + width
-                )
+                raise self._ragged(number, self.leading + rest.count(self.sheet.separator) + 1)
         codes, tokens, counts, widths = factorize(rests, self.sheet.separator, width, parts)
-        for i in np.flatnonzero(widths != width):
-            raise self.sheet.ragged(numbers[i], self.leading + widths[i], self.leading + width)
+        if (ragged := widths != width).any():
+            first = ragged.argmax()
+            raise self._ragged(numbers[first], self.leading + widths[first])
 
         def error(i: int, j: int, problem: str) -> InputError:
             found = f"has in column {quoted([self.columns[j]])} {problem}"
@@ -107,8 +106,11 @@ class Grid:
                 cells = next(csv.reader([start[0]], delimiter=separator, skipinitialspace=True))[: self.leading]
                 rest = text[start.end() :]
         if len(cells) != self.leading:
-            raise self.sheet.ragged(number, len(cells) + 1, self.leading + len(self.columns))
+            raise self._ragged(number, len(cells) + 1)
         return [cell.strip() for cell in cells], rest
+
+    def _ragged(self, number: int, found: int) -> InputError:
+        return self.sheet.ragged(number, found, self.leading + len(self.columns))
 
 
 def in_batches(lines: Iterable[Line]) -> Iterator[list[Line]]:

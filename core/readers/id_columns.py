@@ -10,6 +10,7 @@ from kinfold.core.readers.sheets import MISSING_WORDS
 from kinfold.core.readers.tables import Table
 
 _DATE = r"^(\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4})\b"
+_FRACTION = r"^-?\d*[.,]\d+$"
 _MOST_GENERATIONS = 20
 
 
@@ -31,7 +32,7 @@ def id_column_of(table: Table, options: Options) -> tuple[str, list[Notice]]:
     # Text that is taken from the wrong one of two equivalent columns matches nothing, and so cannot go unnoticed.
     if doubts := [other.name for other in rivals if _is_numbers(chosen) or other.n_unique() != chosen.n_unique()]:
         return chosen.name, [_guessed(chosen.name, f"and not from {quoted(doubts)}")]
-    if counts and names.folded(chosen.name.removeprefix("column_")) in names.ROW_NUMBER:
+    if counts and names.numbers_the_rows(chosen.name, chosen.to_list()):
         return chosen.name, [_guessed(chosen.name, "which only numbers the rows")]
     return chosen.name, []
 
@@ -62,8 +63,8 @@ def _without_a_usual_name(table: Table, possible: list[pl.Series]) -> pl.Series:
 def _first_column(table: Table) -> pl.Series:
     """Row numbers are passed over, unless measurements come next: then they are all the ids that there are."""
     first, *others = table.cells.get_columns()
-    if others and names.numbers_the_rows(first.name.removeprefix("column_"), first.to_list()):
-        measured = others[0].str.contains(r"^-?\d*[.,]\d+$") | others[0].is_in(MISSING_WORDS)
+    if others and names.numbers_the_rows(first.name, first.to_list()):
+        measured = others[0].str.contains(_FRACTION) | others[0].is_in(MISSING_WORDS)
         return first if measured.any() and not others[0].str.contains(r"^[A-Za-z]\w*\d").any() else others[0]
     return first
 
@@ -77,7 +78,7 @@ def _is_numbers(column: pl.Series) -> bool:
 
 
 def _has_fractions(column: pl.Series) -> bool:
-    return 2 * column.str.contains(r"^-?\d*[.,]\d+$").sum() > len(column)
+    return 2 * column.str.contains(_FRACTION).sum() > len(column)
 
 
 def _may_be_generations(column: pl.Series) -> bool:

@@ -42,16 +42,16 @@ def impossible_links(pedigree: Pedigree, roles: pl.DataFrame) -> tuple[pl.DataFr
 
 
 def sex_column(columns: pl.DataFrame) -> pl.Series | None:
-    if (place := names.find(columns.columns, names.SEX)) is not None:
-        return columns[:, place]
+    if name := names.find_name(columns.columns, names.SEX):
+        return columns[name]
     in_words = (each for each in _unnamed(columns) if each.str.to_lowercase().is_in(list(sexes.WORDS)).all())
     return next(in_words, None)
 
 
 def _birth_column(columns: pl.DataFrame, has_sexes: bool) -> pl.Series | None:
     """Among plants, a bare `year` may be that of a release, which can come after those of a line's offspring."""
-    if (place := names.find(columns.columns, (*_BIRTH, "year") if has_sexes else _BIRTH)) is not None:
-        return columns[:, place]
+    if name := names.find_name(columns.columns, (*_BIRTH, "year") if has_sexes else _BIRTH):
+        return columns[name]
     for column in _unnamed(columns):
         ranges = birth_ranges(column, calendar_only=True)
         if ranges["earliest"].count() and not ranges["unreadable"].any():

@@ -11,6 +11,7 @@ from kinfold.core.data.columns import words
 from kinfold.core.data.ids import composed_cells, repeated
 from kinfold.core.data.phenotypes import parsed
 from kinfold.core.readers import names
+from kinfold.core.readers.decimals import with_points
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import Header, Sheet, is_number
@@ -24,7 +25,7 @@ _ALL_PAIRS = "A list of pairs needs every pair, even those that are 0, and each 
 def lists_pairs(sheet: Sheet, options: Options) -> bool:
     """Rows of two ids and a value, perhaps numbered. In a square of that width, no id would start two rows."""
     top = sheet.top_row(options)
-    below = [row for row in sheet.head if row.number > top.number]
+    below = sheet.below(top)
     if not below or (width := median_high(row.width for row in below)) not in (3, 4):
         return False
     starts = [row.cells[width - 3] for row in (top, *below) if row.width == width]
@@ -35,15 +36,14 @@ def read_pairs(sheet: Sheet, options: Options) -> tuple[list[str], Floats, Readi
     """Each pair in one order or in both. Individuals keep the order in which they are first named."""
     top = sheet.top_row(options)
     headed = options.header_row is not None or not is_number(top.cells[top.width - 1])
-    width = median_high(row.width for row in sheet.head if row.number > top.number)
+    width = median_high(row.width for row in sheet.below(top))
     header = Header(["number", "first", "second", "value"][-width:], top.last if headed else top.number - 1)
     table = read_table(sheet, header)
     if "number" in table.cells and not names.counts_up(table.cells["number"].to_list()):
         raise sheet.source.error(
             "not_square", "is neither a square nor a list of pairs, with two ids and a value a row."
         )
-    text = table.cells["value"].str.replace_many([",", "−"], [".", "-"])
-    values, _ = parsed(text)
+    values, _ = parsed(with_points(table.cells["value"]))
     if np.isnan(values).any():
         raise table.error_at("bad_kinship", pl.Series(np.isnan(values)), "value", "which is not a number.")
     pairs = pl.DataFrame([composed_cells(table.cells[name]) for name in ("first", "second")])

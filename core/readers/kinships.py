@@ -11,6 +11,7 @@ from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.base.workspace import Progress
 from kinfold.core.data.ids import repeated
 from kinfold.core.data.kinship import Kinship
+from kinfold.core.data.phenotypes import LARGEST
 from kinfold.core.readers import names
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.grids import Grid
@@ -35,7 +36,8 @@ def read_kinship(sources: Sequence[Source], options: Options, progress: Progress
         else:
             ids, matrix, reading = _read_square(sheet, options, progress)
     else:
-        ids, matrix, reading = *_read_gcta(sources), Reading("gcta")
+        ids, matrix = _read_gcta(sources)
+        reading = Reading("gcta")
     ids = renamed(ids, options.synonyms)
     _check(ids, matrix)
     progress(1, "checking the matrix")
@@ -46,13 +48,13 @@ def read_kinship(sources: Sequence[Source], options: Options, progress: Progress
 def _read_square(sheet: Sheet, options: Options, progress: Progress) -> tuple[list[str], Floats, Reading]:
     """The number of rows settles the layout: n + 1 cells in each of n rows means that there is no header."""
     top = sheet.top_row(options)
-    count = sum(line.number >= top.number for line in sheet.source.filled_lines())
-    width = next((row.width for row in sheet.head if row.number > top.number), top.width)
+    count = sum(line.number >= top.number for line in sheet.source.lines())
+    below = sheet.below(top)
+    width = below[0].width if below else top.width
     _check_size(count - 1)
     headed = count != width - 1 or _is_header(top, width)
     n = count - headed
     leading = width - n
-    below = [row for row in sheet.head if row.number > top.number]
     numbered = leading == 2 and names.counts_up([row.cells[0] for row in below])
     if n < 1 or not (leading in (0, 1) or numbered) or (leading == 0 and top.width != n):
         raise _not_square(sheet.source, count, width)
@@ -76,7 +78,7 @@ def _read_values(grid: Grid, header: Header, progress: Progress) -> tuple[list[s
     ids, parts = [], []
     for cells in grid.below(header, progress):
         values, _ = cells.numbers([])
-        if (bad := ~(np.abs(values) < 1e100)).any():
+        if (bad := ~(np.abs(values) < LARGEST)).any():
             raise cells.error_about(bad, "which is not a number. A kinship needs a value for every pair.")
         parts.append(values[cells.codes])
         ids += cells.leading[:, grid.leading - 1].to_list() if grid.leading else []

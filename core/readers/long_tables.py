@@ -4,9 +4,7 @@ import polars as pl
 
 from kinfold.core.readers import names
 from kinfold.core.readers.options import Options
-from kinfold.core.readers.tables import Table, check_names
-
-MAX_CELLS = 50_000_000
+from kinfold.core.readers.tables import MAX_CELLS, Table, check_names
 
 _TRAIT = ("trait", "traitname", "observationvariablename", "variable")
 _VALUE = ("value", "traitvalue", "observationvalue")
@@ -20,11 +18,10 @@ _COORDINATES = r"^-?\d+\.\d+ ?[;,] ?-?\d+\.\d+"
 
 def long_columns(table: Table, options: Options) -> tuple[str, str] | None:
     """The columns of the traits' names and of their values, if the table is long."""
-    columns = table.cells.columns
-    trait = names.find(columns, _TRAIT)
-    value = names.find(columns, _VALUE)
-    if trait is not None and value is not None and options.format != "wide":
-        return columns[trait], columns[value]
+    trait = names.find_name(table.cells.columns, _TRAIT)
+    value = names.find_name(table.cells.columns, _VALUE)
+    if trait and value and options.format != "wide":
+        return trait, value
     if options.format == "long":
         raise table.source.error("unknown_column", "needs columns named `trait` and `value` to be read as long.")
     return None
@@ -50,13 +47,13 @@ def widened(table: Table, id_column: str, trait: str, value: str) -> Table:
     }
     columns = {name: cells[name].gather(records["first"]) for name in keys}
     columns |= {name: rows["value"] for name, rows in by_trait.items()}
-    if (time := _time_column(cells)) is not None:
+    if (time := names.find_name(cells.columns, _TIME)) is not None:
         if long.select((pl.col("day").n_unique().over("first") == 1).all()).item():
             dates = {time: cells[time].gather(records["first"]), "date": long["day"].gather(records["first"])}
         else:
             dates = {f"{name}_date": rows["day"] for name, rows in by_trait.items()}
         columns |= {name: column for name, column in dates.items() if name not in columns}
-    return Table(table.source, pl.DataFrame(columns), table.rows.gather(records["first"]))
+    return Table(table.sheet, pl.DataFrame(columns), table.rows.gather(records["first"]))
 
 
 def _in_records(cells: pl.DataFrame, keys: list[str], trait: str) -> pl.DataFrame:
@@ -64,7 +61,7 @@ def _in_records(cells: pl.DataFrame, keys: list[str], trait: str) -> pl.DataFram
 
     If any trait was measured on a plot on several days, each day has its own records.
     """
-    time = _time_column(cells)
+    time = names.find_name(cells.columns, _TIME)
     of_the_plot = [name for name in keys if names.folded(name) != "number"] or keys
     long = pl.select(
         keys=pl.DataFrame([cells[name] for name in keys]).to_struct(),
@@ -78,10 +75,6 @@ def _in_records(cells: pl.DataFrame, keys: list[str], trait: str) -> pl.DataFram
     return long.with_columns(first=pl.col("i").min().over(*record, "repeat"))
 
 
-def _time_column(cells: pl.DataFrame) -> str | None:
-    return next((cells.columns[i] for i in names.find_all(cells.columns, _TIME)), None)
-
-
 def _incidental(cells: pl.DataFrame, trait: str) -> list[str]:
     """Columns that describe the taking of one measurement. Field Book's `location` is a reading of the GPS."""
     found = names.find_all(cells.columns, _OF_A_MEASUREMENT)
@@ -89,7 +82,7 @@ def _incidental(cells: pl.DataFrame, trait: str) -> list[str]:
         # A trait with values in two units must not lose the column that says so.
         units = pl.DataFrame({"trait": cells[trait], "unit": cells.to_series(i)}).drop_nulls().unique()
         found += [i] if units["trait"].is_unique().all() else []
-    if _time_column(cells) is not None:
+    if names.find_name(cells.columns, _TIME) is not None:
         found += names.find_all(cells.columns, _OF_A_FIELD_BOOK_MEASUREMENT)
         located = names.find_all(cells.columns, ["location"])
         found += [i for i in located if cells.to_series(i).str.contains(_COORDINATES).all()]

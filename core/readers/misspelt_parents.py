@@ -6,16 +6,15 @@ import polars as pl
 
 from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.data.ids import MOST_MISSPELT, near_matches, quoted_pairs
+from kinfold.core.readers.descents import named_parents
 from kinfold.core.readers.options import Options
 
 
 def check_parents(descents: pl.DataFrame, rowless: pl.Series, ids: pl.Series, options: Options) -> list[Notice]:
     """`rowless` are parents of the `descents` that are not among `ids`."""
-    if rowless.is_empty():
+    if rowless.is_empty() or not (near := near_matches(rowless, ids)):
         return []
-    if not (near := near_matches(rowless, ids)):
-        return []
-    links = _links(descents)
+    links = named_parents(descents)
     cut = links.is_in([parent for parent, _ in near]).sum()
     found = f"{len(near):,} parents have no row but nearly match an id that has: {quoted_pairs(near)}."
     advice = "If they are the same, correct them or give the `synonyms` option."
@@ -35,11 +34,7 @@ def check_parents_across(parts: Sequence[pl.DataFrame], options: Options) -> lis
     notices = []
     for part in parts:
         founders = part.filter(pl.col("parent1").is_null(), pl.col("parent2").is_null())["id"]
-        rowless = founders.filter(founders.is_in(unshared.implode()) & founders.is_in(_links(part).implode()))
+        rowless = founders.filter(founders.is_in(unshared.implode()) & founders.is_in(named_parents(part).implode()))
         elsewhere = everyone.filter(~everyone.is_in(unshared.implode()) | ~everyone.is_in(part["id"].implode()))
         notices += check_parents(part, rowless, elsewhere.unique().sort(), options)
     return notices
-
-
-def _links(descents: pl.DataFrame) -> pl.Series:
-    return pl.concat([descents["parent1"], descents["parent2"]]).drop_nulls()

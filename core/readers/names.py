@@ -51,8 +51,13 @@ def find(names: Sequence[str], usual: Iterable[str]) -> int | None:
     return next(iter(find_all(names, usual)), None)
 
 
+def find_name(names: Sequence[str], usual: Iterable[str]) -> str | None:
+    return next((names[i] for i in find_all(names, usual)), None)
+
+
 def numbers_the_rows(name: str, cells: Sequence[str | None]) -> bool:
-    return folded(name) in ROW_NUMBER and counts_up(cells)
+    """A column without a name is called after its place."""
+    return folded(name.removeprefix("column_")) in ROW_NUMBER and counts_up(cells)
 
 
 def counts_up(cells: Sequence[str | None]) -> bool:

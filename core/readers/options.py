@@ -1,7 +1,7 @@
 """What a user can say about their files, and what a reader says back about how it took them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from kinfold.core.base.errors import Notice
@@ -83,6 +83,7 @@ class Reading:
     format: str
     orientation: Orientation | None = None
     counted_allele: str | None = None
+    _: KW_ONLY
     id_column: str | None = None
     header_row: int | None = None
     missing_codes: Sequence[str] = ()

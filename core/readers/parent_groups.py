@@ -7,14 +7,13 @@ import polars as pl
 
 from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.data.ids import near_matches, quoted_pairs
+from kinfold.core.readers.descents import PARENTS, named_parents, rowless_parents
 from kinfold.core.readers.options import Options
-
-_PARENTS = pl.col("parent1", "parent2")
 
 
 def without_codes(descents: pl.DataFrame, codes: Sequence[str]) -> pl.DataFrame:
     """With null for the parents that are among `codes`."""
-    return descents.with_columns(pl.when(~_PARENTS.is_in(codes)).then(_PARENTS)) if codes else descents
+    return descents.with_columns(pl.when(~PARENTS.is_in(codes)).then(PARENTS)) if codes else descents
 
 
 def groups_among(descents: pl.DataFrame, listed: Sequence[str]) -> tuple[list[str], list[Notice]]:
@@ -22,24 +21,24 @@ def groups_among(descents: pl.DataFrame, listed: Sequence[str]) -> tuple[list[st
     if not listed:
         return [], []
     is_group = pl.col("id").is_in(listed)
-    born = descents.filter(is_group, pl.any_horizontal(_PARENTS.is_not_null() & _PARENTS.ne(pl.col("id"))))["id"]
+    born = descents.filter(is_group, pl.any_horizontal(PARENTS.is_not_null() & PARENTS.ne(pl.col("id"))))["id"]
     if len(born):
         message = f"`groups` lists {quoted(born.unique().sort())}, which the pedigree has as individuals with parents."
         raise InputError("group_has_parents", f"{message} Give groups codes that no individual has.")
     individuals = descents.filter(~is_group)
     if individuals.is_empty():
         raise InputError("empty_file", "The pedigree has no individuals beside those that `groups` lists.")
-    parents = pl.concat([individuals["parent1"], individuals["parent2"]]).drop_nulls().unique().sort()
-    used = set(parents.filter(parents.is_in(listed)))
+    used = set(named_parents(individuals).unique())
     groups = [group for group in dict.fromkeys(listed) if group in used]
-    rowless = parents.filter(~parents.is_in(individuals["id"].implode()) & ~parents.is_in(listed))
-    return groups, _check_unused([group for group in dict.fromkeys(listed) if group not in used], groups, rowless)
+    unused = [group for group in dict.fromkeys(listed) if group not in used]
+    if not unused:
+        return groups, []
+    rowless = rowless_parents(individuals)
+    return groups, _check_unused(unused, groups, rowless.filter(~rowless.is_in(listed)))
 
 
 def _check_unused(unused: Sequence[str], groups: Sequence[str], rowless: pl.Series) -> list[Notice]:
     """A misspelt group would be one founder, with all the group's offspring."""
-    if not unused:
-        return []
     found = f"`groups` lists {quoted(unused)}, which the pedigree does not have among its parents."
     if near := near_matches([group for group in unused if not _is_negative(group)], rowless):
         raise InputError("unknown_group", f"{found} Some nearly match: {quoted_pairs(near)}. Write them as it does.")

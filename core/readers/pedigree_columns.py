@@ -67,7 +67,7 @@ def _is_a_descent(row: Row, head: Sequence[Row]) -> bool:
 def columns_of(table: Table, options: Options) -> list[str]:
     """The id's column, then one or two of parents."""
     columns = table.cells.columns
-    if len(columns) > 3 and names.numbers_the_rows(columns[0].removeprefix("column_"), table.cells[:, 0].to_list()):
+    if len(columns) > 3 and names.numbers_the_rows(columns[0], table.cells[:, 0].to_list()):
         columns = columns[1:]
     if options.id_column is not None and options.id_column not in table.cells:
         raise unknown_name("column", options.id_column, columns)

@@ -10,7 +10,7 @@ from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.pedigree import Pedigree, descents_of
 from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS
-from kinfold.core.readers.descents import assemble
+from kinfold.core.readers.descents import PARENTS, assemble, rowless_parents
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.impossible_links import impossible_links
 from kinfold.core.readers.misspelt_parents import check_parents, check_parents_across
@@ -32,12 +32,11 @@ _UNKNOWN_WITHOUT_A_ROW = (
     r"|not[ _]?(known|available|recorded)|unknown[ _]?(sire|dam|parent|male|female)"
     r"|inconnue?|unbekannt|desconocid[oa]|desconhecid[oa]|onbekend)$"
 )
-_PARENT_COLUMNS = pl.exclude("id")
 _ID = "\nid"
 """A name that no column of a file has."""
 
 
-class Read(NamedTuple):
+class CheckedPedigree(NamedTuple):
     pedigree: Pedigree
     impossible_links: pl.DataFrame
     reading: Reading
@@ -52,10 +51,10 @@ class _Part:
     roles: Sequence[str | None] = (None, None)
 
 
-def read_pedigree(sources: Sequence[Source], options: Options) -> Read:
+def read_pedigree(sources: Sequence[Source], options: Options) -> CheckedPedigree:
     parts, readings = zip(*(_read(source, options) for source in sources), strict=True)
     descents = without_codes(pl.concat([part.descents for part in parts]), options.groups)
-    rowless = _rowless(descents)
+    rowless = rowless_parents(descents)
     codes = _unknown_codes(rowless, options)
     descents = without_codes(descents, codes)
     rowless = rowless.filter(~rowless.is_in(codes))
@@ -66,23 +65,27 @@ def read_pedigree(sources: Sequence[Source], options: Options) -> Read:
     return _joined(known, options, replace(readings[0], missing_codes=codes, notices=notices))
 
 
-def merge(pedigrees: Sequence[Pedigree], options: Options) -> Read:
+def merge(pedigrees: Sequence[Pedigree], options: Options) -> CheckedPedigree:
     parts = [_Part(_renamed(descents_of(pedigree), options), pedigree.columns) for pedigree in pedigrees]
     stored = [options.synonyms.get(group, group) for pedigree in pedigrees for group in pedigree.groups]
     options = replace(options, groups=[*stored, *options.groups])
     pedigree, links, reading = _joined(parts, options, Reading("combined"))
     misspelt = check_parents_across([without_codes(part.descents, options.groups) for part in parts], options)
-    return Read(pedigree, links, replace(reading, notices=[*colliding_ids(pedigree.ids), *misspelt, *reading.notices]))
+    return CheckedPedigree(
+        pedigree, links, replace(reading, notices=[*colliding_ids(pedigree.ids), *misspelt, *reading.notices])
+    )
 
 
-def _joined(parts: Sequence[_Part], options: Options, reading: Reading) -> Read:
+def _joined(parts: Sequence[_Part], options: Options, reading: Reading) -> CheckedPedigree:
     descents = pl.concat([part.descents for part in parts])
     groups, unused = groups_among(descents, options.groups)
     pedigree = assemble(descents.filter(~pl.col("id").is_in(options.groups)), options.on_conflict, groups)
     columns, differing = _by_individual(parts, pedigree.ids, options.on_conflict)
     pedigree = replace(pedigree, columns=columns)
     links, impossible = impossible_links(pedigree, _roles(parts))
-    return Read(pedigree, links, replace(reading, notices=[*reading.notices, *unused, *differing, *impossible]))
+    return CheckedPedigree(
+        pedigree, links, replace(reading, notices=[*reading.notices, *unused, *differing, *impossible])
+    )
 
 
 def _by_individual(
@@ -161,18 +164,13 @@ def _unknown_codes(rowless: pl.Series, options: Options) -> list[str]:
     return rowless.filter(likely | _is_unknown(rowless, options)).to_list()
 
 
-def _rowless(descents: pl.DataFrame) -> pl.Series:
-    parents = pl.concat([descents["parent1"], descents["parent2"]]).drop_nulls().to_frame("id")
-    return parents.join(descents.select("id"), on="id", how="anti")["id"].unique().sort()
-
-
 def _renamed(descents: pl.DataFrame, options: Options) -> pl.DataFrame:
     return descents.select(pl.all().replace(options.synonyms)) if options.synonyms else descents
 
 
 def _check_founders(descents: pl.DataFrame, rowless: pl.Series, options: Options) -> None:
     """A code that was taken for an animal would make all the founders full sibs, and inbred."""
-    founders = descents.filter(pl.all_horizontal(_PARENT_COLUMNS.is_in(rowless.implode()).fill_null(True)))
+    founders = descents.filter(pl.all_horizontal(PARENTS.is_in(rowless.implode()).fill_null(True)))
     selfed = founders.filter(pl.col("parent1") == pl.col("parent2"))["parent1"]
     for name, count in selfed.value_counts(sort=True).head(1).iter_rows():
         if count > max(len(founders) / 2, 1) and name not in options.not_missing:

@@ -8,7 +8,7 @@ import polars as pl
 from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.data.phenotypes import SPREADSHEET_ERRORS, Phenotypes
 from kinfold.core.readers import names
-from kinfold.core.readers.decimals import with_decimal_points
+from kinfold.core.readers.decimals import is_code, with_decimal_points
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.genotypes.matrices import is_hapmap_header
 from kinfold.core.readers.id_columns import id_column_of
@@ -40,17 +40,21 @@ def _read(source: Source, options: Options) -> tuple[Phenotypes, Reading]:
     table, notices = read_records(sheet, header)
     id_column, doubts = id_column_of(table, options)
     table, footers = _without_totals(_without_headers(table, id_column), id_column)
-    table, codes = _with_nulls(table, id_column, [*MISSING_WORDS, *options.missing, *["-999"] * tassel])
+    _check_ids(table, id_column)
+    missing = [*options.missing, "-999"] if tassel else options.missing
+    table, codes = _with_nulls(table, id_column, [*MISSING_WORDS, *missing])
     others = [name for name in table.cells.columns if name != id_column]
-    table = with_decimal_points(table, others, options.decimal, sheet.separator)
+    table = with_decimal_points(table, others, options.decimal)
     # Now that -999,0 reads -999.0, it can be recognised as well.
-    table, more_codes = _with_nulls(table, id_column, [*options.missing, *["-999"] * tassel])
+    table, more_codes = _with_nulls(table, id_column, missing)
     notices += [*doubts, *footers, *_columns_of_zeros(table, options)]
     if long := long_columns(table, options):
         table = widened(table, id_column, *long)
     places = pl.select(pl.format("row {} of {}", table.rows, pl.lit(quoted([source.name])))).to_series()
     layout = "long" if long else "wide"
-    reading = Reading(layout, None, None, id_column, header.row, [*codes, *more_codes], notices)
+    reading = Reading(
+        layout, id_column=id_column, header_row=header.row, missing_codes=codes + more_codes, notices=notices
+    )
     return Phenotypes(table.cells, id_column, places), reading
 
 
@@ -58,7 +62,7 @@ def _header(sheet: Sheet, options: Options, tassel: bool) -> Header:
     if tassel and options.header_row is None:
         return _tassel_header(sheet)
     row = sheet.top_row(options)
-    if options.header_row is None and _is_a_record(row, [other for other in sheet.head if other.number > row.number]):
+    if options.header_row is None and _is_a_record(row, sheet.below(row)):
         problem = (
             f"looks like a record, not a header: {quoted(row.cells)}. Add a header, or name the columns in the "
             f"`columns` option. If it is the header, set `header_row` to {row.number}."
@@ -113,20 +117,22 @@ def _without_totals(table: Table, id_column: str) -> tuple[Table, list[Notice]]:
     return replace(table, cells=table.cells[:end], rows=table.rows[:end]), [Notice("totals_left_out", message)]
 
 
-def _with_nulls(table: Table, id_column: str, codes: Sequence[str]) -> tuple[Table, list[str]]:
-    """The table with nulls for `codes`, and those of them that it had. The code -999 also covers -999.0."""
+def _check_ids(table: Table, id_column: str) -> None:
     ids = table.cells[id_column]
     if (nameless := (ids == "") | ids.is_in(SPREADSHEET_ERRORS)).any():
         problem = "where an id is needed. Fill it in or remove the row; if the ids are elsewhere, give `id_column`."
         raise table.error_at("missing_id", nameless, id_column, problem)
-    numbers = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_list()
+
+
+def _with_nulls(table: Table, id_column: str, codes: Sequence[str]) -> tuple[Table, list[str]]:
+    """The table with nulls for `codes`, and those of them that it had."""
     columns = []
     met = set()
     for column in table.cells:
         if column.name != id_column:
             # Breedbase puts the time of a measurement behind it, in columns that end with an ontology term.
             values = column.str.replace(_TIME_STAMP, "") if "|" in column.name else column
-            absent = (values.is_in(codes) | values.cast(pl.Float64, strict=False).is_in(numbers)).fill_null(False)
+            absent = is_code(values, values.cast(pl.Float64, strict=False), codes)
             met |= set(values.filter(absent).unique())
             columns.append(values.set(absent, None))
     return replace(table, cells=table.cells.with_columns(columns)), sorted(met)

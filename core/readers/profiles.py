@@ -3,7 +3,6 @@
 import gzip
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,15 +10,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-from kinfold.core.readers.files import MAX_LINE, MAX_RATIO, RATIO_FROM
+from kinfold.core.readers.containers import ARCHIVE_ERRORS, MAX_MEMBERS, is_workbook
+from kinfold.core.readers.files import (
+    BCF,
+    GZIP,
+    MAX_LINE,
+    PLINK,
+    RATIO_FROM,
+    XLS,
+    ZIP,
+    is_packed_too_tightly,
+)
 
-_MOST_FILES = 1000
 _SAMPLES = 2**21
 """The bytes that are looked at in all the files together, unless their lines are longer."""
-_WORKBOOK = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
-_ZIP, _XLS, _GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
-_BINARY = (b"\x6c\x1b", b"BCF")
-_XML_PER_PACKED_BYTE, _XML_PER_BINARY_BYTE = 10, 3
+_XML_PER_PACKED_BYTE = 10
+_XML_PER_BINARY_BYTE = 3
 
 
 @dataclass(frozen=True)
@@ -60,23 +66,23 @@ class Profile:
 
 
 def profiles(uploads: Sequence[Path]) -> Iterator[Profile]:
-    """Of each file, or each member of an archive. A damaged one has none: its reader will say what is wrong."""
+    """Of each file, or each member of an archive. One that its reader will refuse, before it holds much, has none."""
     for path in uploads:
-        with suppress(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
+        with suppress(*ARCHIVE_ERRORS):
             yield from _of_upload(path, 1 / len(uploads))
 
 
 def _of_upload(path: Path, share: float) -> Iterator[Profile]:
     with path.open("rb") as file:
-        if file.read(4) != _ZIP:
+        if file.read(4) != ZIP:
             yield _of_stream(path.name, file, path.stat().st_size, share)
             return
         archive = zipfile.ZipFile(file)
         members = archive.infolist()
         unpacked = sum(member.file_size for member in members)
-        if len(members) > 2 * _MOST_FILES or _is_refused(path.stat().st_size, unpacked):
+        if len(members) > 2 * MAX_MEMBERS or is_packed_too_tightly(path.stat().st_size, unpacked):
             return
-        if not _WORKBOOK.isdisjoint(archive.namelist()):
+        if is_workbook(archive):
             texts = (member for member in members if member.filename.endswith((".xml", ".bin")))
             weighted = (m.file_size * (_XML_PER_BINARY_BYTE if m.filename.endswith(".bin") else 1) for m in texts)
             yield Profile(path.name, sum(weighted), is_workbook=True)
@@ -90,21 +96,16 @@ def _of_stream(name: str, stream: IO[bytes], size: int, share: float) -> Profile
     stream.seek(0)
     start = stream.read(4)
     stream.seek(0)
-    if start in (_ZIP, _XLS):
-        return Profile(name, size * (_XML_PER_PACKED_BYTE if start == _ZIP else _XML_PER_BINARY_BYTE), is_workbook=True)
-    if not start.startswith(_GZIP):
+    if start in (ZIP, XLS):
+        return Profile(name, size * (_XML_PER_PACKED_BYTE if start == ZIP else _XML_PER_BINARY_BYTE), is_workbook=True)
+    if not start.startswith(GZIP):
         return Profile(name, size, _sample(stream, share))
     with gzip.GzipFile(fileobj=stream) as unpacking:
         sample = _sample(unpacking, share)
         if not unpacking.read(1):
             return Profile(name, len(sample), sample)
     unpacked = size * len(sample) / stream.tell()
-    return Profile(name, RATIO_FROM if _is_refused(size, unpacked) else unpacked, sample)
-
-
-def _is_refused(packed: float, unpacked: float) -> bool:
-    """The reader then stops before it holds much."""
-    return unpacked > max(RATIO_FROM, MAX_RATIO * packed)
+    return Profile(name, RATIO_FROM if is_packed_too_tightly(size, unpacked) else unpacked, sample)
 
 
 def _sample(stream: IO[bytes] | gzip.GzipFile, share: float) -> bytes:
@@ -116,8 +117,10 @@ def _sample(stream: IO[bytes] | gzip.GzipFile, share: float) -> bytes:
 
 
 def _has_rows(sample: bytes) -> bool:
-    if sample.startswith(_BINARY):
-        return sample.startswith(_BINARY[0]) or b"\n\0" in sample
+    if sample.startswith(PLINK):
+        return True
+    if sample.startswith(BCF):
+        return b"\n\0" in sample
     return max(sample.count(b"\n"), sample.count(b"\r")) - sample.count(b"\n##") > 4 or b'{"' in sample[:9]
 
 

@@ -3,22 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, takewhile
 from statistics import median_high, mode
-from typing import TYPE_CHECKING
 
 import clevercsv
 
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.readers import names
-from kinfold.core.readers.files import MAX_LINE, MAX_TABLE, Line, Source
+from kinfold.core.readers.files import MAX_LINE, MAX_TABLE, Source
 from kinfold.core.readers.options import Options
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 SPACES = " "
 """As a separator: any run of spaces and tabs."""
@@ -71,44 +67,28 @@ class Sheet:
     def of(cls, source: Source, options: Options) -> "Sheet":
         return cls(source, source.separator or options.separator or _separator(source))
 
-    def rows(self, lines: Iterable[Line] | None = None) -> Iterator[Row]:
+    def rows(self) -> Iterator[Row]:
         """The rows that hold something, each cell less its outer spaces."""
-        numbers: list[int] = []
+        for number, last, cells in self.raw_rows():
+            if any(cells := [cell.strip().replace("\n", " ") for cell in cells]):
+                yield Row(number, last, cells)
 
-        def texts() -> Iterator[str]:
-            for number, text in self.source.lines(limit=MAX_TABLE) if lines is None else lines:
-                numbers.append(number)
-                yield self.tidy(text) + "\n"
-
-        try:
-            for cells in self._reader(texts()):
-                if any(cells := [cell.strip().replace("\n", " ") for cell in cells]):
-                    yield Row(numbers[0], numbers[-1], cells)
-                numbers.clear()
-        except csv.Error:
-            raise self._unbalanced(numbers[0]) from None
-
-    def raw_rows(self, after: int) -> Iterator[tuple[int, list[str]]]:
-        """The number and the cells of every row below line `after`, with no work spent on any one of them."""
-        texts: Iterable[str] = chain.from_iterable(map(io.StringIO, self.source.blocks(MAX_TABLE)))
+    def raw_rows(self) -> Iterator[tuple[int, int, list[str]]]:
+        """The first line, the last line and the cells of every row, with no work spent on any one of them."""
+        blocks = (io.StringIO(block + "\n") for _, block in self.source.blocks(limit=MAX_TABLE))
+        texts: Iterable[str] = chain.from_iterable(blocks)
         if self.separator == SPACES:
             texts = (self.tidy(text) + "\n" for text in texts)
-        reader = self._reader(texts)
-        number = self.source.first_row
+        reader = csv.reader(texts, delimiter=self.separator, skipinitialspace=True, strict=True)
+        number = first_row = self.source.first_row
         try:
             for cells in reader:
-                if number > after:
-                    yield number, cells
-                number = self.source.first_row + reader.line_num
+                following = first_row + reader.line_num
+                yield number, following - 1, cells
+                number = following
         except csv.Error:
-            raise self._unbalanced(number) from None
-
-    def _reader(self, texts: Iterable[str]) -> "Reader":
-        return csv.reader(texts, delimiter=self.separator, skipinitialspace=True, strict=True)
-
-    def _unbalanced(self, number: int) -> InputError:
-        problem = 'has a quotation mark (") that is not closed, or text just after a closing one. Correct it.'
-        return self.source.error("unbalanced_quotes", problem, number)
+            problem = 'has a quotation mark (") that is not closed, or text just after a closing one. Correct it.'
+            raise self.source.error("unbalanced_quotes", problem, number) from None
 
     def tidy(self, text: str) -> str:
         """Where spaces separate the cells, with one between each two."""
@@ -128,7 +108,7 @@ class Sheet:
             raise self.source.error("empty_file", "holds only empty cells.")
         return head
 
-    def below(self, header: Header) -> list[Row]:
+    def below(self, header: Header | Row) -> list[Row]:
         """The first rows of the table itself."""
         return [row for row in self.head if row.number > header.last]
 
@@ -143,11 +123,15 @@ class Sheet:
 
     def header(self, row: Row) -> Header:
         """With an unnamed first column where the header is one cell short, as R writes row names."""
-        below = [other for other in self.head if other.number > row.number]
+        below = self.below(row)
         longer = [other for other in below if len(other.cells) == len(row.cells) + 1]
         if 2 * len(longer) > len(below) and any(other.width > row.width for other in longer):
             return Header(["", *row.cells[: row.width]], row.last, row.number)
         return Header(row.cells[: row.width], row.last, row.number)
+
+    def header_like(self, is_header: Callable[[Row], bool], options: Options) -> Header:
+        """That of a known format. Where the format was given and no row looks like it, the table's top row."""
+        return self.header(next(filter(is_header, self.head), None) or self.top_row(options))
 
     def header_with_notes(self, row: Row) -> Header:
         """With the unnamed last columns in which people make notes beside a table."""

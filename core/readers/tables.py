@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, dropwhile
 
 import polars as pl
 
@@ -13,10 +13,12 @@ from kinfold.core.readers.files import MAX_TABLE, Source
 from kinfold.core.readers.sheets import SPACES, Header, Row, Sheet
 
 MAX_COLUMNS = 10_000
+MAX_CELLS = 50_000_000
+"""Of a table that is made from a list of measurements."""
 MAX_NAME = 300
 _BATCH_CELLS = 2**18
 
-Batch = tuple[pl.Series, pl.Series]
+_Rows = tuple[pl.Series, pl.Series]
 """The numbers of some rows, and their cells end to end, as many for each row as the header has."""
 
 
@@ -27,10 +29,19 @@ class Table:
     `numeric` is the source's, by the name of the column.
     """
 
-    source: Source
+    sheet: Sheet
     cells: pl.DataFrame
     rows: pl.Series
     numeric: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @classmethod
+    def of_leading(cls, sheet: Sheet, leading: pl.DataFrame, names: Mapping[int, str]) -> "Table":
+        """Some of the cells that describe the rows of a grid, with a name for each position."""
+        return cls(sheet, pl.DataFrame({name: leading[str(k)] for k, name in names.items()}), leading["row"])
+
+    @property
+    def source(self) -> Source:
+        return self.sheet.source
 
     def where(self, kept: pl.Series) -> "Table":
         if kept.all():
@@ -54,10 +65,10 @@ def read_table(sheet: Sheet, header: Header) -> Table:
         numbers, cells = (pl.concat(each, rechunk=True) for each in zip(*batches, strict=True))
         everything = (cells.gather_every(len(columns), j).alias(name) for j, name in enumerate(columns))
         kept = [column for column, name in zip(everything, header.names, strict=True) if name or (column != "").any()]
-        table = Table(sheet.source, pl.DataFrame(kept), numbers, numeric)
+        table = Table(sheet, pl.DataFrame(kept), numbers, numeric)
         if kept and (filled := _filled(table.cells)).any():
             return table.where(filled)
-    raise sheet.source.error("empty_file", "has a header but no rows below it.")
+    raise sheet.source.no_rows()
 
 
 def read_records(sheet: Sheet, header: Header) -> tuple[Table, list[Notice]]:
@@ -107,13 +118,11 @@ def is_usable_name(name: str) -> bool:
     return len(name) <= MAX_NAME and not (name.startswith("^") and name.endswith("$"))
 
 
-def _plain_batches(sheet: Sheet, header: Header) -> list[Batch]:
+def _plain_batches(sheet: Sheet, header: Header) -> list[_Rows]:
     """Most large files can simply be cut at each separator, which is several times as quick. Empty for any other."""
     batches = []
-    first = sheet.source.first_row
-    for block in sheet.source.blocks(MAX_TABLE):
-        lines = pl.Series([block.removesuffix("\n")]).str.split("\n")[0].to_frame("line").with_row_index("row", first)
-        first += len(lines)
+    for first, block in sheet.source.blocks(limit=MAX_TABLE):
+        lines = pl.Series([block]).str.split("\n")[0].to_frame("line").with_row_index("row", first)
         lines = lines.filter(pl.col("row").cast(pl.Int64) > header.last, pl.col("line") != "")
         if sheet.separator == SPACES:
             rows = lines["line"].str.extract_all(r"[^ \t]+")
@@ -134,11 +143,11 @@ def _unquoted(cells: pl.Series) -> pl.Series | None:
     return inner if (is_whole & ~inner.str.contains('"', literal=True)).all() else None
 
 
-def _parsed_batches(sheet: Sheet, header: Header) -> Iterator[Batch]:
+def _parsed_batches(sheet: Sheet, header: Header) -> Iterator[_Rows]:
     width = len(header.names)
     numbers = list[int]()
     cells = list[str]()
-    for number, row in sheet.raw_rows(header.last):
+    for number, _, row in dropwhile(lambda row: row[0] <= header.last, sheet.raw_rows()):
         if len(row) != width:
             if not (filled := Row(number, number, [cell.strip() for cell in row]).width):
                 continue
@@ -154,5 +163,5 @@ def _parsed_batches(sheet: Sheet, header: Header) -> Iterator[Batch]:
         yield _batch(numbers, cells)
 
 
-def _batch(numbers: list[int], cells: list[str]) -> Batch:
+def _batch(numbers: list[int], cells: list[str]) -> _Rows:
     return pl.Series(numbers), pl.Series(cells).str.strip_chars().str.replace_all("\n", " ", literal=True)

@@ -10,7 +10,7 @@ from kinfold.core.base.errors import InputError
 from kinfold.core.simulation.populations import Population
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Genetics:
     """l QTL and k interacting pairs of them, acting on t traits in n individuals.
 
@@ -67,8 +67,19 @@ class Polygenic:
         w = with_variance(self.epistasis, products, self.effects(count, traits, rng))
         D = population.dominance_terms(loci) if self.dominance else W
         d = with_variance(self.dominance, D, self.heterosis + self.effects(self.qtl, traits, rng))
-        residual = 1 / self.heritability - 1
-        return Genetics(dosages[:, loci], loci, loci, q, pairs, w, W @ q, products @ w, d, D @ d, residual)
+        return Genetics(
+            Q=dosages[:, loci],
+            loci=loci,
+            hidden=loci,
+            effects=q,
+            pairs=pairs,
+            pair_effects=w,
+            dominance_effects=d,
+            additive=W @ q,
+            epistatic=products @ w,
+            dominance=D @ d,
+            residual_variance=1 / self.heritability - 1,
+        )
 
     def effects(self, count: int, traits: int, rng: Generator) -> Floats:
         shared = rng.standard_normal((count, 1))
@@ -107,10 +118,16 @@ class LectureArchitecture:
         Q = np.round(population.dosages[:, LECTURE_MARKER_PAIRS].mean(axis=2))
         q = np.tile(LECTURE_EFFECTS, traits)
         w = np.full((1, traits), -1.0)
-        loci = LECTURE_MARKER_PAIRS[:, 0]
-        hidden = np.array([], int)
-        pairs = np.array([[0, 1]])
-        epistatic = (Q[:, [0]] * Q[:, [1]]) @ w
-        d = np.zeros_like(q)
-        residual = self.residual_variance
-        return Genetics(Q.astype(np.uint8), loci, hidden, q, pairs, w, Q @ q, epistatic, d, Q @ d, residual)
+        return Genetics(
+            Q=Q.astype(np.uint8),
+            loci=LECTURE_MARKER_PAIRS[:, 0],
+            hidden=np.array([], int),
+            effects=q,
+            pairs=np.array([[0, 1]]),
+            pair_effects=w,
+            dominance_effects=np.zeros_like(q),
+            additive=Q @ q,
+            epistatic=(Q[:, [0]] * Q[:, [1]]) @ w,
+            dominance=np.zeros((len(Q), traits)),
+            residual_variance=self.residual_variance,
+        )

@@ -1,5 +1,6 @@
 """Populations: individuals and their dosages at loci in linkage disequilibrium."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.random import Generator
 from scipy.special import ndtri
 
 from kinfold.core.base.arrays import Array, Bools, Floats, Ints
+from kinfold.core.base.linear import slices
 from kinfold.core.base.workspace import Progress
 
 CHROMOSOME_CENTIMORGANS = 100
@@ -47,10 +49,9 @@ def numbered(prefix: str, count: int) -> list[str]:
     return [f"{prefix}{number:0{len(str(count))}d}" for number in range(1, count + 1)]
 
 
-def row_blocks(rows: int, columns: int) -> list[slice]:
+def row_blocks(rows: int, columns: int) -> Iterator[slice]:
     """Slices of rows, each small enough to hold as floats."""
-    step = max(1, BLOCK_CALLS // columns)
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+    return slices(rows, BLOCK_CALLS // columns)
 
 
 @dataclass(frozen=True)

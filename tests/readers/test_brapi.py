@@ -158,7 +158,7 @@ def test_trees_and_treated_subplots_are_records_and_means_are_not(upload):
     assert "'e'" in dataset.warnings["units_left_out"]
 
 
-@pytest.mark.parametrize("code", ["dead", "-999"])
+@pytest.mark.parametrize("code", ["dead", "-999", "-99999"])
 def test_a_code_does_not_vanish_in_the_mean_of_plants(upload, code):
     plants = [unit(str(y), "A", observation("y", y), level="plant", above={"plot": 1}) for y in ("2,5", code, "3,5")]
     assert rows(upload("phenotypes", *files(reply(plants))), "y") == [(code,)]

@@ -18,8 +18,8 @@ _TABLES = {"phenotypes": phenotype_table, "pedigree": pedigree_table}
 def make_from_replies(kind: DatasetKind, task: Task, make: Callable[[Task], Result]) -> Result:
     if kind not in _TABLES:
         raise InputError("unsupported_format", f"A {kind} is not read from BrAPI replies or other JSON objects.")
-    for other in (source for source in task.files if not is_reply(source)):
-        raise other.error("unsupported_format", "is no BrAPI reply. Upload it alone, and combine with `sources`.")
+    if others := [source for source in task.files if not is_reply(source)]:
+        raise others[0].error("unsupported_format", "is no BrAPI reply. Upload it alone, and combine with `sources`.")
     replies = Replies(task.files)
     table, notices = _TABLES[kind](replies, task.options)
     source = Source("BrAPI replies", task.scratch / "replies.tsv", "\t", first_row=1, given_encoding="utf-8")

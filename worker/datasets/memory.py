@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import sqrt
 from typing import Any
 
-from kinfold.core.readers.files import MAX_TABLE
+from kinfold.core.readers.files import BCF, MAX_TABLE, PLINK
 from kinfold.core.readers.genotypes.calls import BLOCK_CELLS
-from kinfold.core.readers.genotypes.reports import MAX_CALLS, is_report_header
+from kinfold.core.readers.genotypes.gathered import MAX_CALLS
+from kinfold.core.readers.genotypes.reports import is_report_header
 from kinfold.core.readers.genotypes.spool import TILE_BYTES
 from kinfold.core.readers.grids import BATCH_CHARACTERS
 from kinfold.core.readers.kinships import MAX_INDIVIDUALS
@@ -36,6 +37,7 @@ _PER_TABLE_BYTE = 3
 _PER_XML_BYTE = 5
 _PER_JSON_BYTE = 13
 _PER_RELATIONSHIP = 5 * 8
+_OF_CALLS = re.compile(rb'"(dataMatrices|callSetDbIds|variantDbIds|genotypeValue)"|"genotype"\s*:\s*\{')
 
 
 def memory_to_read(kind: DatasetKind, files: Iterable[Profile]) -> int:
@@ -83,16 +85,12 @@ def _passing(kind: DatasetKind, file: Profile) -> float:
         return 0
     batch = min(file.size, BATCH_CHARACTERS + file.line_length)
     # Rows of individuals are gathered into a tile, which is copied to be transposed.
-    by_marker = kind == "kinship" or file.sample.startswith((b"##", b"BCF", b"\x6c\x1b"))
+    by_marker = kind == "kinship" or file.sample.startswith((b"##", BCF, PLINK))
     return _PER_BATCH_CHARACTER * batch + (0 if by_marker else 2 * min(file.size / 2, TILE_BYTES))
 
 
 def _is_page_of_calls(file: Profile) -> bool:
-    return (
-        file.is_json
-        and re.search(rb'"(dataMatrices|callSetDbIds|variantDbIds|genotypeValue)"|"genotype"\s*:\s*\{', file.sample)
-        is not None
-    )
+    return file.is_json and _OF_CALLS.search(file.sample) is not None
 
 
 def _of_kinship(file: Profile) -> float:
@@ -113,9 +111,9 @@ def _of_kinship(file: Profile) -> float:
 
 def _of_calls(file: Profile) -> float:
     """Calls are streamed, but the descriptions of markers and individuals are kept, whichever are in the rows."""
-    if file.sample.startswith(b"\x6c\x1b"):
+    if file.sample.startswith(PLINK):
         return 0
-    if file.sample.startswith(b"BCF"):
+    if file.sample.startswith(BCF):
         samples = file.sample.partition(b"#CHROM")[2].partition(b"\n")[0].count(b"\t")
         fields = max(file.sample.count(b"##FORMAT"), 1)
         return _PER_MARKER * (samples + file.size / (40 + (1 + fields) * samples))

@@ -43,9 +43,8 @@ def run(spec: DatasetSpec, context: Context) -> Result:
         raise InputError("missing_file", "A dataset is made either from files or records, or from `sources`.")
     with TemporaryDirectory(dir=context.output) as scratch:
         options = spec.options.for_readers()
-        files, options = take_synonyms(
-            unpacked(context.uploads, Path(scratch), options.sheet, options.encoding), options
-        )
+        files = unpacked(context.uploads, Path(scratch), options.sheet, options.encoding)
+        files, options = take_synonyms(files, options)
         sources = [context.folder(source) for source in spec.sources]
         summaries = [context.inputs[source].summary for source in spec.sources]
         task = Task(files, sources, options, context.output, Path(scratch), context.workspace, summaries)

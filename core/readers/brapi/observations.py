@@ -12,15 +12,14 @@ from typing import NamedTuple
 import polars as pl
 
 from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.data.phenotypes import NEGATIVE_CODES
 from kinfold.core.readers.brapi.replies import Object, child, text
 from kinfold.core.readers.brapi.units import Unit, unit_id
 from kinfold.core.readers.decimals import with_decimal_points
 from kinfold.core.readers.files import Source
 from kinfold.core.readers.options import Options
-from kinfold.core.readers.sheets import MISSING_WORDS
+from kinfold.core.readers.sheets import MISSING_WORDS, Sheet
 from kinfold.core.readers.tables import Table
-
-_USUAL_CODES = (-9, -99, -999, -9999)
 
 
 class Occasion(NamedTuple):
@@ -78,9 +77,8 @@ def _with_points(observations: list[Observation], source: Source, options: Optio
         return observations
     name = observations[0].variable
     cells = pl.DataFrame({name: [each.value for each in observations]})
-    table = with_decimal_points(
-        Table(source, cells, pl.int_range(1, len(cells) + 1, eager=True)), [name], options.decimal, "\t"
-    )
+    table = Table(Sheet(source, "\t"), cells, pl.int_range(1, len(cells) + 1, eager=True))
+    table = with_decimal_points(table, [name], options.decimal)
     return [replace(each, value=value) for each, value in zip(observations, table.cells[name], strict=True)]
 
 
@@ -148,7 +146,7 @@ def mean_of(values: Sequence[str], options: Options) -> str:
     numbers = {value: number for value in values if (number := _number(value)) is not None}
     if len(values) == 1 or not numbers:
         return mode(sorted(values))
-    codes = set(_USUAL_CODES) - {_number(value) for value in options.not_missing}
+    codes = set(NEGATIVE_CODES) - {_number(value) for value in options.not_missing}
     if odd := [value for value in values if value not in numbers or numbers[value] in codes]:
         return odd[0]
     return f"{sum(numbers[value] / len(values) for value in values):.12g}"

@@ -1,7 +1,7 @@
 """Observation units and observations, as a table with a row for each plot and a column for each variable."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -19,8 +19,7 @@ from kinfold.core.readers.brapi.plots import Plots, depth_in_plot
 from kinfold.core.readers.brapi.replies import Object, Replies, children, text
 from kinfold.core.readers.brapi.units import DESIGN, Unit, read_units, unit_id
 from kinfold.core.readers.options import Options
-
-MAX_CELLS = 50_000_000
+from kinfold.core.readers.tables import MAX_CELLS
 
 Records = dict[Occasion, dict[str, str]]
 """Of one plot: the value of each variable on each occasion."""
@@ -45,7 +44,7 @@ def phenotype_table(replies: Replies, options: Options) -> tuple[pl.DataFrame, l
     kept = settled([each for each in observations if each.unit.db_id in plot_of], options)
     columns = [*described_by, *dict.fromkeys(each.variable for each in kept)]
     table = _table(plot_of.values(), _by_plot(kept, plot_of, options), columns)
-    return table, _notices(observations, plot_of, {unit_id(unit) for unit in sent_units})
+    return table, list(_notices(observations, plot_of, {unit_id(unit) for unit in sent_units}))
 
 
 def _observations_within(units: Iterable[Object]) -> list[Object]:
@@ -108,22 +107,28 @@ def _merged(records: Records) -> Records:
     return merged
 
 
-def _notices(observations: Sequence[Observation], plot_of: Mapping[str, Unit], sent: Collection[str]) -> list[Notice]:
+def _notices(
+    observations: Sequence[Observation], plot_of: Mapping[str, Unit], sent: Collection[str]
+) -> Iterator[Notice]:
     measured = {each.unit.db_id: each.unit.name for each in observations}
-    lost = [name for db_id, name in measured.items() if db_id not in plot_of]
-    bare = [name for db_id, name in measured.items() if db_id not in sent]
-    parts = [name for db_id, name in measured.items() if db_id in plot_of and plot_of[db_id].db_id != db_id]
-    messages = {
-        "no_observations": not observations
-        and "The units have no observations. Ask for them with includeObservations=true, or add /observations.",
-        "units_left_out": lost
-        and f"{len(lost)} measured units were left out, as they have no germplasm, sum up plots, or are plants whose "
-        f"plot cannot be told: {quoted(lost)}.",
-        "no_layout": bare
-        and f"{len(bare)} units came only with their observations, such as {quoted(bare)}. Their replicate, block and "
-        "place are unknown, and a plant counts as a plot unless it is named after one. Add /observationunits.",
-        "plants_averaged": parts
-        and f"{len(parts)} plants or other parts of plots were measured, such as {quoted(parts)}. Their mean is the "
-        "plot's value, where the plot has none of its own.",
-    }
-    return [Notice(code, message) for code, message in messages.items() if message]
+    if not observations:
+        message = "The units have no observations. Ask for them with includeObservations=true, or add /observations."
+        yield Notice("no_observations", message)
+    if lost := [name for db_id, name in measured.items() if db_id not in plot_of]:
+        yield Notice(
+            "units_left_out",
+            f"{len(lost)} measured units were left out, as they have no germplasm, sum up plots, or are plants whose "
+            f"plot cannot be told: {quoted(lost)}.",
+        )
+    if bare := [name for db_id, name in measured.items() if db_id not in sent]:
+        yield Notice(
+            "no_layout",
+            f"{len(bare)} units came only with their observations, such as {quoted(bare)}. Their replicate, block and "
+            "place are unknown, and a plant counts as a plot unless it is named after one. Add /observationunits.",
+        )
+    if parts := [name for db_id, name in measured.items() if db_id in plot_of and plot_of[db_id].db_id != db_id]:
+        yield Notice(
+            "plants_averaged",
+            f"{len(parts)} plants or other parts of plots were measured, such as {quoted(parts)}. Their mean is the "
+            "plot's value, where the plot has none of its own.",
+        )

@@ -109,12 +109,12 @@ class Replies:
 
     def shortfalls(self) -> list[Notice]:
         """Only a warning: a portal may mean to send a part, and some servers' totals are wrong."""
-        short = {
-            f"/{kind}": f"{sum(pages.values()):,} of {expected:,}"
+        short = [
+            f"{received:,} of {expected:,} objects of /{kind}"
             for kind, pages in self._counts.items()
-            if sum(pages.values()) < (expected := _expected(list(pages)))
-        }
-        return [missing_pages("; ".join(f"{count} objects of {kind}" for kind, count in short.items()))] * bool(short)
+            if (received := sum(pages.values())) < (expected := _expected(list(pages)))
+        ]
+        return [missing_pages("; ".join(short))] if short else []
 
     def _count(self, kind: str, objects: list[Object], pagination: Object) -> None:
         """A page that was sent twice counts once."""

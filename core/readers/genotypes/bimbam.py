@@ -18,6 +18,7 @@ from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import MISSING_WORDS, SPACES, Header, Sheet, is_number
 from kinfold.core.readers.tables import read_table
 
+_MISSING = (*MISSING_WORDS, "?", "??")
 _ALLELE = re.compile(r"[ACGT]+|[A-Z0*-]")
 
 
@@ -27,7 +28,7 @@ def is_bimbam(source: Source) -> bool:
     if any(len(row) < 4 for row in rows) or names.find(rows[0][:1], (*names.MARKER, *names.INDIVIDUAL)) is not None:
         return False
     alleles = [allele for row in rows for allele in row[1:3]]
-    dosages = [cell for row in rows for cell in row[3:] if cell not in (*MISSING_WORDS, "?", "??")]
+    dosages = [cell for row in rows for cell in row[3:] if cell not in _MISSING]
     spelled = all(map(_ALLELE.fullmatch, alleles)) and 2 * alleles.count("0") < len(alleles)
     return spelled and 2 * sum(map(is_number, dosages)) >= len(dosages)
 
@@ -41,13 +42,15 @@ def read_bimbam(sources: Sequence[Source], setting: Setting) -> Calls:
         problem = f"is in BIMBAM's format, which names no individuals. Upload it with one file of its {n} ids"
         raise source.error("missing_file", f"{problem}, a line each and in the same order, and at most one map.")
     ids, notices = _read_ids(lists[0], n, setting.options)
-    lines = (Line(number, _spaced(text)) for number, text in source.filled_lines(setting.progress))
+    lines = (Line(number, _spaced(text)) for number, text in source.lines(setting.progress))
     batches = Grid(Sheet(source, SPACES), 3, ids).batches(lines)
     ploidy = setting.options.ploidy or 2
-    dosages = read_dosages(batches, setting, by_individual=False, ploidy=ploidy, missing=(*MISSING_WORDS, "?", "??"))
+    dosages = read_dosages(batches, setting, by_individual=False, ploidy=ploidy, missing=_MISSING)
     marker, counted, other = dosages.leading.drop("row")
     markers = described(marker, effect_allele=or_null(counted, "0"), other_allele=or_null(other, "0"))
-    reading = Reading("bimbam", "markers_in_rows", "the first allele", None, None, dosages.missing_codes, notices)
+    reading = Reading(
+        "bimbam", "markers_in_rows", "the first allele", missing_codes=dosages.missing_codes, notices=notices
+    )
     calls = Calls(ids, markers, dosages.blocks, ploidy, reading)
     return mapped(calls, _read_map(maps[0], setting.options), maps[0]) if maps else calls
 
@@ -76,7 +79,7 @@ def _read_map(source: Source, options: Options) -> pl.DataFrame:
     table = read_table(sheet, Header(["marker", "position", "chromosome", "cM"][: top.width], top.number - 1))
     if top.width > 2 and table.cells["position"].n_unique() < table.cells["chromosome"].n_unique():
         table = replace(table, cells=table.cells.rename({"position": "chromosome", "chromosome": "position"}))
-    return describe(table, options, sheet.separator, "marker")
+    return describe(table, options, "marker")
 
 
 def _read_ids(source: Source, n: int, options: Options) -> tuple[list[str], list[Notice]]:
@@ -86,7 +89,7 @@ def _read_ids(source: Source, n: int, options: Options) -> tuple[list[str], list
     if first.startswith(("#FID", "#IID")) or len(first.split()) >= len(FAM_COLUMNS):
         ids, notices = read_individuals(source, options)
     else:
-        ids = [line.text.strip(' \t,;"') for line in source.filled_lines(limit=MAX_TABLE)]
+        ids = [line.text.strip(' \t,;"') for line in source.lines(limit=MAX_TABLE)]
         ids = ids[1:] if names.find(ids[:1], ("ids", *names.INDIVIDUAL)) is not None and len(ids) > 1 else ids
     if unlike := [name for name in ids if re.search(r"[\t,;]|^NA$|^-\d", name)] or _measurements(ids):
         raise source.error("missing_id", f"should list one id a line, but has {quoted(unlike, 3)}.")

@@ -9,8 +9,9 @@ import polars as pl
 
 from kinfold.core.base.arrays import Array
 from kinfold.core.base.errors import InputError
+from kinfold.core.data.matching import numbered_names
 from kinfold.core.readers.files import Line, Source
-from kinfold.core.readers.genotypes.calls import Calls, Setting, cells_of, described
+from kinfold.core.readers.genotypes.calls import AS_GIVEN, Calls, Setting, cells_of, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
 from kinfold.core.readers.grids import TextCells, in_batches
 from kinfold.core.readers.options import Reading
@@ -27,19 +28,18 @@ def read_blupf90(sheet: Sheet, setting: Setting) -> Calls:
     first = source.head[0].text.split()[-1]
     width = len("1.25") if "." in first else 1
     p = len(first) // width
-    markers = described([f"snp{j + 1}" for j in range(p)]) if setting.marker_map is None else setting.marker_map
+    markers = described(numbered_names(p)) if setting.marker_map is None else setting.marker_map
     if len(markers) != p:
-        raise source.error(
-            "ragged_row", f"has {p} calls, but the map has {len(markers)} markers.", source.head[0].number
-        )
+        problem = f"has {p} calls, but the map has {len(markers)} markers."
+        raise source.error("ragged_row", problem, source.head[0].number)
     dosages = read_dosages(_batches(source, p, width, setting), setting, by_individual=True, ploidy=2, missing=["5"])
-    reading = Reading("blupf90", "individuals_in_rows", "the dosage as given", missing_codes=dosages.missing_codes)
+    reading = Reading("blupf90", "individuals_in_rows", AS_GIVEN, missing_codes=dosages.missing_codes)
     reading = replace(reading, invented_names=setting.marker_map is None)
     return Calls(dosages.leading["0"].to_list(), markers, dosages.blocks, 2, reading)
 
 
 def _batches(source: Source, p: int, width: int, setting: Setting) -> Iterator[TextCells]:
-    for lines in in_batches(source.filled_lines(setting.progress)):
+    for lines in in_batches(source.lines(setting.progress)):
         ids, strings = zip(*(_split(source, line, p, width) for line in lines), strict=True)
         codes, tokens = _factorized("".join(strings).encode("ascii", "replace"), width)
 

@@ -11,19 +11,25 @@ from kinfold.core.base.errors import InputError, Notice, quoted, unknown_name
 from kinfold.core.readers.brapi.germplasm import DB_ID, NAME, Germplasm, name_within
 from kinfold.core.readers.brapi.replies import Object, Replies, as_text, child, count, is_reply, listed, text
 from kinfold.core.readers.files import Source
-from kinfold.core.readers.genotypes.brapi_calls import Gathered, is_bare_number
-from kinfold.core.readers.genotypes.calls import Calls, Setting, described, in_blocks
+from kinfold.core.readers.genotypes.brapi_calls import PagesOfCalls, is_bare_number
+from kinfold.core.readers.genotypes.calls import (
+    AS_GIVEN,
+    LATER_LETTER,
+    Calls,
+    Setting,
+    described,
+    excluding_several_alts,
+    in_blocks,
+)
 from kinfold.core.readers.genotypes.dosages import read_dosages
 from kinfold.core.readers.genotypes.letters import read_letters
 from kinfold.core.readers.genotypes.maps import mapped, read_map
-from kinfold.core.readers.genotypes.matrices import LATER_LETTER
 from kinfold.core.readers.genotypes.vcf import gt_call, numbered_blocks
 from kinfold.core.readers.options import Options, Reading
 from kinfold.core.readers.sheets import Sheet
 
 _ID_FIELDS = (NAME, DB_ID, "sampleName", "callSetName", "callSetDbId")
 _NUMBERED = re.compile(r"[0-9]+(/[0-9]+)+")
-_SEVERAL_ALTS = "has more than two alleles: several ALTs"
 
 
 def read_brapi(sources: Sequence[Source], setting: Setting) -> Calls:
@@ -42,9 +48,9 @@ def read_brapi(sources: Sequence[Source], setting: Setting) -> Calls:
     return mapped(calls, read_map(Sheet.of(maps[0], options), options), maps[0]) if maps else calls
 
 
-def _gather(replies: Replies, setting: Setting) -> tuple[Gathered, dict[str, list[Object]]]:
+def _gather(replies: Replies, setting: Setting) -> tuple[PagesOfCalls, dict[str, list[Object]]]:
     """The calls, and the objects of every other kind. Only one page of calls is held at a time."""
-    gathered = Gathered(setting.options)
+    gathered = PagesOfCalls(options=setting.options)
     others: dict[str, list[Object]] = defaultdict(list)
     position = {source: i for i, source in enumerate(replies.sources)}
     for page in replies.pages():
@@ -55,13 +61,14 @@ def _gather(replies: Replies, setting: Setting) -> tuple[Gathered, dict[str, lis
             gathered.add_calls(page)
         else:
             others[page.kind] += page.objects
-    if not gathered.variants or not gathered.call_sets:
+    if not gathered.markers or not gathered.samples:
         raise replies.lacking("Genotypes", "/allelematrix or /calls that hold calls")
+    gathered.check_complete()
     return gathered, others
 
 
 def _ids(
-    gathered: Gathered, others: Mapping[str, list[Object]], options: Options
+    gathered: PagesOfCalls, others: Mapping[str, list[Object]], options: Options
 ) -> tuple[list[str], str, list[Notice]]:
     """The ids, and their field. By default the germplasm's name, which the phenotypes have, or else the call set's."""
     if options.id_column not in (None, *_ID_FIELDS):
@@ -90,7 +97,7 @@ def _is_numbered_by_gigwa(call_set: Object) -> bool:
     return bool(name_within(call_set["callSetDbId"])) and text(call_set, "callSetName").isdigit()
 
 
-def _call_sets(gathered: Gathered, others: Mapping[str, list[Object]], options: Options) -> list[Object]:
+def _call_sets(gathered: PagesOfCalls, others: Mapping[str, list[Object]], options: Options) -> list[Object]:
     """Each of `_ID_FIELDS`, or nothing. The spec leads to the germplasm through the sample, and Breedbase directly."""
     call_sets: dict[str, Object] = defaultdict(dict)
     for each in others["callsets"]:
@@ -98,7 +105,7 @@ def _call_sets(gathered: Gathered, others: Mapping[str, list[Object]], options: 
     samples = {text(each, "sampleDbId"): each for each in others["samples"]}
     germplasm = Germplasm.of([*others["samples"], *others["germplasm"]], options.id_column and NAME)
     known = []
-    for db_id in gathered.call_sets:
+    for db_id in gathered.samples:
         call_set = call_sets[db_id]
         sample = samples.get(text(call_set, "sampleDbId"), {})
         links = [child(call_set, "additionalInfo"), call_set, sample]
@@ -115,12 +122,12 @@ def _call_sets(gathered: Gathered, others: Mapping[str, list[Object]], options: 
     return known
 
 
-def _markers(gathered: Gathered, variants: Sequence[Object]) -> pl.DataFrame:
+def _markers(gathered: PagesOfCalls, variants: Sequence[Object]) -> pl.DataFrame:
     by_id = {text(each, "variantDbId"): each for each in variants}
-    rows = [by_id.get(db_id, {}) for db_id in gathered.variants]
+    rows = [by_id.get(db_id, {}) for db_id in gathered.markers]
     names = [
         text(row, "variantNames").strip(".") or gathered.variant_names.get(db_id) or name_within(db_id) or db_id
-        for db_id, row in zip(gathered.variants, rows, strict=True)
+        for db_id, row in zip(gathered.markers, rows, strict=True)
     ]
     alternates = [listed(row, "alternateBases") or listed(row, "alternate_bases") for row in rows]
 
@@ -146,7 +153,7 @@ def _position(variant: Object) -> int | None:
     return start if counts_from_one else start + 1
 
 
-def _decoded(gathered: Gathered, ids: list[str], markers: pl.DataFrame, setting: Setting) -> Calls:
+def _decoded(gathered: PagesOfCalls, ids: list[str], markers: pl.DataFrame, setting: Setting) -> Calls:
     coding = _coding(gathered, setting.options)
     codes = gathered.matrix()
     tokens = pl.Series(list(gathered.calls))
@@ -154,7 +161,7 @@ def _decoded(gathered: Gathered, ids: list[str], markers: pl.DataFrame, setting:
     if coding == "dosage":
         dosages = read_dosages(batches, setting, by_individual=False, ploidy=setting.options.ploidy or 2)
         unnamed = markers.with_columns(effect_allele=pl.lit(None, pl.String), other_allele=pl.lit(None, pl.String))
-        return Calls(ids, unnamed, dosages.blocks, dosages.ploidy, Reading("brapi", None, "the dosage as given"))
+        return Calls(ids, unnamed, dosages.blocks, dosages.ploidy, Reading("brapi", None, AS_GIVEN))
     if coding == "bases":
         letters = read_letters(batches, setting, by_individual=False)
         letters.check_one_ploidy(ids)
@@ -162,13 +169,12 @@ def _decoded(gathered: Gathered, ids: list[str], markers: pl.DataFrame, setting:
     letters = read_letters(batches, setting, gt_call, by_individual=False)
     letters.check_one_ploidy(ids)
     is_later_alt = tokens.str.contains(r"[2-9]|\d\d").to_numpy()
-    several = pl.col("effect_allele").str.contains(",") | pl.Series([is_later_alt[row].any() for row in codes])
-    markers = markers.with_columns(problem=pl.when(several).then(pl.lit(_SEVERAL_ALTS)))
+    markers = excluding_several_alts(markers, pl.Series([is_later_alt[row].any() for row in codes]))
     reading = Reading("brapi", None, "the alternate allele")
     return Calls(ids, markers, lambda rows: numbered_blocks(letters, rows), letters.ploidy, reading)
 
 
-def _coding(gathered: Gathered, options: Options) -> str:
+def _coding(gathered: PagesOfCalls, options: Options) -> str:
     """Whether the calls are `bases`, the numbers of alleles (`allele`), or a `dosage`."""
     calls = [call for call in gathered.calls if call.strip()]
     bare = [call for call in calls if is_bare_number(call)]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,38 +20,23 @@ from kinfold.core.readers.brapi.replies import (
     missing_pages,
     text,
 )
-from kinfold.core.readers.genotypes.letters import MAX_DISTINCT_CALLS
-from kinfold.core.readers.genotypes.reports import MAX_CALLS
+from kinfold.core.readers.genotypes.gathered import NO_CALL, Gathered, numbered
 from kinfold.core.readers.options import Options
 
-_NOT_SENT, _NO_CALL = 0, 1
 _NO_ALLELE = ("", ".", "NA", "N", "?", "null")
 
 
-@dataclass(frozen=True)
-class _Tile:
-    """`codes` go to the cells (variants, call_sets), whose positions broadcast against them."""
-
-    variants: Ints
-    call_sets: Ints
-    codes: Array
-
-
-@dataclass
-class Gathered:
-    """Each dictionary numbers its keys in the order in which they came. A call has `/` between its sorted alleles.
+@dataclass(kw_only=True)
+class PagesOfCalls(Gathered):
+    """The markers are variantDbIds, and the samples callSetDbIds. A call has `/` between its sorted alleles.
 
     `expanded` holds what the pages with a bare number said of expandHomozygotes, with None if they said nothing.
     """
 
     options: Options
-    variants: dict[str, int] = field(default_factory=dict)
-    call_sets: dict[str, int] = field(default_factory=dict)
-    calls: dict[str, int] = field(default_factory=lambda: {"\n": _NOT_SENT, "": _NO_CALL})
     variant_names: dict[str, str] = field(default_factory=dict)
     call_set_names: dict[str, str] = field(default_factory=dict)
     expanded: set[bool | None] = field(default_factory=set)
-    _tiles: list[_Tile] = field(default_factory=list)
     _totals: dict[tuple[str, ...], dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
 
     def add_matrix(self, page: Page) -> None:
@@ -62,10 +47,10 @@ class Gathered:
         if len(rows) != len(variants) or any(not isinstance(row, list) or len(row) != len(call_sets) for row in rows):
             shape = f"{len(variants)} variantDbIds by {len(call_sets)} callSetDbIds"
             raise page.source.error("bad_reply", f"has a dataMatrix that is not its {shape}. Ask the server again.")
-        codes = self._codes(page, [cell for row in rows for cell in row]).reshape(len(variants), len(call_sets))
-        at_variants = _numbered(variants, self.variants)
-        at_call_sets = _numbered(call_sets, self.call_sets)
-        self._tiles.append(_Tile(at_variants[:, None], at_call_sets[None, :], codes))
+        j = numbered(variants, self.markers)
+        i = numbered(call_sets, self.samples)
+        codes = self._codes(page, [cell for row in rows for cell in row])
+        self._place(np.repeat(j, len(i)), np.tile(i, len(j)), codes)
         totals = self._totals[tuple(sorted(map(as_text, listed(result, "variantSetDbIds"))))]
         for each in children(result, "pagination"):
             dimension = "variants" if text(each, "dimension").upper() in ("VARIANTS", "ROWS") else "call sets"
@@ -77,27 +62,18 @@ class Gathered:
         self.variant_names |= zip(variants, (text(call, "variantName") for call in page.objects), strict=True)
         self.call_set_names |= zip(call_sets, (text(call, "callSetName") for call in page.objects), strict=True)
         codes = self._codes(page, [_value(call) for call in page.objects])
-        self._tiles.append(_Tile(_numbered(variants, self.variants), _numbered(call_sets, self.call_sets), codes))
+        self._place(numbered(variants, self.markers), numbered(call_sets, self.samples), codes)
 
-    def matrix(self) -> Array:
-        """(variants, call sets) of positions in `calls`."""
-        p, n = len(self.variants), len(self.call_sets)
-        if p * n > MAX_CALLS:
-            problem = f"BrAPI replies may hold {MAX_CALLS} calls, and these have {p} variants by {n} call sets."
-            raise InputError("file_too_large", f"{problem} Export them as VCF.")
-        if "" in self.variants or "" in self.call_sets:
-            raise InputError("bad_reply", "A call lacks its variantDbId or its callSetDbId. Ask the server again.")
-        codes = np.zeros((p, n), np.min_scalar_type(len(self.calls)))
-        for tile in self._tiles:
-            self._place(tile, codes)
+    def check_complete(self) -> None:
+        """The pages of a single variant set must cover it."""
+        codes = self.codes[: len(self.markers), : len(self.samples)]
         if len(self._totals) == 1 and not codes.all():
-            j, i = divmod(int(codes.argmin()), n)
-            cell = f"call set {quoted([list(self.call_sets)[i]])} at variant {quoted([list(self.variants)[j]])}"
+            j, i = np.unravel_index(codes.argmin(), codes.shape)
+            cell = f"call set {quoted([list(self.samples)[i]])} at variant {quoted([list(self.markers)[j]])}"
             raise InputError("missing_page", f"No page of the allele matrix has {cell}. Send the pages of both sides.")
-        return np.maximum(codes, _NO_CALL, out=codes)
 
     def shortfalls(self) -> list[Notice]:
-        received = {"variants": len(self.variants), "call sets": len(self.call_sets)}
+        received = {"variants": len(self.markers), "call sets": len(self.samples)}
         return [
             missing_pages(f"{received[dimension]:,} of {total:,} {dimension} of the allele matrix")
             for totals in self._totals.values()
@@ -112,29 +88,31 @@ class Gathered:
             raise page.source.error("bad_reply", "has a call that is a list or an object, where text is due.") from None
         spelled = {cell: _spelled(as_text(cell), page.result, self.options.missing) for cell in distinct}
         code_of = {cell: self.calls.setdefault(call, len(self.calls)) for cell, call in spelled.items()}
-        if len(self.calls) >= MAX_DISTINCT_CALLS:
-            raise page.source.error("bad_genotype", f"brings the distinct calls to over {MAX_DISTINCT_CALLS}.")
         if any(map(is_bare_number, spelled.values())):
             self.expanded.add(_is_expanded(page.result))
         return np.fromiter(map(code_of.__getitem__, cells), np.min_scalar_type(len(self.calls)), len(cells))
 
-    def _place(self, tile: _Tile, codes: Array) -> None:
+    def _place(self, j: Ints, i: Ints, new: Array) -> None:
         """A call set that is in several variant sets brings its calls again. A call outweighs a missing one."""
-        cells = (tile.variants * codes.shape[1] + tile.call_sets).ravel()
-        new = tile.codes.ravel()
-        placed = codes.reshape(-1)
-        placed[cells] = np.maximum(placed[cells], _NO_CALL)
-        called = new > _NO_CALL
+        if "" in self.markers or "" in self.samples:
+            raise InputError("bad_reply", "A call lacks its variantDbId or its callSetDbId. Ask the server again.")
+        self.make_room()
+        width = self.codes.shape[1]
+        placed = self.codes.reshape(-1)
+        cells = j * width + i
+        placed[cells] = np.maximum(placed[cells], NO_CALL)
+        called = new > NO_CALL
         cells, new = cells[called], new[called]
         if self.options.duplicates == "last":
             placed[cells] = new
             return
-        free = placed[cells] == _NO_CALL
+        free = placed[cells] == NO_CALL
         placed[cells[free][::-1]] = new[free][::-1]
         if self.options.duplicates == "error" and (differs := placed[cells] != new).any():
-            j, i = divmod(int(cells[differs][0]), codes.shape[1])
-            cell = f"Call set {quoted([list(self.call_sets)[i]])} has at variant {quoted([list(self.variants)[j]])}"
-            raise InputError("duplicate_ids", f"{cell} two different calls. Set `duplicates` to first or last.")
+            marker, sample = divmod(int(cells[differs][0]), width)
+            cell = f"{quoted([list(self.samples)[sample]])} has at variant {quoted([list(self.markers)[marker]])}"
+            advice = "Set `duplicates` to first or last."
+            raise InputError("duplicate_ids", f"Call set {cell} two different calls. {advice}")
 
 
 def is_bare_number(call: str) -> bool:
@@ -143,10 +121,6 @@ def is_bare_number(call: str) -> bool:
 
 def _is_expanded(result: Object) -> bool | None:
     return {"TRUE": True, "FALSE": False}.get(text(result, "expandHomozygotes").upper())
-
-
-def _numbered(keys: Iterable[str], numbers: dict[str, int]) -> Ints:
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
 def _genotype_matrix(page: Page) -> list[list[object]]:

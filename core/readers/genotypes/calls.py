@@ -14,6 +14,8 @@ from kinfold.core.readers.grids import TextCells
 from kinfold.core.readers.options import Options, Reading
 
 BLOCK_CELLS = 2**22
+AS_GIVEN = "the dosage as given"
+LATER_LETTER = "the allele that the file or its map lists as counted, else the later of the two in the alphabet"
 
 DESCRIPTION = pl.Schema(
     {
@@ -62,6 +64,17 @@ def described(marker: Iterable[str], **columns: pl.Series | pl.Expr) -> pl.DataF
     return given.select(
         (pl.col(name) if name in given else pl.lit(None).alias(name)).cast(dtype) for name, dtype in DESCRIPTION.items()
     )
+
+
+def excluding(markers: pl.DataFrame, where: pl.Expr | pl.Series, problem: str) -> pl.DataFrame:
+    """A marker that already has a problem keeps it."""
+    return markers.with_columns(problem=pl.coalesce("problem", pl.when(where).then(pl.lit(problem))))
+
+
+def excluding_several_alts(markers: pl.DataFrame, called: pl.Series | bool = False) -> pl.DataFrame:
+    """Those that list several, or at which a later one is `called`."""
+    several = pl.col("effect_allele").str.contains(",") | called
+    return excluding(markers, several, "has more than two alleles: several ALTs")
 
 
 def beside(markers: pl.DataFrame, arrays: Iterable[Array]) -> Iterator[Block]:

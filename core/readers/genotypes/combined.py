@@ -116,14 +116,15 @@ def _blocks(aligned: Sequence[_Aligned], n: int) -> Iterator[Array]:
         yield np.hstack(parts if whole else [as_floats(part) for part in parts])
 
 
-def _notices(aligned: Sequence[_Aligned], extras: pl.DataFrame) -> list[Notice]:
+def _notices(aligned: Sequence[_Aligned], extras: pl.DataFrame) -> Iterator[Notice]:
     lacking = np.any([part.rows == _ABSENT for part in aligned], axis=0).sum()
     swapped = np.any([part.flips for part in aligned], axis=0).sum()
-    messages = {
-        "markers_not_shared": (lacking or len(extras))
-        and f"{lacking} markers of the first source have no usable calls in a later one, where jobs impute them. "
-        f"{len(extras)} markers that only later sources have were left out: the largest panel belongs first.",
-        "alleles_flipped": swapped
-        and f"At {swapped} markers a later source counted the other allele, and was flipped.",
-    }
-    return [Notice(code, message) for code, message in messages.items() if message]
+    if lacking or len(extras):
+        yield Notice(
+            "markers_not_shared",
+            f"{lacking} markers of the first source have no usable calls in a later one, where jobs impute them. "
+            f"{len(extras)} markers that only later sources have were left out: the largest panel belongs first.",
+        )
+    if swapped:
+        message = f"At {swapped} markers a later source counted the other allele, and was flipped."
+        yield Notice("alleles_flipped", message)

@@ -30,8 +30,7 @@ def is_dart_header(row: Row) -> bool:
 
 
 def read_dart(sheet: Sheet, setting: Setting) -> Calls:
-    top = next(filter(is_dart_header, sheet.head), None) or sheet.top_row(setting.options)
-    header = sheet.header(top)
+    header = sheet.header_like(is_dart_header, setting.options)
     columns, ids = _columns_and_ids(sheet, header)
     layout = setting.options.format or _layout(sheet, header, columns)
     ploidy = 2 if layout == "dart_one_row" else 1
@@ -40,7 +39,7 @@ def read_dart(sheet: Sheet, setting: Setting) -> Calls:
     scores = read_dosages(checked, setting, by_individual=False, ploidy=ploidy)
     markers = _markers(sheet, columns, scores.leading, setting)
     counted = "presence of the fragment" if layout == "dart_silico" else "the SNP allele"
-    reading = Reading(layout, "markers_in_rows", counted, None, header.row, scores.missing_codes)
+    reading = Reading(layout, "markers_in_rows", counted, header_row=header.row, missing_codes=scores.missing_codes)
     if layout != "dart_two_row":
         return Calls(ids, markers, scores.blocks, ploidy, reading)
     _check_pairs(sheet, markers, scores.leading["row"])
@@ -57,14 +56,15 @@ def is_dartag_header(row: Row) -> bool:
 
 def read_dartag(sheet: Sheet, setting: Setting) -> Calls:
     """The allele dose report. It names no alleles, and does not state its ploidy."""
-    header = sheet.header(next(filter(is_dartag_header, sheet.head), None) or sheet.top_row(setting.options))
+    header = sheet.header_like(is_dartag_header, setting.options)
     columns, ids = _columns_and_ids(sheet, header)
     if names.find(columns, ["freqhets"]) is not None and not setting.options.format:
         problem = "may hold doses or DArT's scores. Give `format`: dartag, or dart_one_row if 2 is the heterozygote."
         raise sheet.source.error("ambiguous_format", problem)
     batches = Grid(sheet, len(columns), ids).below(header, setting.progress)
     doses = read_dosages(batches, setting, by_individual=False, ploidy=setting.options.ploidy or 2)
-    reading = Reading("dartag", "markers_in_rows", "the reference allele", None, header.row, doses.missing_codes)
+    counted = "the reference allele"
+    reading = Reading("dartag", "markers_in_rows", counted, header_row=header.row, missing_codes=doses.missing_codes)
     return Calls(ids, _markers(sheet, columns, doses.leading, setting), doses.blocks, doses.ploidy, reading)
 
 
@@ -115,13 +115,13 @@ def _markers(sheet: Sheet, columns: Sequence[str], leading: pl.DataFrame, settin
     """A report may map its markers to several genomes. The first is taken."""
     folded = [name.casefold() for name in columns]
     found: dict[str, pl.Series] = {}
-    for k in [k for k, name in enumerate(folded) if name.partition("_")[0] == "chrom"][:1]:
-        found["chromosome"] = or_null(leading[:, k])
-    for k in [k for start in ("chrompossnp_", "chrompos") for k, name in enumerate(folded) if name.startswith(start)][
-        :1
-    ]:
-        table = Table(sheet.source, leading[:, k].alias(columns[k]).to_frame(), leading["row"])
-        found["position"] = positions(table, columns[k], setting.options, sheet.separator)
+    chromosomes = [k for k, name in enumerate(folded) if name.partition("_")[0] == "chrom"]
+    places = [k for start in ("chrompossnp_", "chrompos") for k, name in enumerate(folded) if name.startswith(start)]
+    if chromosomes:
+        found["chromosome"] = or_null(leading[:, chromosomes[0]])
+    if places:
+        name = columns[places[0]]
+        found["position"] = positions(Table.of_leading(sheet, leading, {places[0]: name}), name, setting.options)
     alleles = leading[:, names.find(columns, ["snp"]) or 0].str.extract_groups(r"([ACGT])>([ACGT])$").struct
     return described(leading["0"], other_allele=alleles[0], effect_allele=alleles[1], **found)
 
@@ -132,11 +132,8 @@ def _check_pairs(sheet: Sheet, markers: pl.DataFrame, rows: pl.Series) -> None:
     is_reference = markers["marker"].str.contains(_REFERENCE_ROW)
     is_reference = is_reference if is_reference.any() else markers["effect_allele"].is_null()
     for i in range(0, len(clones), 2):
-        if (
-            clones[i + 1 : i + 2] != [clones[i]]
-            or not is_reference[i]
-            or (is_reference[i + 1] and not is_reference.all())
-        ):
+        starts_a_pair = is_reference[i] and clones[i + 1 : i + 2] == [clones[i]]
+        if not starts_a_pair or (is_reference[i + 1] and not is_reference.all()):
             problem = "does not start a pair of a reference row and its SNP row. Upload the report in its own order."
             raise sheet.source.error("unpaired_row", problem, rows[i])
 

@@ -57,10 +57,13 @@ def read_dosages(
     leading = []
     codes = set()
     stated = ploidy or setting.options.ploidy
-    lowest, highest, whole, negative = 0.0, 0.0, True, None
+    least = -1 if ploidy is None and stated in (None, 2) else 0
+    lowest = highest = 0.0
+    whole = True
+    negative = None
     for cells in batches:
         values, absent = cells.numbers([*missing, *setting.options.missing])
-        _check_range(cells, np.where(absent, 0, values), -1 if ploidy is None and stated in (None, 2) else 0, stated)
+        _check_range(cells, np.where(absent, 0, values), least, stated)
         if negative is None and (values < 0).any():
             negative = cells.error_about(values < 0, _outside(stated))
         lowest = values[~absent].min(initial=lowest)

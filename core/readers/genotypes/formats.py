@@ -67,9 +67,9 @@ def _read(sources: Sequence[Source], setting: Setting) -> Calls:
     if binary or layout in ("plink_bed", "plink_pgen"):
         binary = binary or sources[0]
         return plink_binary.read_binary(binary, [source for source in sources if source is not binary], setting)
-    if layout == "plink_tped" or any(source.has_suffix(".tped") or source.has_suffix(".tfam") for source in sources):
+    if layout == "plink_tped" or any(source.has_suffix(".tped", ".tfam") for source in sources):
         return plink.read_tped(sources, setting)
-    if any(source.has_suffix(".psam") or source.has_suffix(".pvar") for source in sources):
+    if any(source.has_suffix(".psam", ".pvar") for source in sources):
         raise InputError("missing_file", "A .psam and a .pvar file need their .pgen in the same upload.")
     if any(map(vcf.is_vcf, sources)):
         return _read_text(sources, setting)
@@ -82,12 +82,11 @@ def _read(sources: Sequence[Source], setting: Setting) -> Calls:
 
 def _read_text(sources: Sequence[Source], setting: Setting) -> Calls:
     options = setting.options
-    identified = sorted((_identified(source, options) for source in sources), key=_map_likeness)
-    (sheet, reader), others = identified[0], [sheet for sheet, _ in identified[1:]]
+    (sheet, reader), *others = sorted((_identified(source, options) for source in sources), key=_map_likeness)
     reader = _READERS.get(options.format or "", reader)
-    parts = [sheet for sheet, each in identified[1:] if each is reader is reports.read_report]
-    maps = [other for other in others if other not in parts]
-    if len(maps) > 1 or any(each is not matrices.read_matrix for other, each in identified[1:] if other in maps):
+    parts = [other for other, each in others if each is reader is reports.read_report]
+    maps = [other for other, each in others if each is matrices.read_matrix]
+    if len(maps) > 1 or len(parts) + len(maps) < len(others):
         advice = "To join several, upload each alone and combine them with `sources`."
         raise InputError("too_many_files", f"An upload has one file of genotypes, and at most one map. {advice}")
     marker_map = read_map(maps[0], options) if maps else None
@@ -108,10 +107,12 @@ def _identified(source: Source, options: Options) -> tuple[Sheet, Reader]:
     sheet = Sheet.of(source, options)
     for row in sheet.head:
         start = tuple(map(names.folded, row.cells[:3]))
-        for layout in (layout for key, layout in _REFUSED.items() if start[: len(key)] == key and not options.format):
-            raise source.error("unsupported_format", f"is {layout}, and upload that: this layout is not read.")
-        for reader in (reader for is_header, reader in _BY_HEADER.items() if is_header(row)):
-            return sheet, reader
+        for key, layout in _REFUSED.items():
+            if start[: len(key)] == key and not options.format:
+                raise source.error("unsupported_format", f"is {layout}, and upload that: this layout is not read.")
+        for is_header, reader in _BY_HEADER.items():
+            if is_header(row):
+                return sheet, reader
     if sheet.head[0].cells[:2] == ["*", "*"] and not options.format:
         problem = "starts with DArT's lines of stars, but has no AlleleID or CloneID column. Give the `format` option."
         raise source.error("ambiguous_format", problem)

@@ -10,7 +10,7 @@ from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
 from kinfold.core.readers.decimals import with_decimal_points
 from kinfold.core.readers.files import Source
-from kinfold.core.readers.genotypes.calls import Calls, described
+from kinfold.core.readers.genotypes.calls import Calls, described, excluding
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import MISSING_WORDS, Header, Sheet, is_value
 from kinfold.core.readers.tables import Table, read_table
@@ -27,7 +27,7 @@ def read_map(sheet: Sheet, options: Options) -> pl.DataFrame:
     """With a header, or without: marker, chromosome and position as in Flapjack, or PLINK's .map or .bim."""
     top = sheet.top_row(Options())
     if names_a_map(top.cells):
-        return describe(read_table(sheet, sheet.header(top)), options, sheet.separator)
+        return describe(read_table(sheet, sheet.header(top)), options)
     if top.width not in (3, 4, 6) or not all(map(is_value, top.cells[2:4])) or top.names_its_ids:
         problem = (
             "came with the genotypes but is not a marker map, which has the columns marker, chromosome and position. "
@@ -38,11 +38,11 @@ def read_map(sheet: Sheet, options: Options) -> pl.DataFrame:
     table = read_table(sheet, Header(columns, top.number - 1))
     if top.width == 3 and table.cells["chromosome"].n_unique() >= table.cells["marker"].n_unique():
         flapjack = table.cells.rename({"marker": "chromosome", "chromosome": "marker"})
-        return describe(replace(table, cells=flapjack), options, sheet.separator)
-    return describe_plink(table, options, sheet.separator)
+        return describe(replace(table, cells=flapjack), options)
+    return describe_plink(table, options)
 
 
-def describe_plink(table: Table, options: Options, separator: str) -> pl.DataFrame:
+def describe_plink(table: Table, options: Options) -> pl.DataFrame:
     """From `PLINK_COLUMNS`. Where no marker has a position in base pairs, the centimorgans serve.
 
     PLINK allows Morgans in their place, which shows in the lengths of the chromosomes.
@@ -51,24 +51,23 @@ def describe_plink(table: Table, options: Options, separator: str) -> pl.DataFra
     dropped = cells["position"].str.contains(r"^-\d") & ~cells["position"].is_in(options.missing)
     if "cM" in cells and (dropped | (cells["position"] == "0")).all():
         cells = cells.drop("position")
-    problem = pl.when(dropped).then(pl.lit("has a negative position, by which PLINK leaves a marker out"))
     genetic = pl.col("centimorgans")
     centimorgans = pl.when(genetic.max() > MOST_MORGANS).then(genetic).otherwise(100 * genetic)
-    return describe(replace(table, cells=cells), options, separator, "marker").with_columns(
-        centimorgans, problem=problem
-    )
+    markers = describe(replace(table, cells=cells), options, "marker").with_columns(centimorgans)
+    return excluding(markers, dropped, "has a negative position, by which PLINK leaves a marker out")
 
 
-def describe(table: Table, options: Options, separator: str, marker: str | None = None) -> pl.DataFrame:
+def describe(table: Table, options: Options, marker: str | None = None) -> pl.DataFrame:
     """The description of markers from whichever usual columns a table has."""
-    cells, columns = table.cells, table.cells.columns
+    cells = table.cells
+    columns = cells.columns
     found: dict[str, pl.Series] = {}
-    if (i := names.find(columns, names.CHROMOSOME)) is not None:
-        found["chromosome"] = or_null(cells[:, i]).str.replace(r"^(\d+)[.,]0$", "$1")
-    if (i := names.find(columns, names.POSITION)) is not None:
-        found["position"] = positions(table, columns[i], options, separator)
-    if (i := names.find(columns, names.CENTIMORGANS)) is not None:
-        found["centimorgans"] = _genetic_positions(table, columns[i], options, separator)
+    if name := names.find_name(columns, names.CHROMOSOME):
+        found["chromosome"] = or_null(cells[name]).str.replace(r"^(\d+)[.,]0$", "$1")
+    if name := names.find_name(columns, names.POSITION):
+        found["position"] = positions(table, name, options)
+    if name := names.find_name(columns, names.CENTIMORGANS):
+        found["centimorgans"] = _genetic_positions(table, name, options)
     for pair in (*names.ALLELE_PAIRS, ("a1", "a2")):
         if len(both := names.find_all(columns, pair)) == 2:
             found["effect_allele"], found["other_allele"] = (or_null(cells[:, i], "0") for i in both)
@@ -76,10 +75,10 @@ def describe(table: Table, options: Options, separator: str, marker: str | None 
     return described(cells[marker or _marker_column(cells)], **found)
 
 
-def _genetic_positions(table: Table, column: str, options: Options, separator: str) -> pl.Series:
+def _genetic_positions(table: Table, column: str, options: Options) -> pl.Series:
     """A column of zeros holds no map. Nor does one that cannot be read, where another column has the positions."""
     with suppress(InputError):
-        if ((values := positions(table, column, options, separator)) > 0).any():
+        if ((values := positions(table, column, options)) > 0).any():
             return values
     return pl.repeat(None, len(table.cells), dtype=pl.Float64, eager=True)
 
@@ -87,15 +86,15 @@ def _genetic_positions(table: Table, column: str, options: Options, separator: s
 def _marker_column(cells: pl.DataFrame) -> str:
     """Illumina's map has the markers under `Name` and their alleles under `SNP`, so distinct names count most."""
     usual = names.find_all(cells.columns, (*names.MARKER, "name", "id"))
-    numbered = names.numbers_the_rows(cells.columns[0].removeprefix("column_"), cells[:, 0].to_list())
+    numbered = names.numbers_the_rows(cells.columns[0], cells[:, 0].to_list())
     return cells.columns[max(usual, key=lambda i: cells[:, i].n_unique(), default=int(numbered))]
 
 
-def positions(table: Table, column: str, options: Options, separator: str) -> pl.Series:
+def positions(table: Table, column: str, options: Options) -> pl.Series:
     table = replace(table, cells=or_null(table.cells[column], "-", *options.missing).to_frame())
     text = table.cells[column]
     if not text.str.contains(r"^\d+$").all():
-        text = with_decimal_points(table, [column], options.decimal, separator).cells[column]
+        text = with_decimal_points(table, [column], options.decimal).cells[column]
     values = text.cast(pl.Float64, strict=False)
     if (bad := text.is_not_null() & ~values.is_finite().fill_null(False)).any():
         raise table.error_at("bad_position", bad, column, "which is not a position. Correct it, or leave it empty.")
@@ -144,7 +143,7 @@ def with_unique_names(markers: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]
         raise InputError("duplicate_markers", f"{problem} Give each its own name, or check `orientation`.")
     longer = pl.concat_str(name, alleles, separator=":", ignore_nulls=True)
     named = named.with_columns(marker=pl.when(name.is_duplicated()).then(longer).otherwise(name))
-    twice = pl.when(name.is_duplicated()).then(pl.lit("is listed more than once, with the same position and alleles"))
+    named = excluding(named, name.is_duplicated(), "is listed more than once, with the same position and alleles")
     changed = named["marker"].filter(named["marker"] != markers["marker"])
     message = f"{len(changed)} markers had no name or shared one, and are named by position, such as {quoted(changed)}."
-    return named.with_columns(problem=pl.coalesce("problem", twice)), [Notice("markers_renamed", message)]
+    return named, [Notice("markers_renamed", message)]

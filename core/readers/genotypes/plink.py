@@ -7,11 +7,10 @@ import polars as pl
 
 from kinfold.core.base.errors import InputError
 from kinfold.core.readers.files import Source
-from kinfold.core.readers.genotypes.calls import Calls, Setting, described
-from kinfold.core.readers.genotypes.dosages import read_dosages
+from kinfold.core.readers.genotypes.calls import LATER_LETTER, Calls, Setting, described, excluding
+from kinfold.core.readers.genotypes.dosages import Dosages, read_dosages
 from kinfold.core.readers.genotypes.letters import Call, Letters, read_letters
 from kinfold.core.readers.genotypes.maps import PLINK_COLUMNS, describe_plink
-from kinfold.core.readers.genotypes.matrices import LATER_LETTER
 from kinfold.core.readers.genotypes.plink_lists import FAM_COLUMNS, ids_of, ids_of_joined, read_individuals
 from kinfold.core.readers.grids import Grid, TextCells
 from kinfold.core.readers.options import Reading
@@ -53,8 +52,8 @@ def read_tped(sources: Sequence[Source], setting: Setting) -> Calls:
 
 
 def _markers(source: Source, leading: pl.DataFrame, setting: Setting) -> pl.DataFrame:
-    cells = pl.DataFrame(dict(zip(PLINK_COLUMNS, leading.drop("row"), strict=False)))
-    return describe_plink(Table(source, cells, leading["row"]), setting.options, SPACES)
+    columns = dict(enumerate(PLINK_COLUMNS[: leading.width - 1]))
+    return describe_plink(Table.of_leading(Sheet(source, SPACES), leading, columns), setting.options)
 
 
 def _read_alleles(
@@ -94,11 +93,8 @@ def is_raw_header(row: Row) -> bool:
 
 def read_raw(sheet: Sheet, setting: Setting) -> Calls:
     """A column is named marker_G for counted allele G, marker_G(/A) with the other, and marker_0 if it is unknown."""
-    header = sheet.header(next(filter(is_raw_header, sheet.head), sheet.head[0]))
-    if not (columns := header.names[6:]):
-        raise sheet.source.error("no_genotypes", "has no columns of calls after PLINK's first six.")
-    batches = Grid(sheet, 6, columns).below(header, setting.progress)
-    dosages = read_dosages(batches, setting, by_individual=True, ploidy=2)
+    header = sheet.header_like(is_raw_header, setting.options)
+    columns, dosages = _read_recoded(sheet, header, setting, by_individual=True)
     whole = pl.Series(columns)
     parts = whole.str.extract_groups(r"^(.+)_([^_(]+)(?:\(/(.+)\))?$").struct
     dominance = (parts[1] == "HET").fill_null(False)
@@ -106,11 +102,19 @@ def read_raw(sheet: Sheet, setting: Setting) -> Calls:
         whole.zip_with(dominance | parts[0].is_null(), parts[0]),
         effect_allele=parts[1].replace("0", None),
         other_allele=parts[2].replace("0", None),
-        problem=pl.when(dominance).then(pl.lit("is a dominance column, not a dosage")),
     )
+    markers = excluding(markers, dominance, "is a dominance column, not a dosage")
     counted = "the allele at the end of each column's name"
     ids, notices = ids_of(dosages.leading["0"].to_list(), dosages.leading["1"].to_list(), setting.options)
-    reading = Reading("plink_raw", "individuals_in_rows", counted, "IID", header.row, dosages.missing_codes, notices)
+    reading = Reading(
+        "plink_raw",
+        "individuals_in_rows",
+        counted,
+        id_column="IID",
+        header_row=header.row,
+        missing_codes=dosages.missing_codes,
+        notices=notices,
+    )
     return Calls(ids, markers, dosages.blocks, 2, reading)
 
 
@@ -120,12 +124,23 @@ def is_traw_header(row: Row) -> bool:
 
 def read_traw(sheet: Sheet, setting: Setting) -> Calls:
     """A row is a line of a .bim, and then the dosage of each individual, in a column named FID_IID."""
-    header = sheet.header(next(filter(is_traw_header, sheet.head), sheet.head[0]))
+    header = sheet.header_like(is_traw_header, setting.options)
+    columns, dosages = _read_recoded(sheet, header, setting, by_individual=False)
+    ids, notices = ids_of_joined(columns, setting.options)
+    counted = "the allele in the column COUNTED"
+    reading = Reading(
+        "plink_traw",
+        "markers_in_rows",
+        counted,
+        header_row=header.row,
+        missing_codes=dosages.missing_codes,
+        notices=notices,
+    )
+    return Calls(ids, _markers(sheet.source, dosages.leading, setting), dosages.blocks, 2, reading)
+
+
+def _read_recoded(sheet: Sheet, header: Header, setting: Setting, *, by_individual: bool) -> tuple[list[str], Dosages]:
     if not (columns := header.names[6:]):
         raise sheet.source.error("no_genotypes", "has no columns of calls after PLINK's first six.")
     batches = Grid(sheet, 6, columns).below(header, setting.progress)
-    dosages = read_dosages(batches, setting, by_individual=False, ploidy=2)
-    ids, notices = ids_of_joined(columns, setting.options)
-    counted = "the allele in the column COUNTED"
-    reading = Reading("plink_traw", "markers_in_rows", counted, None, header.row, dosages.missing_codes, notices)
-    return Calls(ids, _markers(sheet.source, dosages.leading, setting), dosages.blocks, 2, reading)
+    return columns, read_dosages(batches, setting, by_individual=by_individual, ploidy=2)

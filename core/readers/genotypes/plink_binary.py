@@ -14,13 +14,13 @@ import polars as pl
 from kinfold.core.base.arrays import Array
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.genotypes import MISSING
-from kinfold.core.readers.files import MAX_UNPACKED, Source, size
+from kinfold.core.readers.files import MAX_UNPACKED, PLINK, Source, size
 from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, beside, block_size
 from kinfold.core.readers.genotypes.plink_lists import marker_likeness, read_individuals, read_markers
 from kinfold.core.readers.options import Reading
 
-_MAGIC = b"\x6c\x1b"
-_BED, _BED_BY_INDIVIDUAL = _MAGIC + b"\x01", _MAGIC + b"\x00"
+_BED = PLINK + b"\x01"
+_BED_BY_INDIVIDUAL = PLINK + b"\x00"
 _VARYING_RECORDS = 0x10
 
 # A byte holds four calls, the first in its lowest bits: 00 is two copies of the first allele, 01 missing, 10 one.
@@ -29,12 +29,12 @@ _FOUR_DOSAGES = _DOSAGES[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3].view
 
 
 def is_binary(source: Source) -> bool:
-    return source.start(2) == _MAGIC or source.has_suffix(".bed") or source.has_suffix(".pgen")
+    return source.start(2) == PLINK or source.has_suffix(".bed", ".pgen")
 
 
 def read_binary(binary: Source, companions: Sequence[Source], setting: Setting) -> Calls:
     start = binary.start(3)
-    if not start.startswith(_MAGIC) or start in (_MAGIC, _BED_BY_INDIVIDUAL):
+    if not start.startswith(PLINK) or start in (PLINK, _BED_BY_INDIVIDUAL):
         problem = "does not start like a .bed or .pgen file of PLINK 1.9 or later."
         raise binary.error("damaged_file", f"{problem} Write it again with `plink --make-bed`.")
     if len(companions) != 2:

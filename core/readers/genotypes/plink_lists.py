@@ -7,6 +7,7 @@ import polars as pl
 
 from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.readers.files import MAX_TABLE, Line, Source
+from kinfold.core.readers.genotypes.calls import excluding_several_alts
 from kinfold.core.readers.genotypes.maps import PLINK_COLUMNS, describe_plink
 from kinfold.core.readers.options import Options
 from kinfold.core.readers.sheets import SPACES, Sheet, is_value
@@ -32,8 +33,8 @@ def marker_likeness(source: Source) -> tuple[bool, ...]:
         raise source.error("unsupported_format", "is packed with Zstandard. Unpack it with `plink2 --zst-decompress`.")
     last = [cell for line in source.head for cell in line.text.split()[4:6]]
     return (
-        any(map(source.has_suffix, (".bim", ".pvar"))),
-        not any(map(source.has_suffix, (".fam", ".psam"))),
+        source.has_suffix(".bim", ".pvar"),
+        not source.has_suffix(".fam", ".psam"),
         not source.head[0].text.startswith(("#FID", "#IID")),
         not all(map(is_value, last)),
     )
@@ -66,15 +67,16 @@ def ids_of(families: Sequence[str], iids: Sequence[str], options: Options) -> tu
 
 def ids_of_joined(joined: Sequence[str], options: Options) -> tuple[list[str], list[Notice]]:
     """From FID_IID, in which either part may have underscores of its own."""
+    whole = [name.removeprefix(f"{NO_FAMILY}_") for name in joined]
     if options.id_column == "FID_IID":
-        return [name.removeprefix(f"{NO_FAMILY}_") for name in joined], []
+        return whole, []
     cuts = [_end_of_family(name) for name in joined]
     if all(cuts):
         families = [name[:cut] for name, cut in zip(joined, cuts, strict=True)]
         return ids_of(families, [name[cut + 1 :] for name, cut in zip(joined, cuts, strict=True)], options)
     unclear = [name for name, cut in zip(joined, cuts, strict=True) if not cut and "_" in name]
     message = f"It is unclear where the family ends in {quoted(unclear, 3)}, so the ids are kept whole, as FID_IID."
-    return [name.removeprefix(f"{NO_FAMILY}_") for name in joined], [Notice("ids_with_family", message)] * any(unclear)
+    return whole, [Notice("ids_with_family", message)] if unclear else []
 
 
 def _end_of_family(name: str) -> int:
@@ -91,28 +93,28 @@ def read_markers(source: Source, options: Options) -> pl.DataFrame:
     cells = table.cells.rename(_PVAR_NAMES, strict=False)
     if absent := [name for name in ("ID", "POS", "REF", "ALT") if _PVAR_NAMES[name] not in cells]:
         raise source.error("unknown_column", f"lacks the columns {quoted(absent)} of a .pvar file.")
-    markers = describe_plink(replace(table, cells=cells), options, SPACES)
-    several = pl.when(pl.col("effect_allele").str.contains(",")).then(pl.lit("has more than two alleles: several ALTs"))
-    return markers.with_columns(problem=pl.coalesce("problem", several))
+    return excluding_several_alts(describe_plink(replace(table, cells=cells), options))
 
 
 def _read_list(source: Source, usual: Sequence[str], headers: tuple[str, ...]) -> Table:
     """The columns that a header names, or else the `usual` ones. A .fam may have more, such as GEMMA's traits."""
-    lines = [line for line in source.filled_lines(limit=MAX_TABLE) if not line.text.startswith("##")]
+    lines = [line for line in source.lines(limit=MAX_TABLE) if not line.text.startswith("##")]
     columns = usual
     if lines and lines[0].text.startswith(headers):
         columns = lines.pop(0).text.removeprefix("#").split()
     if not lines:
-        raise source.error("empty_file", "has a header but no rows below it.")
+        raise source.no_rows()
     cells = _split(lines, len(columns))
     width = max(len(columns), len(cells[0])) if columns is FAM_COLUMNS else len(columns)
-    for i in (cells.list.len() != width).arg_true():
-        raise Sheet(source, SPACES).ragged(lines[i].number, len(cells[i]), width)
+    sheet = Sheet(source, SPACES)
+    if (ragged := cells.list.len() != width).any():
+        i = ragged.arg_true()[0]
+        raise sheet.ragged(lines[i].number, len(cells[i]), width)
     wanted = {*usual, *_PVAR_NAMES}
     table = pl.DataFrame(
         {name: cells.list.get(k).str.strip_chars() for k, name in enumerate(columns) if name in wanted}
     )
-    return Table(source, table, pl.Series([line.number for line in lines]))
+    return Table(sheet, table, pl.Series([line.number for line in lines]))
 
 
 def _split(lines: Sequence[Line], width: int) -> pl.Series:

@@ -1,24 +1,20 @@
 """Reports with a row for each call: Illumina's Final Report, and KASP results."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import get_args
 
-import numpy as np
 import polars as pl
 
-from kinfold.core.base.arrays import Array, Ints
+from kinfold.core.base.arrays import Ints
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.readers import names
-from kinfold.core.readers.genotypes.calls import Calls, Setting, described, in_blocks
-from kinfold.core.readers.genotypes.letters import MAX_DISTINCT_CALLS, read_letters
-from kinfold.core.readers.genotypes.matrices import LATER_LETTER
+from kinfold.core.readers.genotypes.calls import LATER_LETTER, Calls, Setting, described, in_blocks
+from kinfold.core.readers.genotypes.gathered import NOT_SENT, Gathered, numbered
+from kinfold.core.readers.genotypes.letters import read_letters
 from kinfold.core.readers.grids import Grid, TextCells
 from kinfold.core.readers.options import Options, Reading, Strand
 from kinfold.core.readers.sheets import Row, Sheet
-
-MAX_CALLS = 2**30
-"""A report may list its calls in any order, so they are gathered in memory."""
 
 _SAMPLE = ("sampleid", "samplename", *names.INDIVIDUAL)
 _CALL = ("snpcall", "call", "genotypecall", "gt", "genotype")
@@ -42,23 +38,26 @@ def read_report(sheet: Sheet, setting: Setting) -> Calls:
 
 def read_reports(sheets: Sequence[Sheet], setting: Setting) -> Calls:
     """A laboratory may send a file for each sample or plate. All are read from the strand of the first."""
-    gathered = _Gathered(setting.options)
+    gathered = Gathered()
     strand = setting.options.strand
     for sheet in sheets:
-        top = next(filter(is_report_header, sheet.head), None) or sheet.top_row(setting.options)
-        header = sheet.header(top)
+        header = sheet.header_like(is_report_header, setting.options)
         if (columns := _columns(header.names, strand)) is None:
             alleles = f"`Allele1 - {strand}` and `Allele2 - {strand}`" if strand else "the call or its two alleles"
             problem = f"needs columns for the marker, the sample and {alleles}. It has {quoted(header.names, 12)}."
             raise sheet.source.error("unknown_column", problem)
         strand = columns.strand
         for cells in Grid(sheet, 0, header.names).below(header, setting.progress):
-            gathered.add(cells, columns)
-    letters = read_letters(gathered.batches(), setting, by_individual=False)
-    letters.check_one_ploidy(list(gathered.samples))
+            _gather(gathered, cells, columns, setting.options)
+    markers = list(gathered.markers)
+    ids = list(gathered.samples)
+    batches = in_blocks(gathered.matrix(), pl.Series(list(gathered.calls)), markers, ids)
+    letters = read_letters(batches, setting, by_individual=False)
+    letters.check_one_ploidy(ids)
     counted = f"{LATER_LETTER}, among the {strand.upper()} alleles" if strand else LATER_LETTER
-    reading = Reading("illumina" if strand else "long", None, counted, None, header.row, letters.missing_codes)
-    return Calls(list(gathered.samples), described(list(gathered.markers)), letters.blocks, letters.ploidy, reading)
+    layout = "illumina" if strand else "long"
+    reading = Reading(layout, None, counted, header_row=header.row, missing_codes=letters.missing_codes)
+    return Calls(ids, described(markers), letters.blocks, letters.ploidy, reading)
 
 
 def _columns(header: Sequence[str], strand: Strand | None) -> _Columns | None:
@@ -73,57 +72,27 @@ def _columns(header: Sequence[str], strand: Strand | None) -> _Columns | None:
     return None if call in (None, sample) or strand else _Columns(marker, sample, [call or 0])
 
 
-@dataclass
-class _Gathered:
-    """`codes` is (markers, samples), with room to grow. Code 0 is a call that the report leaves out."""
+def _gather(gathered: Gathered, cells: TextCells, columns: _Columns, options: Options) -> None:
+    def text(column: int) -> pl.Series:
+        return cells.tokens.gather(cells.codes[:, column])
 
-    options: Options
-    markers: dict[str, int] = field(default_factory=dict)
-    samples: dict[str, int] = field(default_factory=dict)
-    calls: dict[str, int] = field(default_factory=lambda: {"\n": 0})
-    codes: Array = field(default_factory=lambda: np.zeros((0, 0), np.uint8))
-
-    def add(self, cells: TextCells, columns: _Columns) -> None:
-        def text(column: int) -> pl.Series:
-            return cells.tokens.gather(cells.codes[:, column])
-
-        calls = pl.select(pl.concat_str(map(text, columns.alleles), separator="/").replace("/", "")).to_series()
-        j = _numbered(text(columns.marker), self.markers)
-        i = _numbered(text(columns.sample), self.samples)
-        codes = _numbered(calls, self.calls)
-        self._make_room()
-        again = (self.codes[j, i] > 0) | ~pl.Series(j << 32 | i).is_first_distinct().to_numpy()
-        if again.any() and self.options.duplicates == "error":
-            row = int(again.argmax())
-            sample, marker = (quoted([text(column)[row]]) for column in (columns.sample, columns.marker))
-            problem = f"{sample}, called a second time at {marker}. Set `duplicates` to first or last, or rename it."
-            raise InputError("duplicate_ids", cells.error(row, columns.sample, problem).message)
-        kept = pl.Series(j << 32 | i).is_last_distinct().to_numpy() if self.options.duplicates == "last" else ~again
-        self.codes[j[kept], i[kept]] = codes[kept]
-
-    def batches(self) -> Iterator[TextCells]:
-        codes = self.codes[: len(self.markers), : len(self.samples)]
-        return in_blocks(codes, pl.Series(list(self.calls)).str.strip_chars(), list(self.markers), list(self.samples))
-
-    def _make_room(self) -> None:
-        p, n = len(self.markers), len(self.samples)
-        if p * n > MAX_CALLS or len(self.calls) >= MAX_DISTINCT_CALLS:
-            raise InputError(
-                "file_too_large",
-                f"A report with a row for each call may hold {MAX_CALLS} calls of {MAX_DISTINCT_CALLS} kinds. This one "
-                f"has at least {p} markers by {n} samples, of {len(self.calls)} kinds. Convert it to PLINK or VCF.",
-            )
-        growth = [
-            (0, 0 if need <= has else need + need // 4 - has)
-            for need, has in zip((p, n), self.codes.shape, strict=True)
-        ]
-        if any(more for _, more in growth):
-            self.codes = np.pad(self.codes, growth)
-        self.codes = self.codes.astype(np.min_scalar_type(len(self.calls)), copy=False)
+    calls = pl.select(pl.concat_str(map(text, columns.alleles), separator="/").replace("/", "")).to_series()
+    j = _numbered(text(columns.marker), gathered.markers)
+    i = _numbered(text(columns.sample), gathered.samples)
+    codes = _numbered(calls, gathered.calls)
+    gathered.make_room()
+    place = pl.Series(j << 32 | i)
+    again = (gathered.codes[j, i] != NOT_SENT) | ~place.is_first_distinct().to_numpy()
+    if again.any() and options.duplicates == "error":
+        row = int(again.argmax())
+        sample, marker = (quoted([text(column)[row]]) for column in (columns.sample, columns.marker))
+        problem = f"{sample}, called a second time at {marker}. Set `duplicates` to first or last, or rename it."
+        raise InputError("duplicate_ids", cells.error(row, columns.sample, problem).message)
+    kept = place.is_last_distinct().to_numpy() if options.duplicates == "last" else ~again
+    gathered.codes[j[kept], i[kept]] = codes[kept]
 
 
 def _numbered(cells: pl.Series, numbers: dict[str, int]) -> Ints:
-    """Each cell's number, in the order of first appearance. New cells are added to `numbers`."""
+    """Only the distinct cells are looked up."""
     distinct = cells.unique(maintain_order=True)
-    found = [numbers.setdefault(cell, len(numbers)) for cell in distinct.to_list()]
-    return cells.replace_strict(distinct, found, return_dtype=pl.Int64).to_numpy()
+    return cells.replace_strict(distinct, numbered(distinct.to_list(), numbers), return_dtype=pl.Int64).to_numpy()

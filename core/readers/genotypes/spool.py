@@ -31,7 +31,8 @@ class Spool:
     """Rows of individuals are gathered into large tiles and transposed, so that reading back takes few seeks."""
 
     def __init__(self, scratch: Path, by_individual: bool) -> None:
-        self.path, self.by_individual = scratch / uuid4().hex, by_individual
+        self.path = scratch / uuid4().hex
+        self.by_individual = by_individual
         self.tiles: list[_Tile] = []
         self.pending: list[Array] = []
 

@@ -9,11 +9,10 @@ from uuid import uuid4
 import polars as pl
 
 from kinfold.core.base.errors import Notice
-from kinfold.core.base.workspace import Progress
-from kinfold.core.readers.files import Line, Source
-from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, described
+from kinfold.core.readers.files import BCF, Line, Source
+from kinfold.core.readers.genotypes.calls import Block, Calls, Setting, described, excluding, excluding_several_alts
 from kinfold.core.readers.genotypes.dosages import read_dosages
-from kinfold.core.readers.genotypes.letters import MAX_PLOIDY, STRAY, Call, Letters, read_letters
+from kinfold.core.readers.genotypes.letters import MAX_PLOIDY, STRAY, Call, Letters, Spelling, read_letters
 from kinfold.core.readers.genotypes.maps import or_null, positions
 from kinfold.core.readers.genotypes.vcf_dosages import LONE_GAP, DosageField
 from kinfold.core.readers.grids import Grid, TextCells
@@ -21,25 +20,30 @@ from kinfold.core.readers.options import Reading
 from kinfold.core.readers.sheets import Sheet
 from kinfold.core.readers.tables import Table
 
-BCF_MAGIC = b"BCF\x02"
 _FIXED = ["CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
+_KEPT = {k: name for k, name in enumerate(_FIXED) if name not in ("QUAL", "INFO")}
+"""INFO can be larger than the calls."""
 _NO_PART = 10**6
 
 
 def is_vcf(source: Source) -> bool:
-    return source.start(4) == BCF_MAGIC or source.head[0].text.startswith(("##fileformat=VCF", "#CHROM\tPOS\tID\tREF"))
+    return source.start(4) == BCF or source.head[0].text.startswith(("##fileformat=VCF", "#CHROM\tPOS\tID\tREF"))
 
 
 def read_vcf(sheet: Sheet, setting: Setting) -> Calls:
-    source = sheet.source
     if setting.options.vcf_field == "DS":
-        return _read_ds(source, setting)
-    ids, batches = _batches(source, setting, "GT")
-    letters = read_letters(batches, setting, gt_call, by_individual=False, lone_ploidy=1)
-    letters.check_one_ploidy(ids)
-    markers, notices = _markers(source, letters.leading, setting, "GT")
+        return _read_ds(sheet.source, setting)
+    ids, letters = _read_gt(sheet.source, setting, gt_call)
+    markers, notices = _markers(sheet.source, letters.leading, setting, "GT")
     reading = Reading("vcf", "markers_in_rows", "ALT, from GT", missing_codes=letters.missing_codes, notices=notices)
     return Calls(ids, markers, lambda markers: numbered_blocks(letters, markers), letters.ploidy, reading)
+
+
+def _read_gt(source: Source, setting: Setting, spelling: Spelling) -> tuple[list[str], Letters]:
+    ids, batches = _batches(source, setting, "GT")
+    letters = read_letters(batches, setting, spelling, by_individual=False, lone_ploidy=1)
+    letters.check_one_ploidy(ids)
+    return ids, letters
 
 
 def _bcf_lines(source: Source, setting: Setting) -> Iterator[Line]:
@@ -79,11 +83,10 @@ def _batches(source: Source, setting: Setting, field: str) -> tuple[list[str], I
         keys = leading[-1].split(":")
         return keys.index(field) if field in keys else _NO_PART
 
-    lines = _bcf_lines(source, setting) if source.start(4) == BCF_MAGIC else source.filled_lines(setting.progress)
+    lines = _bcf_lines(source, setting) if source.start(4) == BCF else source.lines(setting.progress)
     ids = _samples(source, next((line for line in lines if not line.text.startswith("##")), None))
     batches = Grid(Sheet(source, "\t"), len(_FIXED), ids, part=part).batches(lines)
-    # INFO can be larger than the calls.
-    return ids, (replace(cells, leading=cells.leading.drop("5", "7")) for cells in batches)
+    return ids, (replace(cells, leading=cells.leading.select(*map(str, _KEPT), "row")) for cells in batches)
 
 
 def gt_call(cell: str) -> Call | None:
@@ -106,34 +109,32 @@ def numbered_blocks(letters: Letters, markers: pl.DataFrame) -> Iterator[Block]:
 
 
 def _markers(source: Source, leading: pl.DataFrame, setting: Setting, field: str) -> tuple[pl.DataFrame, list[Notice]]:
-    has_field = leading["8"].str.contains(f"(^|:){field}(:|$)")
-    readable = has_field | leading["8"].str.contains("(^|:)GT(:|$)")
+    table = Table.of_leading(Sheet(source, "\t"), leading, _KEPT)
+    cells = table.cells
+    has_field = cells["FORMAT"].str.contains(f"(^|:){field}(:|$)")
+    readable = has_field | cells["FORMAT"].str.contains("(^|:)GT(:|$)")
     if not has_field.any():
         advice = 'If it has dosages, set `vcf_field` to "DS".' if field == "GT" else "Leave `vcf_field` out to read GT."
         raise source.error("no_genotypes", f"has no {field} field in any record. {advice}")
-    table = Table(source, leading["1"].alias("POS").to_frame(), leading["row"])
-    problem = pl.when(leading["4"].str.contains(",")).then(pl.lit("has more than two alleles: several ALTs"))
     markers = described(
-        leading["2"],
-        chromosome=leading["0"],
-        position=positions(table, "POS", setting.options, "\t"),
-        effect_allele=or_null(leading["4"]),
-        other_allele=leading["3"],
-        problem=problem.when(~readable).then(pl.lit(f"has no {field} field")),
+        cells["ID"],
+        chromosome=cells["CHROM"],
+        position=positions(table, "POS", setting.options),
+        effect_allele=or_null(cells["ALT"]),
+        other_allele=cells["REF"],
     )
-    failed = (~leading["6"].is_in([".", "PASS"])).sum()
+    markers = excluding(excluding_several_alts(markers), ~readable, f"has no {field} field")
+    failed = (~cells["FILTER"].is_in([".", "PASS"])).sum()
     message = f"{failed} records have a FILTER other than PASS. They are kept: remove them first if they should not be."
     return markers, [Notice("failed_filters", message)] if failed else []
 
 
 def _read_ds(source: Source, setting: Setting) -> Calls:
     """The calls are read first: they give the ploidy that bounds the dosages."""
-    ids, batches = _batches(source, replace(setting, progress=_half(setting.progress, 0)), "GT")
-    letters = read_letters(batches, setting, _gt_or_lone_gap, by_individual=False, lone_ploidy=1)
-    letters.check_one_ploidy(ids)
+    ids, letters = _read_gt(source, _half(setting, 0), _gt_or_lone_gap)
     markers, notices = _markers(source, letters.leading, setting, "DS")
     ploidy = letters.ploidy if set(letters.calls) - {(), LONE_GAP} else setting.options.ploidy or 2
-    _, batches = _batches(source, replace(setting, progress=_half(setting.progress, 1)), "DS")
+    _, batches = _batches(source, _half(setting, 1), "DS")
     dosages = read_dosages(map(_single_alt, batches), setting, by_individual=False, ploidy=ploidy)
     field = DosageField.of(source, letters, dosages)
     if field.counts_ref:
@@ -143,8 +144,9 @@ def _read_ds(source: Source, setting: Setting) -> Calls:
     return Calls(ids, markers, field.blocks, ploidy, reading)
 
 
-def _half(progress: Progress, which: int) -> Progress:
-    return lambda fraction, stage: progress((which + fraction) / 2, stage)
+def _half(setting: Setting, which: int) -> Setting:
+    """For one of two passes through the file."""
+    return replace(setting, progress=lambda fraction, stage: setting.progress((which + fraction) / 2, stage))
 
 
 def _gt_or_lone_gap(cell: str) -> Call | None:

@@ -9,7 +9,7 @@ import polars as pl
 from kinfold.core.base.arrays import Array, Bools
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.readers.files import Source
-from kinfold.core.readers.genotypes.calls import Block
+from kinfold.core.readers.genotypes.calls import Block, excluding
 from kinfold.core.readers.genotypes.dosages import Dosages
 from kinfold.core.readers.genotypes.letters import STRAY, Call, Letters
 
@@ -54,14 +54,14 @@ class DosageField:
         return replace(field, counts_ref=bool(as_ref < as_alt))
 
     def blocks(self, markers: pl.DataFrame) -> Iterator[Block]:
-        ploidy, start = self.dosages.ploidy, 0
-        uneven = pl.lit(f"has calls of another ploidy in a dataset of ploidy {ploidy}")
+        ploidy = self.dosages.ploidy
+        uneven = f"has calls of another ploidy in a dataset of ploidy {ploidy}"
+        start = 0
         for records in self._records():
             dosages = ploidy - records.dosages if self.counts_ref else records.dosages
             calls = np.where(np.isnan(dosages), records.called, dosages)
             is_uneven = pl.Series(np.asarray(records.other_ploidy.any(axis=1)))
-            problem = pl.coalesce("problem", pl.when(is_uneven).then(uneven))
-            described = markers.slice(start, len(calls)).with_columns(problem=problem)
+            described = excluding(markers.slice(start, len(calls)), is_uneven, uneven)
             yield described, np.nan_to_num(calls, nan=MISSING).astype(np.uint8) if self.dosages.whole else calls
             start += len(calls)
 

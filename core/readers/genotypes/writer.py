@@ -51,7 +51,8 @@ def write_genotypes(folder: Path, calls: Calls, options: Options, progress: Prog
             digest.update(block.data)
             tally.add(block)
             described.append(markers)
-            progress((done := done + len(markers)) / len(calls.markers), "storing")
+            done += len(markers)
+            progress(done / len(calls.markers), "storing")
     every = pl.concat(described, rechunk=True)
     faulty = every.filter(pl.col("problem").is_not_null())
     table = marker_table(every.filter(pl.col("problem").is_null()).with_columns(tally.markers()))
@@ -77,9 +78,8 @@ def _ids(calls: Calls, options: Options) -> list[str]:
 
 def _kept_individuals(ids: Sequence[str], options: Options) -> list[int]:
     if "" in ids:
-        raise InputError(
-            "missing_id", f"Individual number {ids.index('') + 1} of the genotypes has no id. Give it one."
-        )
+        problem = f"Individual number {ids.index('') + 1} of the genotypes has no id."
+        raise InputError("missing_id", f"{problem} Give it one.")
     if (twice := repeated(ids)) and options.duplicates == "error":
         raise InputError(
             "duplicate_ids",

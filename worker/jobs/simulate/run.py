@@ -1,5 +1,7 @@
 """Checks and runs a `simulate` job."""
 
+from typing import get_args
+
 import polars as pl
 
 from kinfold.core.base.errors import InputError
@@ -28,13 +30,11 @@ def assess(spec: SimulateSpec, inputs: Inputs) -> Cost:
     for count, most, what in ((calls, MOST_CALLS, "genotype calls"), (values, MOST_VALUES, "phenotypes")):
         if count > most:
             raise InputError("simulation_too_large", f"This makes {count:,} {what}, and the limit is {most:,}.")
-    pairs = (
-        spec.architecture.epistatic_pairs * bool(spec.architecture.epistasis)
-        if spec.architecture.design == "polygenic"
-        else 1
-    )
+    pairs, dominance = 1, False
+    if (architecture := spec.architecture).design == "polygenic":
+        pairs = architecture.epistatic_pairs if architecture.epistasis else 0
+        dominance = architecture.dominance > 0
     founders = spec.population.founders if spec.population.design == "families" else 0
-    dominance = spec.architecture.design == "polygenic" and spec.architecture.dominance > 0
     floats = 3 * (n + lines) * (qtl * (1 + dominance) + pairs) + 30 * values
     if has_implied_effects(spec):
         floats += calls
@@ -50,9 +50,8 @@ def has_environment_truth(spec: SimulateSpec) -> bool:
 
 def has_implied_effects(spec: SimulateSpec) -> bool:
     population = spec.population
-    return population.design != "hybrids" and population.markers <= min(
-        MOST_IMPLIED_MARKERS, population.individuals - 1
-    )
+    most_markers = min(MOST_IMPLIED_MARKERS, population.individuals - 1)
+    return population.design != "hybrids" and population.markers <= most_markers
 
 
 def run(spec: SimulateSpec, context: Context) -> Result:
@@ -69,15 +68,12 @@ def run(spec: SimulateSpec, context: Context) -> Result:
         tables["environment_truth"] = simulation.environment_truth
     if simulation.combining_ability is not None:
         tables["combining_ability"] = simulation.combining_ability
-    options: dict[DatasetKind, dict[str, int]] = {
-        "genotypes": {"ploidy": spec.ploidy},
-        "phenotypes": {},
-        "pedigree": {},
-    }
-    kinds = [kind for kind in options if kind in files]
-    return Result(
-        tables, datasets=[NewDataset(kind, f"simulated {kind}", files[kind], options[kind]) for kind in kinds]
-    )
+    datasets = [
+        NewDataset(kind, f"simulated {kind}", files[kind], {"ploidy": spec.ploidy} if kind == "genotypes" else {})
+        for kind in get_args(DatasetKind)
+        if kind in files
+    ]
+    return Result(tables, datasets=datasets)
 
 
 def summarise(simulation: Simulation, trait: str) -> SimulateSummary:
