@@ -23,9 +23,11 @@ def test_a_stored_fit_predicts_as_it_did(bench, fit):
     data = {kind: f"new-{name}" for kind, name in resources[fit.name]["spec"]["data"].items() if name}
     planned = "planned-hybrids" if fit.name == "fit-hybrids" else "planned"
     done = bench.run("predict", data | {"phenotypes": planned}, fit=fit.name)
+    # Draws are multiplied in single precision, which each processor rounds in its own way.
+    tolerance = {"rtol": 1e-5, "atol": 1e-6} if fit.name == "fit-bayesian" else {"rtol": 1e-8, "atol": 1e-10}
     for path in [fit / "predictions.csv", *fit.glob("environment_predictions.csv")]:
         now = done[path.stem]
         then = pl.read_csv(path, schema_overrides=dict(now.schema))
         assert now["id"].to_list() == then["id"].to_list()
         for column in COLUMNS & set(then.columns):
-            assert_allclose(now[column].to_numpy(), then[column].to_numpy(), rtol=1e-8, atol=1e-10, err_msg=column)
+            assert_allclose(now[column].to_numpy(), then[column].to_numpy(), err_msg=column, **tolerance)
