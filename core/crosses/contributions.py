@@ -128,7 +128,9 @@ class Contributions:
         self, B: sparse.csc_array, P: sparse.csc_array, q: Floats, cone: sparse.csc_array
     ) -> tuple[Floats, Floats, Floats]:
         """Minimises z'Pz / 2 + q'z. Gives the shares Bz, and the dual values of the sexes' sums and of the `cone`."""
-        sexes, size, cone_size = len(self.sexes), B.shape[1], cone.shape[0]
+        sexes = len(self.sexes)
+        size = B.shape[1]
+        cone_size = cone.shape[0]
         sums = sparse.csc_array((np.arange(sexes)[:, None] == self._sex) @ B)
         A = sparse.vstack([sums, -sparse.eye_array(size), cone], format="csc")
         b = np.concatenate([np.full(sexes, 1 / sexes), np.zeros(size), np.arange(cone_size) == 0])

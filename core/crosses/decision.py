@@ -9,7 +9,7 @@ from kinfold.core.base.errors import Notice
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.crosses.contributions import Contributions, rounded_up
 from kinfold.core.crosses.families import Families
-from kinfold.core.crosses.limits import LEAST_LOSS, Limits, Room, default_coancestry, too_related
+from kinfold.core.crosses.limits import LEAST_LOSS, Limits, Matings, default_coancestry, too_related
 from kinfold.core.crosses.plans import Allocation
 
 
@@ -28,15 +28,16 @@ class Decision:
 
 
 def decide(families: Families, limits: Limits, workspace: Workspace) -> Decision:
-    parents, Q = families.parents, families.Q
+    parents = families.parents
+    Q = families.Q
     own_merit = families.breeding.aims[0].sign * families.values.genetic[:, 0]
-    room = Room(parents, parents.possible, Q, own_merit, limits)
-    start = room.some_plan()
+    matings = Matings(parents, Q, own_merit, limits)
+    start = matings.some_plan()
     contributions = Contributions(own_merit, Q, parents.sexes, workspace.within(0.7, 0.7).progress)
     unselected = contributions.coancestry(contributions.equal)
     limit = limits.coancestry or default_coancestry(unselected, float(contributions.equal @ np.diag(Q)), len(start))
     merit = families.merit(with_spread=families.by_usefulness)
-    allocation = Allocation(merit, room.allowed, Q, room.most_uses, start, workspace.within(0.4, 0.4).progress)
+    allocation = Allocation(merit, matings.allowed, Q, matings.most_uses, start, workspace.within(0.4, 0.4).progress)
     plan, limit, notices = _planned(allocation, limit, limits)
     by_mean = replace(allocation, merit=families.merit(with_spread=False), allowed=parents.possible)
     del allocation

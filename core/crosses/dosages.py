@@ -68,8 +68,7 @@ class Dosages:
         counts as heterozygous as far as the individual's calls are.
         """
         pairs, called = self._at_face_value(rows)
-        means = replace(self.fitted, used=rows).means.astype(np.float32)
-        x = (self.centred(rows) + means[:, None]).clip(0, self.ploidy)
+        x = self._uncentred(rows).clip(0, self.ploidy)
         by_chance = x * (self.ploidy - x) * (1 - 1 / self.ploidy)
         return np.where(called, pairs, by_chance * self.heterozygosity)
 
@@ -100,14 +99,17 @@ class Dosages:
 
     def _at_face_value(self, rows: Ints) -> tuple[Floats, Bools]:
         """x(φ - x), with a fraction taken as a chance of the whole dosages on either side; and which were called."""
-        x = self.centred(rows) + replace(self.fitted, used=rows).means[:, None].astype(np.float32)
-        x = x.round(5).clip(0, self.ploidy)
+        x = self._uncentred(rows).round(5).clip(0, self.ploidy)
         fraction = x - np.floor(x)
         pairs = x * (self.ploidy - x) - fraction * (1 - fraction)
         called = np.zeros(x.shape, bool)
         for markers, own in self._parts(rows):
             called[:, own] = ~np.isnan(as_floats(markers.calls(self.position[own])))
         return np.maximum(pairs, 0), called
+
+    def _uncentred(self, rows: Ints) -> Floats:
+        means = replace(self.fitted, used=rows).means.astype(np.float32)
+        return np.asarray(self.centred(rows) + means[:, None])
 
     def _parts(self, rows: Ints) -> Iterator[tuple[Markers, Ints | slice]]:
         for number, markers in enumerate(self.sources):

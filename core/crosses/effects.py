@@ -7,9 +7,8 @@ from kinfold.core.base.arrays import Floats
 from kinfold.core.crosses.linkage import GeneticMap, MapScale, map_among
 from kinfold.core.data.markers import Markers
 from kinfold.core.data.records import positions
-from kinfold.core.kernels.genomic import Features, marker_scales
 from kinfold.core.prediction.candidates import Candidates
-from kinfold.core.prediction.imputed import fixed_slopes
+from kinfold.core.prediction.marker_slopes import fixed_slopes, random_slopes
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.stored_model import StoredModel
 
@@ -21,19 +20,8 @@ def has_marker_effects(relationship: str | None, of_hybrids: bool) -> bool:
 
 def marker_effects(model: StoredModel, predictor: Predictor, markers: Markers) -> Floats:
     """For every marker of the fit's genotypes: its whole slope in the genetic value, per copy of the counted allele."""
-    effects = fixed_slopes(predictor, markers)
-    if sampled := predictor.effects.random.get("markers"):
-        effects[markers.used] += sampled.values[:, 0]
-    elif indirect := predictor.indirect:
-        genotyped = positions([model.ids[i] for i in model.genotyped], markers.genotypes.ids)
-        F = Features(markers, marker_scales(markers, model.scaling), genotyped)
-        effects[markers.used] += (
-            indirect.blend.on_markers * F.scales * F.transposed_times(indirect.alpha["genetic"][:, 0])
-        )
-    elif loads := predictor.effects.random.get("genetic"):
-        F = Features(markers, marker_scales(markers, model.scaling), loads.levels)
-        effects[markers.used] += F.scales * F.transposed_times(loads.values[:, 0])
-    return effects
+    genotyped = positions([model.ids[i] for i in model.genotyped], markers.genotypes.ids)
+    return random_slopes(predictor, markers, genotyped) + fixed_slopes(predictor, markers)
 
 
 def map_of(candidates: Candidates, scale: MapScale) -> GeneticMap | None:

@@ -34,11 +34,18 @@ def improved(
             added = 2 * (Qu[a] + Qu[b] + Q[a, b]) + own[a] + own[b]
             best = scores[a, b] + bonus[a] + bonus[b] - penalty * added + 1e-9 * (1 + penalty)
             for m in range(2 * n + len(spares)):
-                i, j = (a, m) if m < n else (b, m - n) if m < 2 * n else (spares[m - 2 * n, 0], spares[m - 2 * n, 1])
+                if m < n:
+                    i, j = a, m
+                elif m < 2 * n:
+                    i, j = b, m - n
+                else:
+                    i, j = spares[m - 2 * n, 0], spares[m - 2 * n, 1]
                 added = 2 * (Qu[i] + Qu[j] + Q[i, j]) + own[i] + own[j]
                 value = scores[i, j] + bonus[i] + bonus[j] - penalty * added
                 if value > best and total + added <= ceiling and not taken[i, j] and min(left[i], left[j]) > (i == j):
-                    best, plan[k, 0], plan[k, 1], changed = value, i, j, True
+                    best = value
+                    plan[k, 0], plan[k, 1] = i, j
+                    changed = True
             total += _enter(plan[k, 0], plan[k, 1], 1, Q, Qu, left, taken)
         if not (_trade_mates(plan, scores, taken) or changed):
             break

@@ -13,7 +13,7 @@ from kinfold.core.crosses.parents import Choice, Parents, check_known
 from kinfold.core.crosses.values import Aim, Values, weights_of
 from kinfold.core.data.phenotypes import Phenotypes
 from kinfold.core.data.records import Records, all_records, matching_rows, positions
-from kinfold.core.design.crosses import PAIR
+from kinfold.core.design.hybrids import PAIR
 from kinfold.core.prediction.hybrids import MOST_PAIRS, Pairs, ability_table
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.ranking import Ranking
@@ -29,7 +29,8 @@ def hybrid_values(hybrids: Pairs, aims: Sequence[Aim], choice: Choice) -> Values
     listed = pl.DataFrame(list(dict.fromkeys(choice.pairs)), PAIR, orient="row") if choice.pairs else scored
     if choice.named:
         listed = listed.filter(pl.all_horizontal(pl.all().is_in(choice.named)))
-    rows = np.maximum(*(matching_rows(listed, own) for own in (scored, scored.rename(dict([PAIR, PAIR[::-1]])))))
+    reciprocal = scored.select(parent1="parent2", parent2="parent1")
+    rows = np.maximum(matching_rows(listed, scored), matching_rows(listed, reciprocal))
     parents = _parents(hybrids, listed.filter(rows >= 0), choice)
     weights = weights_of(aims, hybrids.predictors)
     totals = [each.values(own, total=True) for each, own in zip(hybrids.predictors, hybrids.scores(), strict=True)]
@@ -46,7 +47,7 @@ def hybrid_values(hybrids: Pairs, aims: Sequence[Aim], choice: Choice) -> Values
 
 def _named_pairs(hybrids: Pairs, choice: Choice) -> Sequence[tuple[str, str]]:
     """None where the planned records, or else the fit's pools, say which pairs there are."""
-    in_one_pool = choice.candidates if len(hybrids.fitted.pools) == 1 else ()
+    in_one_pool = choice.candidates if len(hybrids.pools) == 1 else ()
     if choice.pairs or hybrids.planned:
         return choice.pairs
     if (count := len(choice.males) * len(choice.females) + len(in_one_pool) ** 2 // 2) > MOST_PAIRS:
@@ -58,7 +59,8 @@ def _named_pairs(hybrids: Pairs, choice: Choice) -> Sequence[tuple[str, str]]:
 
 def _as_records(hybrids: Pairs, pairs: Sequence[tuple[str, str]]) -> Records:
     """A tested hybrid keeps its name, and with it what its own records add to its total value."""
-    lines, fitted = hybrids.model.ids, hybrids.fitted
+    lines = hybrids.model.ids
+    fitted = hybrids.fitted
     names = {frozenset(pair): " x ".join(pair) for pair in pairs}
     for name, (a, b) in reversed(list(zip(fitted.ids, fitted.parents.tolist(), strict=True))):
         names[frozenset((lines[a], lines[b]))] = name
@@ -70,7 +72,7 @@ def _parents(hybrids: Pairs, listed: pl.DataFrame, choice: Choice) -> Parents:
     """Two pools are as two sexes. The first is the males', unless its column is named for mothers."""
     ids = pl.concat(listed.get_columns()).unique(maintain_order=True).to_list()
     sides: list[Sequence[str] | pl.Series] = [choice.males, choice.females] if choice.males else [ids, ids]
-    if len(hybrids.fitted.pools) == 2 and not choice.males:
+    if len(hybrids.pools) == 2 and not choice.males:
         first, second = hybrids.fitted.columns
         order = PAIR[::-1] if role_of(first) == "mother" or role_of(second) == "father" else PAIR
         sides = [hybrids.described()[side].unique() for side in order]

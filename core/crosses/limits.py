@@ -37,18 +37,18 @@ def default_coancestry(unselected: float, own: float, count: int) -> float:
 
 
 @dataclass(frozen=True)
-class Room:
-    """The `possible` pairs under the `limits` on uses and inbreeding. Parents of more `merit` choose first."""
+class Matings:
+    """The possible pairs under the `limits` on uses and inbreeding. Parents of more `merit` choose first."""
 
     parents: Parents
-    possible: Bools
     Q: Floats
     merit: Floats
     limits: Limits
 
     @cached_property
     def allowed(self) -> Bools:
-        return self.possible if self.limits.inbreeding is None else self.possible & (self.limits.inbreeding >= self.Q)
+        possible = self.parents.possible
+        return possible if self.limits.inbreeding is None else possible & (self.limits.inbreeding >= self.Q)
 
     @cached_property
     def most_uses(self) -> Ints:
@@ -71,24 +71,26 @@ class Room:
         return len(replace(self, limits=limits)._crosses(count, estimate=True)) == count
 
     def _no_room(self, count: int, most: int) -> InputError:
-        ways = [*[f"`count` {most}"] * (most > 0), *self._other_ways(count, self.limits)]
+        ways = [f"`count` {most}"] if most else []
+        ways += self._other_ways(count)
         problem = f"The candidates and the limits leave room for {most:,} different crosses, not {count:,}."
         if ways:
             return InputError("limits_not_met", f"{problem} The nearest that can be met: {'; or '.join(ways)}.")
-        if pairs := int(np.triu(self.possible).sum()):
-            looser = replace(self.limits, count=min(count, pairs), uses=(None, None), inbreeding=None)
-            problem += f" Without `max_uses` and `max_inbreeding`, `count` can be {looser.count}."
+        if pairs := int(np.triu(self.parents.possible).sum()):
+            problem += f" Without `max_uses` and `max_inbreeding`, `count` can be {min(count, pairs)}."
         return InputError("limits_not_met", problem)
 
-    def _other_ways(self, count: int, limits: Limits) -> Iterator[str]:
+    def _other_ways(self, count: int) -> Iterator[str]:
         """Each changes one limit alone, and is known to have a plan."""
+        limits = self.limits
         male, female = limits.uses
         for steps in [(1, 1)] if male == female else [(1, 0), (0, 1)]:
             if (uses := self._fewest_uses(count, steps)) is not None:
                 by_sex = ", ".join(f"{n} for {sex}" for sex, n in zip(("males", "females"), uses, strict=True) if n)
                 yield f"`max_uses` {uses[0] if male == female else by_sex}"
         if limits.inbreeding is not None and self._holds(count, replace(limits, inbreeding=None)):
-            levels = np.unique(np.ceil(self.Q[self.possible & (limits.inbreeding < self.Q)] * 1e4 + 1e-6)) / 1e4
+            too_inbred = self.Q[self.parents.possible & ~self.allowed]
+            levels = np.unique(np.ceil(too_inbred * 1e4 + 1e-6)) / 1e4
             least = bisect_left(levels.tolist(), True, key=lambda F: self._holds(count, replace(limits, inbreeding=F)))
             yield f"`max_inbreeding` {levels[least]:g}"
 

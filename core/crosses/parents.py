@@ -50,7 +50,8 @@ class Parents:
     @property
     def sexes(self) -> list[Ints]:
         """Those of each sex, or everyone."""
-        return [np.flatnonzero(own) for own in (self.is_male, self.is_female)[: 1 + self.has_sexes]]
+        males = np.flatnonzero(self.is_male)
+        return [males, np.flatnonzero(self.is_female)] if self.has_sexes else [males]
 
     @property
     def sex_names(self) -> pl.Series:

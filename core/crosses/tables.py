@@ -16,7 +16,7 @@ MOST_RELATED = 1000
 
 
 @dataclass(frozen=True)
-class Tables:
+class PlanTables:
     """`crosses` has the `most_listed` best pairs, and those of the plan."""
 
     families: Families
@@ -52,7 +52,8 @@ class Tables:
     @cached_property
     def _listed(self) -> pl.DataFrame:
         """The `first` and `second` parent of each pair, and its `rank` among all pairs, best first."""
-        parents, merit = self.families.parents, self.decision.merit
+        parents = self.families.parents
+        merit = self.decision.merit
         pairs = parents.pairs
         if pairs is None:
             least = self._merits[-min(self.most_listed, len(self._merits))]
@@ -83,7 +84,8 @@ class Tables:
         ).hstack(listed["rank", "in_plan"])
 
     def _contributions(self) -> pl.DataFrame:
-        families, aim = self.families, self.families.breeding.aims[0]
+        families = self.families
+        aim = families.breeding.aims[0]
         table = pl.DataFrame(
             {
                 "id": self._ids,
@@ -122,8 +124,10 @@ class Tables:
         return pl.DataFrame(names | {"relationship": coancestry * self.families.ploidy, "coancestry": coancestry})
 
     def _summary(self, aim: int) -> dict[str, object]:
-        families, decision = self.families, self.decision
-        problem, own = decision.contributions, families.breeding.aims[aim]
+        families = self.families
+        decision = self.decision
+        problem = decision.contributions
+        own = families.breeding.aims[aim]
         values = families.values.genetic[:, aim]
         average = float(problem.equal @ values)
         return {
@@ -146,7 +150,8 @@ class Tables:
         }
 
     def _outcome(self, plan: Ints, aim: int, average: float) -> dict[str, object]:
-        problem, sign = self.decision.contributions, self.families.breeding.aims[aim].sign
+        problem = self.decision.contributions
+        sign = self.families.breeding.aims[aim].sign
         means = {name: np.mean(own) if len(own) else np.nan for name, own in self.families.described(plan, aim).items()}
         uses = uses_in(plan, len(self._ids))
         coancestry = problem.coancestry(uses / plan.size) if len(plan) else np.nan

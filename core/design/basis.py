@@ -76,7 +76,7 @@ def _dense_basis(X: Matrix, means: Floats, is_slope: Bools, wanted: Bools) -> Ba
     products = gram(shifted) - N * np.outer(level_means, level_means)
     products[0, 1:] = products[1:, 0] = 0
     lengths = np.sqrt(np.maximum(np.diag(products), 0))
-    varies = lengths > 1e-12 * np.sqrt(N) * np.abs(means)
+    varies, typical = _spreads(lengths, means, N)
     tried = np.flatnonzero(wanted & varies)
     correlations = products[np.ix_(tried, tried)] / np.outer(lengths[tried], lengths[tried])
     independent = independent_columns(correlations, REDUNDANT_BELOW)
@@ -91,7 +91,6 @@ def _dense_basis(X: Matrix, means: Floats, is_slope: Bools, wanted: Bools) -> Ba
     fixed = Fixed(scaled, inverse_cholesky(gram(scaled)).T)
     scaling[0] -= (means * is_slope) @ scaling
     aliases = np.eye(k)[:, ~kept] - scaling @ (fixed.T @ (fixed.T.T @ dense(fixed.X.T @ X[:, ~kept])))
-    typical = np.where(varies, lengths / np.sqrt(N), np.where(means == 0, 1, np.abs(means)))
     sizes = np.linalg.norm(aliases[1:] * typical[1:, None], axis=0)
     return Basis(fixed, scaling, kept, wanted & ~kept, aliases / sizes)
 
@@ -117,7 +116,7 @@ def _with_slopes(levels: Basis, X: csr_array, means: Floats, slopes: Ints) -> Ba
     left, directions = _left_by(levels, centred)
     directions[slopes, np.arange(len(slopes))] = 1
     directions[0] -= means[slopes]
-    varies = lengths > 1e-12 * np.sqrt(N) * np.abs(means[slopes])
+    varies, typical = _spreads(lengths, means[slopes], N)
     correlations = gram(left[:, varies] / lengths[varies])
     independent = independent_columns(correlations, REDUNDANT_BELOW)
     chosen = np.isin(np.arange(len(slopes)), np.flatnonzero(varies)[independent])
@@ -126,7 +125,6 @@ def _with_slopes(levels: Basis, X: csr_array, means: Floats, slopes: Ints) -> Ba
     own = Fixed.of(left @ (np.sqrt(N) * whitening))
     scaling = directions @ (np.sqrt(N) * whitening)
     aliases = directions[:, ~chosen] - scaling @ (own.T @ own.coefficients(left[:, ~chosen]))
-    typical = np.where(varies, lengths / np.sqrt(N), np.where(means[slopes] == 0, 1, np.abs(means[slopes])))
     kept = levels.kept | np.isin(np.arange(k), slopes[chosen])
     return Basis(
         Fixed(_beside(levels.fixed.X, own.X), SparseRoot.joined([levels.fixed.T, own.T])),
@@ -135,6 +133,13 @@ def _with_slopes(levels: Basis, X: csr_array, means: Floats, slopes: Ints) -> Ba
         levels.redundant & ~kept,
         _beside(levels.aliases, aliases / typical[~chosen]),
     )
+
+
+def _spreads(lengths: Floats, means: Floats, N: int) -> tuple[Bools, Floats]:
+    """From the lengths of centred columns: which vary, and a typical size of each."""
+    sds = lengths / np.sqrt(N)
+    varies = sds > 1e-12 * np.abs(means)
+    return varies, np.where(varies, sds, np.where(means == 0, 1, np.abs(means)))
 
 
 def _left_by(basis: Basis, S: Floats) -> tuple[Floats, Floats]:

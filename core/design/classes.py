@@ -1,6 +1,7 @@
 """Classifications of the records: sites, sexes, blocks within sites."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ class Classes:
     columns: Product
     levels: tuple[tuple[str, ...], ...]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return term_name(self.columns)
 
@@ -46,6 +47,13 @@ def classes_of(records: Records, columns: Product, which: Bools) -> Classes:
     """The levels among the records marked in `which`, none of which may be missing."""
     seen = _levels(records.subset(which), columns).unique()
     return Classes(columns, tuple(seen.sort([key for labels in seen for key in _sort_keys(labels)]).rows()))
+
+
+def codes_if_present(classes: Classes | None, records: Records) -> Ints:
+    """Planned records may lack the columns of a random term, and are then at a level that was not seen."""
+    if classes and set(classes.columns) <= set(records.columns):
+        return classes.codes(records)
+    return np.full(len(records), -1)
 
 
 def _levels(records: Records, columns: Product) -> pl.DataFrame:

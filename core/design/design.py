@@ -157,8 +157,8 @@ class Design:
     def further_terms(self) -> list[str]:
         """The names of the random terms that the model can do without. `gxe` and `spatial` stand for all of theirs."""
         names = [term.name for term in self.random if term.role in ("nonadditive", "individual", "class")]
-        present = {"gxe": self.terms.gxe, "maternal": self.terms.maternal, "spatial": self.terms.spatial}
-        return [*(name for name in present if present[name]), *names]
+        wholes = {"gxe": self.terms.gxe, "maternal": self.terms.maternal, "spatial": self.terms.spatial}
+        return [*(name for name, present in wholes.items() if present), *names]
 
     def with_only(self, further: Collection[str]) -> "Design":
         """With only these of the `further_terms`."""
@@ -196,7 +196,7 @@ class Design:
         check_size(max(len(self.usable), len(markers.genotypes.ids)), len(self.genotype_terms.centres) + len(products))
         values = marker_products(markers, products, np.arange(len(markers.genotypes.ids)))
         terms = self.genotype_terms.adding(products, values.mean(axis=0))
-        return replace(self, genotype_terms=terms, scores=np.hstack([self.scores, _of(self.population, values)]))
+        return replace(self, genotype_terms=terms, scores=np.hstack([self.scores, _by_member(self.population, values)]))
 
 
 def design_of(study: Study, terms: Terms) -> Design:
@@ -286,12 +286,12 @@ def _genotype_terms(
     if count := terms.principal_components:
         components = principal_components(markers_of(study), count, own.scaling, study.workspace)
         own = replace(own, loadings=components.loadings)
-        scores.append(_of(population, components.scores))
+        scores.append(_by_member(population, components.scores))
         centres.append(np.zeros(count))
     return replace(own, centres=np.concatenate(centres)), np.hstack(scores), notices
 
 
-def _of(population: Population, values: Floats) -> Floats:
+def _by_member(population: Population, values: Floats) -> Floats:
     """From a row for each genotyped individual to one for each member of the population, NaN without genotypes."""
     rows = population.genotype_rows
     return np.where(rows[:, None] < 0, np.nan, values[rows])

@@ -56,6 +56,11 @@ class RecordTerms:
             *(Column(f"unlinked[{name}]", "unlinked", unlinked=True) for name in self.unlinked),
         ]
 
+    @property
+    def needs_columns(self) -> bool:
+        """Whether a new record must say more than whose it is."""
+        return bool(self.factors or self.covariates)
+
     def values(self, records: Records) -> csr_array:
         """(records, columns). A missing value or an unseen level makes the row's intercept NaN."""
         check_size(len(records), len(self.covariates))

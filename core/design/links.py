@@ -1,5 +1,6 @@
 """Whether the ids that the records name are those of the genotypes, pedigree and kinship that a model reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,9 +43,8 @@ def links_of(study: Study, terms: Terms, named: pl.Series, who: str) -> Links:
         place = positions(named, ids)
         if (place < 0).all():
             markers = markers_of(study).genotypes.markers["marker"].to_list() if name == "genotypes" else []
-            raise no_shared_ids(
-                "columns of `parents`" if terms.parents else "phenotypes", named, name, ids, markers=markers
-            )
+            origin = "columns of `parents`" if terms.parents else "phenotypes"
+            raise no_shared_ids(origin, named, name, ids, markers=markers)
         notices += _overlap_notices(terms, named, who, name, ids, place)
         # Whoever the pedigree lacks is a founder, not a stranger.
         if name != "pedigree":
@@ -63,7 +63,7 @@ def dams_of(study: Study, terms: Terms, ids: list[str]) -> tuple[Ints, list[Noti
         return np.full(len(study.records), -1), []
     dams = study.records.text(terms.maternal)
     place = positions(dams.fill_null(""), ids)
-    source = "pedigree" if terms.uses_pedigree else "kinship" if terms.relationship == "kinship" else "genotypes"
+    source = terms.related_by or "genotypes"
     if (place < 0).all():
         raise no_shared_ids(f"column {quoted([terms.maternal])}", dams.drop_nulls(), source, ids)
     if (place >= 0).all():
@@ -73,9 +73,32 @@ def dams_of(study: Study, terms: Terms, ids: list[str]) -> tuple[Ints, list[Noti
     if len(near) >= max(MOST_MISSPELT * dams.n_unique(), 5):
         message = f"{len(near):,} dams are in the {source} only under another spelling: {quoted_pairs(sorted(near))}."
         raise InputError("near_matches", f"{message} Write them alike.")
-    named = f" Not in the {source}: {quoted(absent)}." * bool(len(absent))
+    named = f" Not in the {source}: {quoted(absent)}." if len(absent) else ""
     message = f"{np.sum(place < 0):,} records have no known dam, and are fitted without an effect of hers.{named}"
     return place, [Notice("unknown_dams", message)]
+
+
+def check_spellings(recorded: list[str], name: str, ids: list[str], who: str = "individuals with records") -> None:
+    """A few ids that nearly match are typing errors. Many are two ways to write them, which unlinks records."""
+    if np.sum(positions(recorded, ids) < 0) < 10:
+        return
+    everyone = set(recorded)
+    most = max(MOST_MISSPELT * len(everyone), 10)
+    if not most <= len(everyone - set(ids)) < len(everyone):
+        return
+    near = near_matches(recorded, ids)
+    if (misspelt := len({ours for ours, _ in near})) >= most:
+        raise InputError(
+            "near_matches",
+            f"{misspelt:,} of the {len(everyone):,} {who} are in the {name} only under another "
+            f"spelling: {quoted_pairs(sorted(near))}. Write them alike, or upload again with the `synonyms` option. "
+            "If they are different individuals, set `near_matches` to `keep`.",
+        )
+
+
+def founders_added(absent: Sequence[str] | pl.Series, named: int, who: str) -> Notice:
+    found = f"{len(absent):,} of {named:,} {who} are not in the pedigree"
+    return Notice("founders_added", f"{found}, and are taken as unrelated founders: {quoted(absent)}.")
 
 
 def unshared(genotyped: list[str], related: list[str], relationship: str | None) -> pl.DataFrame:
@@ -101,9 +124,9 @@ def _needs(kind: str) -> InputError:
 
 def _sources(study: Study, terms: Terms) -> dict[str, list[str]]:
     sources = {"genotypes": markers_of(study).genotypes.ids} if terms.uses_genotypes else {}
-    related = {"pedigree": study.pedigree, "kinship": study.kinship}
-    if (name := "pedigree" if terms.uses_pedigree else terms.relationship) in related:
-        if (data := related[name]) is None:
+    if name := terms.related_by:
+        data = study.pedigree if name == "pedigree" else study.kinship
+        if data is None:
             raise _needs(name)
         sources[name] = data.ids
     return sources
@@ -121,10 +144,10 @@ def _overlap_notices(terms: Terms, named: pl.Series, who: str, name: str, ids: l
     if (place >= 0).all():
         return []
     absent = named.filter(place < 0).unique().sort()
-    found = f"{len(absent):,} of {named.n_unique():,} {who} are not in the {name}"
     if name == "pedigree":
-        notices = [Notice("founders_added", f"{found}, and are taken as unrelated founders: {quoted(absent)}.")]
+        notices = [founders_added(absent, named.n_unique(), who)]
     else:
+        found = f"{len(absent):,} of {named.n_unique():,} {who} are not in the {name}"
         notices = [Notice("partial_overlap", f"{found}: {quoted(absent)}. {UNLINKED_FATES[terms.unlinked]}")]
     if near := near_matches(named, ids):
         found = f"{len(near):,} ids nearly match one in the {name}: {quoted_pairs(sorted(near))}"

@@ -8,11 +8,10 @@ import polars as pl
 
 from kinfold.core.base.arrays import Bools, Ints, distinct
 from kinfold.core.base.errors import InputError, Notice
-from kinfold.core.data.ids import MOST_MISSPELT, near_matches, quoted_pairs
 from kinfold.core.data.pedigree import Pedigree, with_founders
 from kinfold.core.data.records import positions
 from kinfold.core.data.study import Study
-from kinfold.core.design.crosses import crosses_in, hybrids_of
+from kinfold.core.design.hybrids import crosses_in, hybrids_of
 from kinfold.core.design.links import Links, dams_of, links_of, markers_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.kernels.base import Relationship
@@ -68,17 +67,26 @@ def _of_individuals(study: Study, terms: Terms) -> Population:
     ids = _everyone(links, pedigree, named)
     individual = np.where(links.linked, positions(recorded, ids), -1)
     dam, of_dams = dams_of(study, terms, ids)
-    genotyped = links.sources.get("genotypes", [])
-    rows = (
-        np.arange(len(ids)) if ids is genotyped else positions(ids, genotyped) if genotyped else np.full(len(ids), -1)
-    )
+    rows = _genotype_rows(ids, links.sources.get("genotypes", []))
     members = distinct(np.append(individual, dam))
     relationship = _relationship(study, terms, ids, pedigree, members, rows)
-    further = {name: _nonadditive(name, relationship) for name in terms.nonadditive} if relationship else {}
-    absent_from = links.absent_from
     return Population(
-        ids, individual, dam, rows, relationship, absent_from, (*links.notices, *of_dams), further, pedigree=pedigree
+        ids=ids,
+        individual=individual,
+        dam=dam,
+        genotype_rows=rows,
+        relationship=relationship,
+        absent_from=links.absent_from,
+        notices=(*links.notices, *of_dams),
+        further={name: _nonadditive(name, relationship) for name in terms.nonadditive} if relationship else {},
+        pedigree=pedigree,
     )
+
+
+def _genotype_rows(ids: list[str], genotyped: list[str]) -> Ints:
+    if ids is genotyped:
+        return np.arange(len(ids))
+    return positions(ids, genotyped) if genotyped else np.full(len(ids), -1)
 
 
 def _of_hybrids(study: Study, terms: Terms) -> Population:
@@ -101,32 +109,19 @@ def _of_hybrids(study: Study, terms: Terms) -> Population:
         return kernel
 
     hybrids = hybrids_of(ids, parents[whole], terms.parents, kernel_of)
-    further = hybrids.kernels(np.arange(len(ids)))
-    individual = positions(study.records.ids, ids)
-    orphans = positions(study.records.ids, crosses["id"].filter(~whole).to_list()) >= 0
-    absent_from = dict.fromkeys(links.absent_from, orphans)
-    nobody = np.full(len(individual), -1)
-    relationship = further.pop("genetic")
-    rows = np.full(len(ids), -1)
-    return Population(ids, individual, nobody, rows, relationship, absent_from, links.notices, further, hybrids)
-
-
-def check_spellings(recorded: list[str], name: str, ids: list[str], who: str = "individuals with records") -> None:
-    """A few ids that nearly match are typing errors. Many are two ways to write them, which unlinks records."""
-    if np.sum(positions(recorded, ids) < 0) < 10:
-        return
-    everyone = set(recorded)
-    most = max(MOST_MISSPELT * len(everyone), 10)
-    if not most <= len(everyone - set(ids)) < len(everyone):
-        return
-    near = near_matches(recorded, ids)
-    if (misspelt := len({ours for ours, _ in near})) >= most:
-        raise InputError(
-            "near_matches",
-            f"{misspelt:,} of the {len(everyone):,} {who} are in the {name} only under another "
-            f"spelling: {quoted_pairs(sorted(near))}. Write them alike, or upload again with the `synonyms` option. "
-            "If they are different individuals, set `near_matches` to `keep`.",
-        )
+    kernels = hybrids.kernels(np.arange(len(ids)))
+    lacks_a_parent = positions(study.records.id_text, crosses["id"].filter(~whole)) >= 0
+    return Population(
+        ids=ids,
+        individual=positions(study.records.id_text, ids),
+        dam=np.full(len(study.records), -1),
+        genotype_rows=np.full(len(ids), -1),
+        relationship=kernels["genetic"],
+        absent_from=dict.fromkeys(links.absent_from, lacks_a_parent),
+        notices=links.notices,
+        further={name: kernel for name, kernel in kernels.items() if name != "genetic"},
+        hybrids=hybrids,
+    )
 
 
 def _everyone(links: Links, pedigree: Pedigree | None, named: pl.Series) -> list[str]:

@@ -63,7 +63,7 @@ def random_terms(
         yield from _genetic_terms(terms, population, kernel, coded)
         if terms.gxe:
             yield from _interactions(terms, kernel, population.individual, coded[terms.gxe,])
-        for name in (*terms.nonadditive, *["sca"] * bool(terms.parents)):
+        for name in (*terms.nonadditive, "sca") if terms.parents else terms.nonadditive:
             yield RandomTerm.at(name, "nonadditive", population.kernels[name], population.individual)
         # Among unrelated individuals it would be the genetic term over again.
         if terms.individual_effect is not False and not kernel.is_identity:
@@ -115,7 +115,7 @@ def _residual_terms(terms: Terms, count: int, coded: Mapping[Product, Coded]) ->
         return
     groups = coded[terms.residual_by,]
     for code, label in enumerate(_labels(groups, "residual_by")):
-        yield RandomTerm.at(residual_name(label), "residual", kernel, np.where(groups.codes == code, records, -1))
+        yield RandomTerm.at(f"residual[{label}]", "residual", kernel, np.where(groups.codes == code, records, -1))
 
 
 def _labels(coded: Coded, use: str) -> list[str]:
@@ -127,7 +127,3 @@ def _labels(coded: Coded, use: str) -> list[str]:
             f"Name a coarser column, such as the site{instead}.",
         )
     return coded.classes.labels
-
-
-def residual_name(label: str) -> str:
-    return f"residual[{label}]"

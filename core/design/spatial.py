@@ -8,10 +8,10 @@ import polars as pl
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Array, Bools, Floats, Ints
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.records import Records
-from kinfold.core.design.classes import Classes, classes_of
+from kinfold.core.design.classes import Classes, classes_of, codes_if_present
 from kinfold.core.design.splines import Axis, linear_parts, smooth_parts
 from kinfold.core.design.terms import Spatial
 
@@ -35,9 +35,10 @@ class Field:
     def of(cls, label: str, row: Floats, column: Floats) -> "Field":
         if not len(row):
             return cls(label, Axis(0, 0, 0), Axis(0, 0, 0), {})
-        place = (Axis.of(row), Axis.of(column), row, column)
-        parts = linear_parts(*place) | smooth_parts(*place)
-        return cls(label, *place[:2], {name: values.mean(axis=0) for name, values in parts.items()})
+        rows = Axis.of(row)
+        columns = Axis.of(column)
+        parts = linear_parts(rows, columns, row, column) | smooth_parts(rows, columns, row, column)
+        return cls(label, rows, columns, {name: values.mean(axis=0) for name, values in parts.items()})
 
     def name(self, part: str) -> str:
         return f"spatial[{self.label}: {part}]" if self.label else f"spatial[{part}]"
@@ -64,6 +65,11 @@ class Surfaces:
     def smooth(self, records: Records) -> dict[str, csr_array]:
         """The Z of each random term, by its name."""
         return dict(self._laid_over(records, smooth_parts))
+
+    def places(self, records: Records) -> dict[str, Array]:
+        """The `field`, if there are several, and the `row` and `column` of records that the fit used."""
+        field = {"field": np.array(self.by.labels)[self.by.codes(records)]} if self.by else {}
+        return field | {"row": records.numbers(self.row), "column": records.numbers(self.column)}
 
     def _laid_over(self, records: Records, parts: Parts) -> Iterator[tuple[str, csr_array]]:
         row, column = (_positions(records, name) for name in (self.row, self.column))
@@ -122,9 +128,3 @@ def _in_rows(values: Floats, rows: Ints, count: int) -> csr_array:
     width = values.shape[1]
     starts = width * np.searchsorted(rows, np.arange(count + 1))
     return csr_array((values.ravel(), np.tile(np.arange(width), len(rows)), starts), shape=(count, width))
-
-
-def codes_if_present(classes: Classes | None, records: Records) -> Ints:
-    """Planned records may lack the columns of a random term, and are then at a level that was not seen."""
-    present = classes is not None and set(classes.columns) <= set(records.columns)
-    return classes.codes(records) if classes and present else np.full(len(records), -1)

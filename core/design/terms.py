@@ -88,11 +88,22 @@ class Terms:
     @property
     def uses_genotypes(self) -> bool:
         fixed = self.fixed_markers or self.marker_rule or self.principal_components
-        return bool(fixed or self.scanned or self.relationship in ("genomic", "single_step"))
+        return bool(fixed or self.scanned or self.related_by_markers)
+
+    @property
+    def related_by_markers(self) -> bool:
+        return self.relationship in ("genomic", "single_step")
 
     @property
     def uses_pedigree(self) -> bool:
         return self.relationship in ("pedigree", "single_step")
+
+    @property
+    def related_by(self) -> str | None:
+        """The kind of dataset, other than genotypes, from which the relationships come."""
+        if self.uses_pedigree:
+            return "pedigree"
+        return "kinship" if self.relationship == "kinship" else None
 
     @property
     def has_correlated_environments(self) -> bool:

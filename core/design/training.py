@@ -115,7 +115,8 @@ def training_of(design: Design, trait: str, y: Floats, keeps_individual_effect: 
     design = design.for_trait(trait)
     records = np.flatnonzero(design.usable & ~np.isnan(y))
     records = records[np.argsort(design.individual[records], kind="stable")]
-    linked = design.individual[records][design.individual[records] >= 0]
+    individual = design.individual[records]
+    linked = individual[individual >= 0]
     if len(linked) < 2:
         raise _too_few_linked(design, trait, y, len(linked))
     individual_effect = design.terms.individual_effect
@@ -159,7 +160,8 @@ def _checked(training: Training) -> Training:
 
 def _check_environments(training: Training) -> None:
     """The loadings of an environment with a few plots are noise, which would enter everyone's genetic value."""
-    environments, terms = training.design.environments, training.design.terms
+    environments = training.design.environments
+    terms = training.design.terms
     if environments is None or terms.gxe_covariance == "uniform":
         return
     tested = incidence_matrix(environments.codes[training.records], len(environments.classes.levels)).T @ training.Z

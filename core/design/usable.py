@@ -55,7 +55,7 @@ def _needed_columns(terms: Terms) -> list[str]:
     """A bought-in animal has no known dam, a check that is no hybrid no parents, and some sites note no rows."""
     random = tuple(product for product in terms.random if product != (terms.maternal,))
     parents = () if terms.unlinked == "fixed" else terms.parents
-    fields = terms.spatial.by or () if terms.spatial else ()
+    fields = (terms.spatial and terms.spatial.by) or ()
     return [*replace(terms, maternal=None, spatial=None, random=random, parents=parents).columns, *fields]
 
 

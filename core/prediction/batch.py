@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product as pairs
 
 import numpy as np
 import polars as pl
 
 from kinfold.core.base.arrays import Bools, Floats, Ints
-from kinfold.core.base.errors import InputError, Notice
+from kinfold.core.base.errors import Notice
 from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.base.linear import product
 from kinfold.core.base.workspace import Progress, content_key
@@ -43,10 +42,8 @@ class MatchedBatch:
 
     @cached_property
     def match(self) -> MarkerMatch:
-        training, new = self.training.genotypes, self.batch.genotypes
-        if new.ploidy != training.ploidy:
-            raise different_ploidy(training.ploidy, new.ploidy)
-        return match_markers(training.markers, new.markers, self.batch.claims.flip, self.needed)
+        batch = self.batch
+        return match_markers(self.training.genotypes.markers, batch.genotypes.markers, batch.claims.flip, self.needed)
 
     @cached_property
     def is_needed(self) -> Bools:
@@ -89,28 +86,22 @@ class MatchedBatch:
 
     @cached_property
     def _gaps(self) -> Gaps:
-        training, match = self.training.genotypes, self.match
+        training = self.training.genotypes
+        match = self.match
         varies = training.markers["variance"].to_numpy()[match.reference] > 0
         usual_rate = usual_call_rate(training, self.batch.training_uploads, match.reference[varies])
         gaps = gaps_of(self.batch.genotypes, self.batch.uploads, match.batch[varies], usual_rate)
         return gaps.moved(match.batch, match.reference, len(training.markers))
 
 
-def different_ploidy(training: int, batch: int) -> InputError:
-    return InputError(
-        "different_ploidy",
-        f"The model was fitted to dosages from 0 to {training}, and the new genotypes were read as 0 to {batch}. "
-        "Upload them in the same coding, with the same `ploidy` option.",
-    )
-
-
 def aligned(training: Genotypes, batch: Genotypes, match: MarkerMatch, individuals: Ints) -> Genotypes:
     """Some of the batch under the training set's frequencies and call rates. An unmatched marker has no calls."""
-    whole = batch.calls.dtype == np.uint8
-    calls = np.full((len(training.markers), len(individuals)), MISSING if whole else np.nan, batch.calls.dtype)
-    matched = batch.calls.take(individuals, axis=1)[match.batch]
-    matched[match.flipped] = flipped(matched[match.flipped], batch.ploidy)
-    calls[match.reference] = matched
+    source = np.full(len(training.markers), -1)
+    source[match.reference] = match.batch
+    calls = batch.calls.take(individuals, axis=1)[source]
+    calls[source < 0] = MISSING if calls.dtype == np.uint8 else np.nan
+    swapped = match.reference[match.flipped]
+    calls[swapped] = flipped(calls[swapped], batch.ploidy)
     markers = training.markers.with_columns(pl.col("called") * len(individuals) / len(training.ids))
     return replace(training, ids=[batch.ids[i] for i in individuals], markers=markers, calls=calls)
 
@@ -174,8 +165,9 @@ class WithBatch(Relationship):
         if (rows >= self._first).all() and np.isin(columns, self.fitted.members).all():
             return self._to_members[rows - self._first].take(np.searchsorted(self.fitted.members, columns), axis=1)
         K = np.empty((len(rows), len(columns)))
-        for left, right in pairs(*((own < self._first, own >= self._first) for own in (rows, columns))):
-            K[np.ix_(left, right)] = self.of(rows[left]).between(self.of(columns[right]), self.workspace)
+        for left in (rows < self._first, rows >= self._first):
+            for right in (columns < self._first, columns >= self._first):
+                K[np.ix_(left, right)] = self.of(rows[left]).between(self.of(columns[right]), self.workspace)
         K += (rows[:, None] == columns) * self.unknown(columns)
         return K
 

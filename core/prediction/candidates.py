@@ -8,13 +8,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.errors import InputError, Notice, quoted
+from kinfold.core.base.arrays import Floats, Ints, distinct
+from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.base.exclusions import gather
 from kinfold.core.base.linear import slices
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.genotypes import Genotypes
-from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.markers import Markers
 from kinfold.core.data.pedigree import Pedigree
 from kinfold.core.data.records import Records, positions
@@ -27,10 +26,7 @@ from kinfold.core.kernels.base import Relationship
 from kinfold.core.kernels.derived import DERIVED
 from kinfold.core.kernels.dominance import Dominance
 from kinfold.core.kernels.genomic import GenomicRelationship
-from kinfold.core.kernels.identity import Identity
 from kinfold.core.kernels.marker_effects import MarkerEffects
-from kinfold.core.kernels.pedigree import PedigreeRelationship
-from kinfold.core.kernels.uploaded import UploadedRelationship
 from kinfold.core.prediction.batch import MatchedBatch, NewBatch, WithBatch, restricted
 from kinfold.core.prediction.corrections import Corrections, corrections
 from kinfold.core.prediction.imputed import with_imputation_error
@@ -89,7 +85,7 @@ class Candidates:
         named = [name for predictor in self.stored for product in predictor.genotype_terms.products for name in product]
         rows = Markers(self.training, self.model.used).named(named).used
         reads_all = self.model.relationship in ("genomic", "single_step") or self.model.loadings.size
-        return np.union1d(rows, self.model.used) if reads_all else np.unique(rows)
+        return distinct(np.append(rows, self.model.used) if reads_all else rows)
 
     @cached_property
     def matched(self) -> MatchedBatch | None:
@@ -97,27 +93,22 @@ class Candidates:
             return None
         return MatchedBatch(self.batch, self.model.markers(self.training), self.needed)
 
-    @property
-    def members(self) -> list[str]:
-        """The fit's population."""
-        return self.model.ids
+    @cached_property
+    def members(self) -> Ints:
+        """Each candidate's position in the fit's population, or -1."""
+        return positions(self.ids, self.model.ids)
 
     def scores(self) -> list[Scores]:
         """For each predictor, in the order of `ids`."""
-        members = positions(self.ids, self.members)
-        parts = [
-            [self._score(each, chunk, members[chunk.part]) for each in self.predictors] for chunk in self._chunks()
-        ]
-        scores = [joined(own) for own in zip(*parts, strict=True)]
-        return [
-            own.less_certain(self._unmatched_variance(each)) for each, own in zip(self.predictors, scores, strict=True)
-        ]
+        by_chunk = [[self._score(each, chunk) for each in self.predictors] for chunk in self._chunks()]
+        by_predictor = zip(self.predictors, zip(*by_chunk, strict=True), strict=True)
+        return [joined(parts).less_certain(self._unmatched_variance(each)) for each, parts in by_predictor]
 
     def described(self) -> pl.DataFrame:
         """Columns that say more of each candidate."""
         if not (self.relationship and self.pedigree):
             return pl.DataFrame()
-        return pl.DataFrame({"inbreeding": self.relationship.diagonal(positions(self.ids, self.relationship.ids)) - 1})
+        return pl.DataFrame({"inbreeding": self.relationship.diagonal(self._rows) - 1})
 
     def unscored(self) -> pl.DataFrame:
         """The markers that were not matched, and the individuals that only one of two datasets has."""
@@ -130,18 +121,16 @@ class Candidates:
         notices = [notice for predictor in self.predictors for notice in predictor.notices]
         if matched := self.matched:
             if lacking := len(matched.unmatched):
-                message = (
-                    f"{lacking:,} of the model's {len(self.needed):,} markers could not be matched; see `excluded`."
-                )
-                notices.append(Notice("unmatched_markers", message))
+                share = f"{lacking:,} of the model's {len(self.needed):,} markers"
+                notices.append(Notice("unmatched_markers", f"{share} could not be matched; see `excluded`."))
             notices += imputation_notices(matched.batch.genotypes.ids, matched.groups)
         return list(dict.fromkeys([*notices, *(self._corrections.notices if self._corrections else ())]))
 
-    def _score(self, predictor: Predictor, chunk: Chunk, members: Ints) -> Scores:
+    def _score(self, predictor: Predictor, chunk: Chunk) -> Scores:
         everyone = np.arange(len(chunk.rows))
         shares = self._shares[chunk.rows] if predictor.genotype_terms.groups else np.zeros((len(everyone), 0))
         terms = predictor.genotype_terms.values(chunk.markers, everyone, shares)
-        scores = predictor.score(Subjects(chunk.kernels, chunk.rows, terms, members))
+        scores = predictor.score(Subjects(chunk.kernels, chunk.rows, terms, self.members[chunk.part]))
         if chunk.markers is None:
             return scores
         return with_imputation_error(scores, predictor, chunk.markers, everyone, genomic=False)
@@ -152,7 +141,7 @@ class Candidates:
         assert self.pedigree
         terms = self.stored[0].genotype_terms
         shares = shares_in(self.pedigree, terms.groups, terms.split(terms.centres)[0])
-        training = positions([self.model.ids[i] for i in self.model.training], self.pedigree.ids)
+        training = self._fitted_rows[self.model.training]
         if not np.allclose(probe_vector(len(training)) @ shares[training], self.model.group_probe, atol=1e-6):
             raise InputError(
                 "changed_relationships",
@@ -195,24 +184,35 @@ class Candidates:
         """With their training individuals numbered as in the new pedigree or kinship."""
         if self.relationship is None:
             return list(self.stored)
-        place = self._corrections.place if self._corrections else positions(self.model.ids, self.relationship.ids)
+        place = self._corrections.place if self._corrections else self._fitted_rows
         return [each.among(self.relationship, place) for each in self.stored]
 
     @cached_property
     def _corrections(self) -> Corrections | None:
         if self.pedigree is None:
             return None
-        return corrections(self.model, self.pedigree.parents, positions(self.model.ids, self.pedigree.ids))
+        return corrections(self.model, self.pedigree.parents, self._fitted_rows)
+
+    @cached_property
+    def _rows(self) -> Ints:
+        """The candidates' positions in the new pedigree or kinship."""
+        assert self.relationship
+        return positions(self.ids, self.relationship.ids)
+
+    @cached_property
+    def _fitted_rows(self) -> Ints:
+        """Those of the fit's individuals, or -1."""
+        assert self.relationship
+        return positions(self.model.ids, self.relationship.ids)
 
     def _chunks(self) -> Iterator[Chunk]:
-        related = positions(self.ids, self.relationship.ids) if self.relationship else None
         genotyped = positions(self.ids, self.genotypes.ids if self.genotypes else [])
         for part in slices(len(self.ids), self._at_once):
             workspace = self.workspace.within(part.start / len(self.ids), part.stop / len(self.ids))
             workspace.progress(0, "scoring the candidates")
             markers = self.matched.markers(genotyped[part], workspace.within(0, 0).progress) if self.matched else None
-            if self.relationship and related is not None:
-                yield Chunk(part, self._with_derived({"genetic": self.relationship}), related[part], markers)
+            if self.relationship:
+                yield Chunk(part, self._with_derived({"genetic": self.relationship}), self._rows[part], markers)
             else:
                 rows = len(self.model.ids) + np.arange(part.stop - part.start)
                 yield Chunk(part, self._of_markers(markers, workspace), rows, markers)
@@ -220,25 +220,21 @@ class Candidates:
     @property
     def _at_once(self) -> int:
         """A relationship takes at least four times the bytes of a call. Equations need no relationships at all."""
-        if not self.training and not any(
-            each.errors and isinstance(each.errors.genetic, KernelErrors) for each in self.stored
-        ):
+        needs_blocks = any(each.errors and isinstance(each.errors.genetic, KernelErrors) for each in self.stored)
+        if not (self.training or needs_blocks):
             return len(self.ids)
-        widest = max(
-            4 * (len(self.model.genotyped) or len(self.model.training)),
-            len(self.training.markers) if self.training else 0,
-        )
+        relatives = len(self.model.genotyped) or len(self.model.training)
+        widest = max(4 * relatives, len(self.training.markers) if self.training else 0)
         return max(FEWEST_AT_ONCE, CELLS_AT_ONCE // widest)
 
     def _of_markers(self, batch: Markers | None, workspace: Workspace) -> Kernels:
         if not (self.model.relationship and batch and self.matched):
             return {}
         model = self.model
-        fitted = {
-            "genetic": GenomicRelationship(model.ids, model.training, workspace, self.matched.training, model.scaling)
-        }
+        additive = GenomicRelationship(model.ids, model.training, workspace, self.matched.training, model.scaling)
+        fitted = {"genetic": additive}
         if "dominance" in self.stored[0].effects.of("nonadditive"):
-            fitted["dominance"] = Dominance.beside(fitted["genetic"])
+            fitted["dominance"] = Dominance.beside(additive)
         kernels = {name: WithBatch.beside(own, batch, self._at_the_mean) for name, own in fitted.items()}
         markers = MarkerEffects.of(kernels["genetic"], kernels["genetic"].unknown)
         return self._with_derived({**kernels, "markers": markers})
@@ -246,31 +242,3 @@ class Candidates:
     def _with_derived(self, kernels: Kernels) -> Kernels:
         scales = self.model.kernel_scales
         return {**kernels, **{name: DERIVED[name].of(kernels["genetic"], scale) for name, scale in scales.items()}}
-
-
-def unrelated_candidates(model: StoredModel, ids: Sequence[str]) -> Relationship:
-    """For a fit without relationships: its own individuals, and any others, of whom it knows nothing."""
-    return Identity.of(list(dict.fromkeys([*model.ids, *ids])))
-
-
-def extended_relationship(model: StoredModel, source: Pedigree | Kinship, workspace: Workspace) -> Relationship:
-    """A pedigree or kinship may add individuals to the fit's, but must leave the training set's relationships alone."""
-    training = [model.ids[i] for i in model.training]
-    place = positions(training, source.ids)
-    if (place < 0).any():
-        absent = quoted(name for name, i in zip(training, place, strict=True) if i < 0)
-        raise InputError("changed_relationships", f"The kinship must include the fit's individuals. It lacks {absent}.")
-    none = np.zeros(0, np.int64)
-    relationship = (
-        PedigreeRelationship(source.ids, none, workspace, source.parents)
-        if isinstance(source, Pedigree)
-        else UploadedRelationship(source.ids, none, workspace, source.matrix)
-    )
-    change = relationship.times(place, place, probe_vector(len(place))) - model.probe
-    if np.abs(change).max() > 1e-3 * np.abs(model.probe).max():
-        raise InputError(
-            "changed_relationships",
-            f"The new {type(source).__name__.lower()} relates the fit's own individuals differently, most of all "
-            f"{quoted([training[np.abs(change).argmax()]])}, so the stored model does not apply. Run a new fit on it.",
-        )
-    return relationship

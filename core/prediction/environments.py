@@ -12,9 +12,11 @@ from kinfold.core.prediction.scores import Scores
 
 
 def fitted_environments(fit: TraitFit, predictor: Predictor, scores: Scores, lower_is_better: bool) -> pl.DataFrame:
-    training, design = fit.training, fit.training.design
+    training = fit.training
+    design = training.design
     assert design.environments
-    ids, labels = design.population.ids, design.environments.classes.labels
+    ids = design.population.ids
+    labels = design.environments.classes.labels
     counts = np.zeros((len(labels), len(ids)), int)
     environment = incidence_matrix(design.environments.codes[training.records], len(labels))
     counts[:, training.individuals] = (environment.T @ training.Z).toarray()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import polars as pl
@@ -16,19 +16,19 @@ from kinfold.core.design.links import markers_of
 from kinfold.core.fitting.errors import KernelErrors
 from kinfold.core.fitting.records import trend_of
 from kinfold.core.fitting.reported import variance_table
-from kinfold.core.kernels.genomic import GenomicRelationship, marker_scales
-from kinfold.core.kernels.single_step import SingleStep
 from kinfold.core.methods.method import TraitFit
 from kinfold.core.prediction.environments import correlation_table, fitted_environments
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.hybrids import ability_table, parent_table
 from kinfold.core.prediction.imputed import with_imputation_error
+from kinfold.core.prediction.marker_slopes import fixed_slopes, random_slopes
 from kinfold.core.prediction.predictor import Predictor, Subjects
 from kinfold.core.prediction.ranking import Ranking, candidate_table
 from kinfold.core.prediction.scores import Scores, joined
 from kinfold.core.scan.significance import coefficient_table
 
 CANDIDATES_AT_ONCE = 5000
+CELLS_AT_ONCE = 2**26
 
 
 def fit_tables(fit: TraitFit, predictor: Predictor, ranking: Ranking) -> dict[str, pl.DataFrame]:
@@ -63,23 +63,23 @@ def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
 
 
 def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
-    design, parts = fit.training.design, []
+    design = fit.training.design
     everyone = np.arange(len(design.population.ids))
     known = np.full(len(everyone), np.nan)
     if fit.inference and design.relationship:
         known[fit.inference.individuals] = fit.inference.unexplained()
-    at_once = min(CANDIDATES_AT_ONCE, 2**26 // len(fit.training.individuals) + 1000)
+    at_once = min(CANDIDATES_AT_ONCE, CELLS_AT_ONCE // len(fit.training.individuals) + 1000)
     needs_blocks = predictor.errors and isinstance(predictor.errors.genetic, KernelErrors)
+    parts = []
     for part in slices(len(everyone), at_once if needs_blocks else len(everyone)):
         design.study.workspace.within(0.9, 1).progress(part.start / len(everyone), "scoring the candidates")
         rows = everyone[part]
         parts.append(predictor.score(Subjects(design.population.kernels, rows, design.scores[part], rows, known[part])))
+    scores = joined(parts)
     if design.study.markers is None:
-        return joined(parts)
+        return scores
     genomic = design.terms.relationship == "genomic"
-    return with_imputation_error(
-        joined(parts), predictor, design.study.markers, design.population.genotype_rows, genomic
-    )
+    return with_imputation_error(scores, predictor, design.study.markers, design.population.genotype_rows, genomic)
 
 
 def _predictions(fit: TraitFit, predictor: Predictor, scores: Scores, ranking: Ranking) -> pl.DataFrame:
@@ -88,7 +88,7 @@ def _predictions(fit: TraitFit, predictor: Predictor, scores: Scores, ranking: R
     table = candidate_table(predictor, population.ids, scores, ranking)
     table = table.insert_column(2, pl.Series("records", counts))
     if population.hybrids:
-        return table.hstack(parent_table(population.hybrids))
+        return table.hstack(parent_table(population.hybrids.pools[0].kernel.ids, population.hybrids.parents))
     if population.pedigree and population.relationship:
         return table.with_columns(inbreeding=population.relationship.carrier.diagonal(scores.rows) - 1)
     return table
@@ -96,7 +96,8 @@ def _predictions(fit: TraitFit, predictor: Predictor, scores: Scores, ranking: R
 
 def _coefficients(fit: TraitFit) -> pl.DataFrame:
     """Reference levels have no row. A redundant term has one without numbers, as in R."""
-    basis, columns = fit.training.basis, fit.training.design.columns
+    basis = fit.training.basis
+    columns = fit.training.design.columns
     se = fit.inference.standard_errors() if fit.inference else np.full(len(columns), np.nan)
     if fit.draws:
         se = fit.draws.effects.fixed.std(axis=1, dtype=float)
@@ -127,22 +128,21 @@ def _term_tests(fit: TraitFit, root: Floats) -> pl.DataFrame:
 
 def _residuals(fit: TraitFit, predictor: Predictor, scores: Scores) -> pl.DataFrame:
     """`lower` and `upper` are the interval for one more record with the same terms."""
-    training, design = fit.training, fit.training.design
+    training = fit.training
+    design = training.design
     records = training.records
-    individual = design.individual[training.records]
+    codes = {coded.classes.name: coded.codes[records] for coded in design.coded.values()}
     again = NewRecords(
-        individual,
-        design.population.dam[records],
-        design.background[records],
-        codes={coded.classes.name: coded.codes[records] for coded in design.coded.values()}
-        | {"individual": individual},
+        candidate=training.individual,
+        dam=design.population.dam[records],
+        background=design.background[records],
+        codes=codes | {"individual": training.individual},
         smooth={term.name: term.Z[records] for term in design.random if term.role == "spatial"},
         environment=_codes(design, design.terms.gxe)[records],
         residual=_codes(design, design.terms.residual_by)[records],
         weights=design.weights[records],
     )
     fitted, lower, upper = forecast(predictor, scores, again, LEVEL).to_numpy().T[:3]
-    trend = {"trend": trend_of(design, fit.effects, records)} if design.terms.spatial else {}
     return pl.DataFrame(
         {
             "record": design.study.records.numbering[records],
@@ -154,28 +154,19 @@ def _residuals(fit: TraitFit, predictor: Predictor, scores: Scores) -> pl.DataFr
             "weight": again.weights * (1 if fit.robust_weights is None else fit.robust_weights),
             "lower": lower,
             "upper": upper,
-            **_places(design, records),
-            **trend,
+            **_in_the_field(fit),
         }
     ).sort("record")
 
 
-def _places(design: Design, records: Ints) -> dict[str, Floats | pl.Series]:
-    """Where the plots lie, under `spatial`."""
-    if (spatial := design.terms.spatial) is None:
+def _in_the_field(fit: TraitFit) -> dict[str, object]:
+    """Where the plots lie under `spatial`, and the trend there."""
+    design = fit.training.design
+    records = fit.training.records
+    if (surfaces := design.record_terms.surfaces) is None:
         return {}
-    plots = design.study.records
-    labels = pl.DataFrame([plots.text(column).gather(records) for column in spatial.by or ()])
-    field = (
-        labels.select(pl.concat_str(pl.all(), separator=":")).to_series()
-        if spatial.by
-        else pl.Series([""] * len(records))
-    )
-    return {
-        "field": field,
-        "row": plots.numbers(spatial.row)[records],
-        "column": plots.numbers(spatial.column)[records],
-    }
+    places = surfaces.places(design.study.records.subset(records))
+    return {"field": "", **places, "trend": trend_of(design, fit.effects, records)}
 
 
 def _codes(design: Design, column: str | None) -> Ints:
@@ -183,8 +174,8 @@ def _codes(design: Design, column: str | None) -> Ints:
 
 
 def _random_effects(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
-    design, tables = fit.training.design, []
-    kernels = {term.name: term.kernel for term in design.random}
+    kernels = {term.name: term.kernel for term in fit.training.design.random}
+    tables = []
     for name, loads in fit.effects.of("individual", "class").items():
         labels = pl.Series(kernels[name].ids).gather(loads.levels)
         pev = predictor.errors.classes[name][loads.levels] if predictor.errors else np.full(len(labels), np.nan)
@@ -199,35 +190,24 @@ def _marker_effects(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
 
     A product of markers, or a fixed marker that was dropped as redundant, is in `coefficients` alone.
     """
-    design, terms = fit.training.design, fit.training.design.genotype_terms
+    design = fit.training.design
+    terms = design.genotype_terms
     markers = markers_of(design.study)
-    _, of_components, of_products = terms.split(fit.effects.fixed[design.background.shape[1] :])
-    table = markers.genotypes.markers
-    effects = np.zeros(len(table))
-    listed = np.zeros(len(table), bool)
-    if sampled := fit.effects.random.get("markers"):
-        effects[markers.used] = sampled.values[:, 0]
-        listed[markers.used] = True
-    elif isinstance(design.relationship, GenomicRelationship):
-        loads = fit.effects.random["genetic"]
-        effects[markers.used] += design.relationship.marker_effects(loads.levels, loads.values[:, 0])
-        listed[markers.used] = True
-    if isinstance(design.relationship, SingleStep) and predictor.indirect:
-        effects[markers.used] = design.relationship.marker_effects(predictor.indirect.alpha["genetic"][:, 0])
-        listed[markers.used] = True
-    if len(of_components):
-        effects[markers.used] += marker_scales(markers, terms.scaling) * (terms.loadings @ of_components)
-        listed[markers.used] = True
-    kept = terms.split(fit.training.basis.kept[design.background.shape[1] :])[2]
-    if single := [k for k, product in enumerate(terms.products) if len(product) == 1 and kept[k]]:
-        rows = markers.named([terms.products[k][0] for k in single]).used
-        np.add.at(effects, rows, of_products[single])
-        listed[rows] = True
-    table = table.select("marker", "chromosome", "position", "effect_allele", effect=effects).filter(listed)
+    effects = fixed_slopes(predictor, markers, with_products=False)
+    if design.terms.related_by_markers:
+        rows = design.population.genotype_rows
+        effects += random_slopes(predictor, markers, genotyped=rows[rows >= 0])
+    _, _, kept = terms.split(fit.training.basis.kept[design.background.shape[1] :])
+    fixed = [product[0] for product in compress(terms.products, kept) if len(product) == 1]
+    listed = np.zeros(len(effects), bool)
+    listed[markers.used] = design.terms.related_by_markers or design.terms.principal_components > 0
+    listed[markers.named(fixed).used] = True
+    table = markers.genotypes.markers.select("marker", "chromosome", "position", "effect_allele", effect=effects)
+    table = table.filter(listed)
     if fit.marker_columns is None:
         return table
     sampled_columns = fit.marker_columns.with_columns(markers.table["marker"])
-    is_fixed = pl.col("marker").is_in([terms.products[k][0] for k in single])
+    is_fixed = pl.col("marker").is_in(fixed)
     return table.join(sampled_columns, "marker", how="left", maintain_order="left").with_columns(
         se=pl.when(~is_fixed).then("se"),
         inclusion_probability=pl.when(is_fixed).then(1.0).otherwise("inclusion_probability"),
@@ -235,7 +215,9 @@ def _marker_effects(fit: TraitFit, predictor: Predictor) -> pl.DataFrame:
 
 
 def _summary(fit: TraitFit, residuals: pl.DataFrame, predictions: pl.DataFrame | None) -> pl.DataFrame:
-    training, variances, study = fit.training, fit.variances, fit.training.design.study
+    training = fit.training
+    variances = fit.variances
+    study = training.design.study
     row = {
         "trait_type": "ordinal" if fit.link else "continuous",
         "n": len(training.y),

@@ -7,27 +7,29 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from kinfold.core.base.arrays import Ints
+from kinfold.core.base.arrays import Bools, Ints
 from kinfold.core.base.errors import InputError
 from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.base.linear import slices
 from kinfold.core.data.markers import Markers
 from kinfold.core.data.records import positions
-from kinfold.core.design.crosses import PAIR, crosses_in
+from kinfold.core.design.hybrids import PAIR, crosses_in
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.kernels.hybrids import Hybrids, Pool, pool_relationship
 from kinfold.core.prediction.batch import WithBatch
 from kinfold.core.prediction.candidates import CELLS_AT_ONCE, Candidates, Chunk
+from kinfold.core.prediction.extension import NOBODY
 from kinfold.core.prediction.predictor import Predictor, Subjects
 from kinfold.core.prediction.ranking import Ranking, candidate_table, rank_by
 from kinfold.core.prediction.stored_model import StoredHybrids, StoredPool
 
 MOST_PAIRS = 1_000_000
-NOBODY = np.zeros(0, np.int64)
 
 
 def ability_table(predictor: Predictor, hybrids: Hybrids, ranking: Ranking) -> pl.DataFrame:
     """Each line's general combining ability, ranked within its pool."""
+    # A line has no total value, whose errors would take as long again.
+    predictor = replace(predictor, effects=replace(predictor.effects, random=predictor.effects.of("genetic")))
     extended = hybrids.with_lines()
     rows = np.arange(len(hybrids.ids), len(extended.ids))
     scores = predictor.score(Subjects(extended.kernels(NOBODY), rows, np.zeros((len(rows), 0)), np.full(len(rows), -1)))
@@ -39,9 +41,9 @@ def ability_table(predictor: Predictor, hybrids: Hybrids, ranking: Ranking) -> p
     )
 
 
-def parent_table(hybrids: Hybrids) -> pl.DataFrame:
-    lines = pl.Series(hybrids.pools[0].kernel.ids)
-    return pl.DataFrame({name: lines.gather(side) for name, side in zip(PAIR, hybrids.parents.T, strict=True)})
+def parent_table(lines: list[str], parents: Ints) -> pl.DataFrame:
+    names = pl.Series(lines)
+    return pl.DataFrame({column: names.gather(side) for column, side in zip(PAIR, parents.T, strict=True)})
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,11 @@ class Pairs(Candidates):
 
     @cached_property
     def ids(self) -> list[str]:
-        return self._sorted[0]["id"].to_list()
+        return self._scorable["id"].to_list()
 
-    @property
-    def members(self) -> list[str]:
-        return self.fitted.ids
+    @cached_property
+    def members(self) -> Ints:
+        return positions(self.ids, self.fitted.ids)
 
     @cached_property
     def predictors(self) -> list[Predictor]:
@@ -67,73 +69,73 @@ class Pairs(Candidates):
         return list(self.stored)
 
     def described(self) -> pl.DataFrame:
-        return self._sorted[0].select(PAIR)
+        return self._scorable.select(PAIR)
 
     def unscored(self) -> pl.DataFrame:
-        return gather([self._sorted[1], *([self.matched.excluded()] if self.matched else [])])
+        pairs = (excluded("individual", self._pairs["id"].filter(own), why) for why, own in self._failures.items())
+        return gather([*pairs, self.matched.excluded()] if self.matched else pairs)
 
-    @cached_property
-    def _line_ids(self) -> list[str]:
-        """The fit's, and then those of any new genotypes."""
-        return (
-            self.relationship.ids
-            if self.relationship
-            else self.model.ids + (self.genotypes.ids if self.genotypes else [])
-        )
+    @property
+    def _new_ids(self) -> list[str]:
+        return self.genotypes.ids if self.genotypes else []
 
     def _lines(self, names: pl.Series) -> Ints:
         """A line that was a parent in the fit keeps its genotypes. For any other, the new ones come first."""
-        place = positions(names.to_list(), self._line_ids)
         if self.relationship:
-            return place
-        old = positions(names.to_list(), self.model.ids)
-        return np.where(np.isin(old, self.model.training), old, place)
+            return positions(names, self.relationship.ids)
+        old = positions(names, self.model.ids)
+        return np.where(np.isin(old, self.model.training), old, positions(names, self.model.ids + self._new_ids))
 
     @cached_property
-    def _sorted(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The pairs that can be scored, with each parent on its pool's side, and the others as rows of `excluded`."""
+    def pools(self) -> list[list[str]]:
+        """The ids of the fit's lines."""
+        return [[self.model.ids[line] for line in pool.lines] for pool in self.fitted.pools]
+
+    @cached_property
+    def _pairs(self) -> pl.DataFrame:
+        """With each parent on its pool's side."""
         pairs = crosses_in(self.planned, self.fitted.columns) if self.planned else self._all_pairs()
-        astray = np.zeros((2, len(pairs)), bool)
-        if len(self.fitted.pools) == 2:
-            pools = [[self.model.ids[line] for line in pool.lines] for pool in self.fitted.pools]
-            swapped = pl.col(PAIR[0]).is_in(pools[1]) | pl.col(PAIR[1]).is_in(pools[0])
-            pairs = pairs.with_columns(pl.when(swapped).then(b).otherwise(a).alias(a) for a, b in (PAIR, PAIR[::-1]))
-            astray = np.array(
-                [pairs[side].is_in(pool).to_numpy() for side, pool in zip(PAIR, pools[::-1], strict=True)]
-            )
-        unknown = np.any([self._lines(pairs[side]) < 0 for side in PAIR], axis=0)
+        if len(self.pools) == 1:
+            return pairs
+        return pairs.with_columns(pl.when(self._astray).then(b).otherwise(a).alias(a) for a, b in (PAIR, PAIR[::-1]))
+
+    @property
+    def _astray(self) -> pl.Expr:
+        """Whether either parent stands on the side of the other of two pools."""
+        return pl.col("parent1").is_in(self.pools[1]) | pl.col("parent2").is_in(self.pools[0])
+
+    @cached_property
+    def _failures(self) -> dict[str, Bools]:
+        """The pairs that cannot be scored, for each reason."""
         source = "genotypes" if self.model.relationship == "genomic" else self.model.relationship
-        failures = {
-            f"has a parent that is not in the {source}": unknown,
-            "has both parents in one pool": astray.any(axis=0),
-        }
-        left_out = gather(excluded("individual", pairs["id"].filter(own), reason) for reason, own in failures.items())
-        if (kept := pairs.filter(~unknown & ~astray.any(axis=0))).is_empty():
-            reasons = " or ".join(left_out["reason"].unique(maintain_order=True)) or "lacks a parent"
+        unknown = np.any([self._lines(self._pairs[side]) < 0 for side in PAIR], axis=0)
+        failures = {f"has a parent that is not in the {source}": np.asarray(unknown)}
+        if len(self.pools) == 2:
+            failures["has both parents in one pool"] = self._pairs.select(self._astray).to_series().to_numpy()
+        return failures
+
+    @cached_property
+    def _scorable(self) -> pl.DataFrame:
+        kept = self._pairs.filter(~np.any(list(self._failures.values()), axis=0))
+        if kept.is_empty():
+            reasons = " or ".join(why for why, own in self._failures.items() if own.any()) or "lacks a parent"
             raise InputError("no_candidates", f"No hybrid can be scored: each {reasons}.")
-        return kept, left_out
+        return kept
 
     def _all_pairs(self) -> pl.DataFrame:
         """One pool takes in any new lines. With two, only planned records can say to which a new line belongs."""
-        lines = pl.Series(self.model.ids)
-        first, second = (lines.gather(self.fitted.pools[side].lines) for side in (0, -1))
-        if is_one_pool := len(self.fitted.pools) == 1:
-            first = second = (
-                first.append(pl.Series(self.genotypes.ids if self.genotypes else [], dtype=pl.String)).unique().sort()
-            )
+        first, second = self.pools[0], self.pools[-1]
+        if is_one_pool := len(self.pools) == 1:
+            first = second = sorted({*first, *self._new_ids})
         if (count := len(first) * len(second) // (1 + is_one_pool)) > MOST_PAIRS:
-            message = (
-                f"The pools make {count:,} pairs, and the limit is {MOST_PAIRS:,}. List the pairs in `data.phenotypes`."
+            raise InputError(
+                "too_many_pairs",
+                f"The pools make {count:,} pairs, and the limit is {MOST_PAIRS:,}. List the pairs in "
+                "`data.phenotypes`.",
             )
-            raise InputError("too_many_pairs", message)
-        pairs = (
-            first.alias(PAIR[0])
-            .to_frame()
-            .join(second.alias(PAIR[1]).to_frame(), how="cross", maintain_order="left_right")
-        )
-        tested = pl.DataFrame(
-            {"id": self.fitted.ids} | dict(zip(PAIR, map(lines.gather, self.fitted.parents.T), strict=True))
-        )
+        pairs = pl.DataFrame({"parent1": first})
+        pairs = pairs.join(pl.DataFrame({"parent2": second}), how="cross", maintain_order="left_right")
+        tested = parent_table(self.model.ids, self.fitted.parents).insert_column(0, pl.Series("id", self.fitted.ids))
         if is_one_pool:
             pairs = pairs.filter(pl.col(PAIR[0]) < pl.col(PAIR[1]))
             tested = tested.select("id", parent1=pl.min_horizontal(PAIR), parent2=pl.max_horizontal(PAIR))
@@ -144,10 +146,8 @@ class Pairs(Candidates):
 
     @cached_property
     def hybrids(self) -> Hybrids:
-        place = (
-            positions(self.model.ids, self.relationship.ids) if self.relationship else np.arange(len(self.model.ids))
-        )
-        new = np.column_stack([self._lines(self._sorted[0][side]) for side in PAIR])
+        place = self._fitted_rows if self.relationship else np.arange(len(self.model.ids))
+        new = np.column_stack([self._lines(self._scorable[side]) for side in PAIR])
         parents = np.vstack([place[self.fitted.parents], new])
         pools = [
             Pool(pool.name, pool.sides, self._kernel(pool), np.unique(parents[:, list(pool.sides)]))
@@ -170,9 +170,7 @@ class Pairs(Candidates):
     def _new_lines(self) -> Markers | None:
         if self.matched is None:
             return None
-        return self.matched.markers(
-            np.arange(len(self.matched.batch.genotypes.ids)), self.workspace.within(0, 0).progress
-        )
+        return self.matched.markers(np.arange(len(self._new_ids)), self.workspace.within(0, 0).progress)
 
     def _chunks(self) -> Iterator[Chunk]:
         kernels = self.hybrids.kernels(NOBODY)

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Ints
 from kinfold.core.data.markers import Markers
 from kinfold.core.kernels.genomic import marker_scales
+from kinfold.core.prediction.marker_slopes import fixed_slopes
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.scores import Scores
 
@@ -18,8 +19,10 @@ from kinfold.core.prediction.scores import Scores
 def with_imputation_error(
     scores: Scores, predictor: Predictor, markers: Markers, individuals: Ints, genomic: bool
 ) -> Scores:
-    """`individuals` are the positions of the scored in the genotypes. A fit's `genomic` K still lacks the error,
-    which that of a new batch has in its diagonal."""
+    """`individuals` are the positions of the scored in the genotypes.
+
+    A fit's `genomic` K still lacks the error, which that of a new batch has in its diagonal.
+    """
     if not markers.patches:
         return scores
     in_kinship = np.zeros(len(markers.genotypes.markers))
@@ -33,20 +36,3 @@ def with_imputation_error(
     lost = np.where(unknown > 0, lost, 0)
     total = replace(scores.total, unexplained=scores.total.unexplained + lost, prior=scores.total.prior + lost)
     return replace(scores, total=total, kinship=scores.kinship + unknown, imputed=unknown)
-
-
-def fixed_slopes(predictor: Predictor, markers: Markers) -> Floats:
-    """βj for every marker of the genotypes. In a product of markers the others are taken at their means."""
-    terms = predictor.genotype_terms
-    _, of_components, of_products = terms.split(predictor.slopes)
-    slopes = np.zeros(len(markers.genotypes.markers))
-    if len(of_components):
-        slopes[markers.used] = marker_scales(markers, terms.scaling) * (terms.loadings @ of_components)
-    named = markers.named([name for product in terms.products for name in product])
-    first = 0
-    for product, effect in zip(terms.products, of_products, strict=True):
-        factors = named.subset(slice(first, first + len(product)))
-        first += len(product)
-        for k, row in enumerate(factors.used):
-            slopes[row] += effect * np.delete(factors.means, k).prod()
-    return slopes

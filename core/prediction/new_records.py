@@ -3,42 +3,31 @@
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Floats
-from kinfold.core.base.exclusions import excluded
-from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.data.records import Records, positions
-from kinfold.core.design.spatial import codes_if_present
+from kinfold.core.design.classes import codes_if_present
 from kinfold.core.mixed.terms import incidence_matrix
 from kinfold.core.prediction.forecast import NewRecords
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.stored_model import StoredModel
 
 
-def plain_records(model: StoredModel, predictor: Predictor, ids: list[str], members: list[str]) -> NewRecords:
+def plain_records(model: StoredModel, predictor: Predictor, members: Ints) -> NewRecords:
     """A record for each candidate, of which nothing else is known: other fixed terms than the intercept are NaN."""
+    count = len(members)
     terms = predictor.record_terms
-    intercept = np.nan if terms.factors or terms.covariates else 1
-    background = intercept * incidence_matrix(np.zeros(len(ids), np.int64), len(terms.columns))
-    unseen = np.full(len(ids), -1)
-    codes = {classes.name: unseen for classes in model.random} | {"individual": positions(ids, members)}
-    smooth = {name: csr_array((len(ids), len(own.levels))) for name, own in predictor.effects.of("spatial").items()}
-    return NewRecords(np.arange(len(ids)), unseen, background, codes, smooth, unseen, unseen, np.ones(len(ids)))
-
-
-def of_candidates(records: Records, ids: list[str]) -> tuple[Records, pl.DataFrame]:
-    """The records of the candidates `ids`, and the others as rows of `excluded`."""
-    candidate = positions(records.ids, ids)
-    if (candidate < 0).all():
-        raise no_shared_ids("new records", records.ids, "candidates", ids)
-    strangers = excluded("record", records.numbering[candidate < 0], "its individual is not among the candidates")
-    return records.subset(candidate >= 0), strangers
+    intercept = np.nan if terms.needs_columns else 1
+    background = intercept * incidence_matrix(np.zeros(count, np.int64), len(terms.columns))
+    unseen = np.full(count, -1)
+    codes = {classes.name: unseen for classes in model.random} | {"individual": members}
+    smooth = {name: csr_array((count, len(own.levels))) for name, own in predictor.effects.of("spatial").items()}
+    return NewRecords(np.arange(count), unseen, background, codes, smooth, unseen, unseen, weights=np.ones(count))
 
 
 def new_records(
-    model: StoredModel, predictor: Predictor, records: Records, ids: list[str], members: list[str]
+    model: StoredModel, predictor: Predictor, records: Records, ids: list[str], members: Ints
 ) -> NewRecords:
     """The fixed terms need their columns. A random term without its column is at an unseen level, and a weight is 1."""
     terms = predictor.record_terms
@@ -47,11 +36,12 @@ def new_records(
     background.resize((len(records), len(terms.columns)))
     codes = {classes.name: codes_if_present(classes, records) for classes in model.random}
     dams = records.labels(model.maternal) if model.maternal in records.columns else [None] * len(records)
+    candidate = positions(records.id_text, ids)
     return NewRecords(
-        positions(records.ids, ids),
-        positions([dam or "" for dam in dams], ids),
-        background,
-        codes | {"individual": positions(records.ids, members)},
+        candidate=candidate,
+        dam=positions([dam or "" for dam in dams], ids),
+        background=background,
+        codes=codes | {"individual": members[candidate]},
         smooth=terms.surfaces.smooth(records) if terms.surfaces else {},
         environment=codes_if_present(model.environments, records),
         residual=codes_if_present(model.residual_classes, records),

@@ -107,7 +107,6 @@ class Predictor:
     def _at_estimates(self, subjects: Subjects, effects: Mapping[Role, Floats]) -> Scores:
         zeros = np.zeros((len(subjects.rows), 1))
         diagonal = cache(lambda name: self._diagonal(subjects, name))
-
         kinship = diagonal("markers" if "markers" in self.effects.random else "genetic")
 
         def score(errors: ValueErrors | None, roles: tuple[Role, ...], known: Floats | None = None) -> Score:
@@ -154,7 +153,9 @@ class Predictor:
         self, errors: ValueErrors | None, subjects: Subjects, prior: Floats, known: Floats | None
     ) -> tuple[Floats, Floats]:
         """`Score.unexplained` and `Score.cross`."""
-        kernels, rows, individuals = subjects.kernels, subjects.rows, self.effects.individuals
+        kernels = subjects.kernels
+        rows = subjects.rows
+        individuals = self.effects.individuals
         if self.draws and isinstance(W := kernels["markers"], MarkerEffects):
             return self.variances["markers"] * W.unknown(rows), np.zeros((len(rows), 0))
         if not (isinstance(errors, KernelErrors) and kernels):
@@ -186,9 +187,8 @@ class Predictor:
             return replace(score, allowance=np.maximum(added, 0))
 
         genetic = allowed(scores.genetic, of_genetic, total=False)
-        return replace(
-            scores, genetic=genetic, total=allowed(scores.total, of_total, True) if self.has_total else genetic
-        )
+        total = allowed(scores.total, of_total, total=True) if self.has_total else genetic
+        return replace(scores, genetic=genetic, total=total)
 
     def values(self, scores: Scores, total: bool = False) -> Floats:
         random = scores.total.random + scores.individual if total else scores.genetic.random
@@ -207,9 +207,8 @@ class Predictor:
         """(candidates, draws)."""
         assert self.draws
         drawn = self.draws.effects
-        values = (
-            scores.genetic.draws + self._centred(scores, total).astype(np.float32) @ drawn.fixed[self._background :]
-        )
+        terms = self._centred(scores, total).astype(np.float32)
+        values = scores.genetic.draws + terms @ drawn.fixed[self._background :]
         individual = drawn.random.get("individual")
         return np.asarray(values + individual.at(scores.members) if total and individual else values)
 

@@ -23,7 +23,9 @@ NO_ERRORS = Notice(
 
 
 def predictor_of(fit: TraitFit) -> Predictor:
-    training, design, inference = fit.training, fit.training.design, fit.inference
+    training = fit.training
+    design = training.design
+    inference = fit.inference
     errors = inference.errors() if inference else None
     plausible = fit.plausible() if fit.plausible and design.relationship else None
     return Predictor(
@@ -59,7 +61,8 @@ def _with_slopes(fit: TraitFit, sd: float, total: bool) -> float:
 
 
 def _allowance(inference: Inference, plausible: Plausible) -> Allowance:
-    assembly, values = inference.assembly, inference.values
+    assembly = inference.assembly
+    values = inference.values
     estimated = effects_of(assembly, inference.solution, inference.j)
     central = effects_of(assembly, plausible.solution, inference.j)
 
@@ -86,7 +89,8 @@ def _residuals(fit: TraitFit, plausible: Plausible | None) -> Floats:
     """One estimated as zero takes its plausible value. A class without records takes the mean of the others."""
     variances = fit.variances.by_name
     if fit.inference and plausible:
-        j, solution = fit.inference.j, plausible.solution
+        j = fit.inference.j
+        solution = plausible.solution
         vanished = {each.name for each in fit.variances.components if each.boundary and not each.other_trait}
         for term, sigma in zip(solution.model.terms, solution.covariances, strict=True):
             if term.role == "residual" and term.name in vanished:

@@ -31,12 +31,8 @@ def chance_of_top(draws: Floats, fraction: float, lower_is_better: bool) -> Floa
 
 def mixture_interval(means: Floats, variances: Floats, level: float) -> Floats:
     """(2, records): the central interval of the predictive distribution, which has a normal for each draw."""
-    parts = [np.array(list(_ends(means[rows], variances[rows], level))) for rows in _rows(means)]
-    return np.hstack(parts)
-
-
-def _rows(means: Floats) -> Iterator[slice]:
-    return slices(len(means), CELLS_AT_ONCE // means.shape[1])
+    parts = slices(len(means), CELLS_AT_ONCE // means.shape[1])
+    return np.hstack([np.array(list(_ends(means[rows], variances[rows], level))) for rows in parts])
 
 
 def _ends(means: Floats, variances: Floats, level: float) -> Iterator[Floats]:

@@ -9,11 +9,12 @@ import polars as pl
 
 from kinfold.core.base.errors import Notice
 from kinfold.core.base.exclusions import excluded, gather
-from kinfold.core.data.records import Records
+from kinfold.core.data.ids import no_shared_ids
+from kinfold.core.data.records import Records, positions
 from kinfold.core.prediction.candidates import Candidates
 from kinfold.core.prediction.forecast import forecast
 from kinfold.core.prediction.hybrids import Pairs, ability_table
-from kinfold.core.prediction.new_records import new_records, of_candidates, plain_records
+from kinfold.core.prediction.new_records import new_records, plain_records
 from kinfold.core.prediction.predictor import Predictor
 from kinfold.core.prediction.ranking import Ranking, candidate_table, environment_table
 from kinfold.core.prediction.scores import Scores
@@ -35,15 +36,10 @@ class Scoring:
         tables = {
             "predictions": predictions,
             "summary": self._summary(predictions),
-            "excluded": gather([candidates.unscored(), self._records[1], *self._unpredicted(predictions)]),
+            "excluded": gather([candidates.unscored(), *self._unpredicted(predictions)]),
         }
-        if environments := candidates.model.environments:
-            tables["environment_predictions"] = pl.concat(
-                environment_table(
-                    each, candidates.ids, scores, environments.labels, self.rankings[each.trait].lower_is_better
-                )
-                for each, scores in scored
-            )
+        if candidates.model.environments:
+            tables["environment_predictions"] = pl.concat(self._in_environments(*each) for each in scored)
         if isinstance(candidates, Pairs):
             tables["combining_ability"] = pl.concat(
                 ability_table(each, candidates.hybrids, self.rankings[each.trait]) for each, _ in scored
@@ -58,17 +54,25 @@ class Scoring:
         return notices
 
     @cached_property
-    def _records(self) -> tuple[Records | None, pl.DataFrame]:
-        """The planned records that belong to a candidate, and the others."""
-        return (
-            of_candidates(self.candidates.planned, self.candidates.ids)
-            if self.candidates.planned
-            else (None, gather([]))
-        )
+    def _planned(self) -> Records | None:
+        """The planned records that belong to a candidate."""
+        if not (records := self.candidates.planned):
+            return None
+        is_theirs = positions(records.id_text, self.candidates.ids) >= 0
+        if not is_theirs.any():
+            raise no_shared_ids("new records", records.ids, "candidates", self.candidates.ids)
+        return records.subset(is_theirs)
+
+    def _in_environments(self, predictor: Predictor, scores: Scores) -> pl.DataFrame:
+        environments = self.candidates.model.environments
+        assert environments
+        lower_is_better = self.rankings[predictor.trait].lower_is_better
+        return environment_table(predictor, self.candidates.ids, scores, environments.labels, lower_is_better)
 
     def _predictions(self, predictor: Predictor, scores: Scores) -> pl.DataFrame:
         """A row for each planned record, and one for each candidate that has none."""
-        candidates, (planned, _) = self.candidates, self._records
+        candidates = self.candidates
+        planned = self._planned
         ids = candidates.ids
         ranking = self.rankings[predictor.trait]
         table = candidate_table(predictor, ids, scores, ranking)
@@ -78,25 +82,24 @@ class Scoring:
         if planned:
             records = new_records(candidates.model, predictor, planned, ids, candidates.members)
         else:
-            records = plain_records(candidates.model, predictor, ids, candidates.members)
+            records = plain_records(candidates.model, predictor, candidates.members)
         numbers = pl.Series("record", planned.numbering if planned else [None] * len(ids), pl.Int64)
         forecasts = forecast(predictor, scores, records, ranking.level)
         forecasts = forecasts.with_columns(numbers, id=pl.Series(ids).gather(records.candidate))
-        table = table.with_columns(candidates.described()).join(
-            forecasts, "id", how="left", maintain_order="left_right"
-        )
+        table = table.with_columns(candidates.described())
+        table = table.join(forecasts, "id", how="left", maintain_order="left_right")
         return table.select("trait", "id", "record", pl.exclude("trait", "id", "record"))
 
     def _unpredicted(self, predictions: pl.DataFrame) -> list[pl.DataFrame]:
         failed = predictions.filter(pl.col("predicted").is_null())
-        if self.candidates.planned is not None:
+        if self.candidates.planned and self._planned:
+            strangers = np.setdiff1d(self.candidates.planned.numbering, self._planned.numbering)
             by_trait = failed.drop_nulls("record").partition_by("trait")
-            return [excluded("record", own["record"], UNPREDICTED, own["trait"][0]) for own in by_trait]
-        plain = [
-            each.trait
-            for each in self.candidates.stored
-            if not (each.record_terms.factors or each.record_terms.covariates)
-        ]
+            return [
+                excluded("record", strangers, "its individual is not among the candidates"),
+                *(excluded("record", own["record"], UNPREDICTED, own["trait"][0]) for own in by_trait),
+            ]
+        plain = [each.trait for each in self.candidates.stored if not each.record_terms.needs_columns]
         failed = failed.filter(pl.col("trait").is_in(plain))
         reason = "has no `predicted` value: the training records cannot estimate its combination of fixed markers"
         return [excluded("individual", own["id"], reason, own["trait"][0]) for own in failed.partition_by("trait")]

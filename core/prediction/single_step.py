@@ -43,7 +43,7 @@ class Animals(Candidates):
         return gather([self.matched.excluded()] if self.matched else [])
 
     def _chunks(self) -> Iterator[Chunk]:
-        yield Chunk(slice(None), {"genetic": self.A}, positions(self.ids, self.A.ids), None)
+        yield Chunk(slice(None), {"genetic": self.A}, self._rows, None)
 
     def scores(self) -> list[Scores]:
         """An animal that had no genotypes in the fit is scored by them, unless the fit knew it better already."""
@@ -51,18 +51,16 @@ class Animals(Candidates):
         if not (self.matched and self.genotypes):
             return by_pedigree
         names = self.genotypes.ids
-        new = np.flatnonzero(positions(names, [self.model.ids[i] for i in self.model.genotyped]) < 0)
+        new = np.flatnonzero(positions(names, self._genotyped_ids) < 0)
         places = positions(names, self.ids)[new]
         parts = [[own] for own in by_pedigree]
         for part in slices(len(new), self._at_once):
             self.workspace.progress(part.start / len(new), "scoring the newly genotyped")
             K = self._by_markers(new[part])
-            rows = by_pedigree[0].rows[places[part]]
-            related = self._pedigree_block(rows)
+            related = self._pedigree_block(self._rows[places[part]])
             for own, predictor in zip(parts, self.predictors, strict=True):
-                own.append(
-                    self._genotyped(predictor, own[0].of(places[part], predictor.genotype_terms.centres), K, related)
-                )
+                from_parents = own[0].of(places[part], predictor.genotype_terms.centres)
+                own.append(self._genotyped(predictor, from_parents, K, related))
         return [self._better(each, joined(own), places) for each, own in zip(self.predictors, parts, strict=True)]
 
     def _by_markers(self, individuals: Ints) -> WithBatch:
@@ -77,14 +75,18 @@ class Animals(Candidates):
         return WithBatch.beside(fitted, self.matched.markers(individuals, fitted.workspace.progress), self._at_the_mean)
 
     @cached_property
+    def _genotyped_ids(self) -> list[str]:
+        """The fit's genotyped animals, in the order of G."""
+        return [self.model.ids[i] for i in self.model.genotyped]
+
+    @cached_property
     def _genotype_rows(self) -> Ints:
-        """Of the fit's genotyped animals, in the order of G."""
         assert self.training
-        return positions([self.model.ids[i] for i in self.model.genotyped], self.training.ids)
+        return positions(self._genotyped_ids, self.training.ids)
 
     def _pedigree_block(self, rows: Ints) -> Floats:
         """A[rows, the fit's genotyped], from their ancestors alone."""
-        genotyped = positions([self.model.ids[i] for i in self.model.genotyped], self.A.ids)
+        genotyped = self._fitted_rows[self.model.genotyped]
         ancestry, places = self.A.ancestry_of(np.append(rows, genotyped))
         return ancestry.block(places[len(rows) :], places[: len(rows)]).T
 
@@ -125,9 +127,9 @@ class Animals(Candidates):
     @cached_property
     def _has_own_information(self) -> Bools:
         """The candidates that the fit knew by more than their parents: by records, genotypes or offspring."""
-        known = np.zeros(len(self.members) + 1, bool)
+        known = np.zeros(len(self.model.ids) + 1, bool)
         known[np.concatenate([self.model.training, self.model.genotyped, distinct(self.model.parents.ravel())])] = True
-        return known[positions(self.ids, self.members)]
+        return known[self.members]
 
     def _passed_on(self, before: Scores, after: Scores, places: Ints) -> Scores:
         """The offspring of the newly genotyped inherit what their genotypes changed."""

@@ -37,7 +37,7 @@ class StoredHybrids:
 
 @dataclass(frozen=True)
 class StoredModel:
-    """What the traits of a fit share. `ids` is its population, and `used` its markers as rows of its genotypes.
+    """`ids` is the fit's population, and `used` its markers as rows of its genotypes.
 
     Where the records are of `hybrids`, `ids` and `training` are those of their parents.
     A single step has the `genotyped` among them, and any pedigree their `parents`.
@@ -72,8 +72,11 @@ class StoredModel:
 
 
 def stored_model(design: Design) -> StoredModel:
-    population, markers, terms = design.population, design.study.markers, design.terms
-    ids, relationship = population.ids, design.relationship
+    population = design.population
+    markers = design.study.markers
+    terms = design.terms
+    ids = population.ids
+    relationship = design.relationship
     training = distinct(np.append(design.individual[design.usable], population.dam[design.usable]))
     genotyped = population.genotype_rows[training]
     if hybrids := population.hybrids:
@@ -84,8 +87,11 @@ def stored_model(design: Design) -> StoredModel:
     if len(in_G):
         genotyped = population.genotype_rows[in_G]
     probe: Floats = np.zeros(0)
-    if relationship and (terms.uses_pedigree or terms.relationship == "kinship"):
+    if relationship and terms.related_by:
         probe = relationship.carrier.times(training, training, probe_vector(len(training)))
+    group_probe = np.zeros(0)
+    if design.genotype_terms.groups:
+        group_probe, _, _ = design.genotype_terms.split(probe_vector(len(training)) @ design.scores[training])
     return StoredModel(
         relationship=terms.relationship,
         scaling=terms.marker_scaling,
@@ -102,9 +108,7 @@ def stored_model(design: Design) -> StoredModel:
         genotyped=in_G,
         parents=population.pedigree.parents if population.pedigree else np.zeros((0, 2), np.int64),
         probe=probe,
-        group_probe=design.genotype_terms.split(probe_vector(len(training)) @ design.scores[training])[0]
-        if design.genotype_terms.groups
-        else np.zeros(0),
+        group_probe=group_probe,
         imputed=_imputed(markers, genotyped),
     )
 

@@ -24,7 +24,7 @@ FEW_DEGREES = 6
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrialOptions:
     """What is asked of every trial. `terms` have the entries random.
 
     `unused` are the design's columns that they leave out, and `alarm` is the level at which each of those is tested.
@@ -54,15 +54,15 @@ class Analysed:
     notes: Sequence[Notice] = ()
 
 
-def analyse(study: Study, plan: Plan) -> Analysed:
+def analyse(study: Study, options: TrialOptions) -> Analysed:
     """`study` has one trial and one trait. Raises `InputError` with the reason if nothing can be estimated."""
-    study = _without_copies(study, plan.copied_records)
+    study = _without_copies(study, options.copied_records)
     _check_replicated(study)
-    blank = blank_columns(study, plan.terms)
+    blank = blank_columns(study, options.terms)
     notes = [_dropped(f"No plot has a value for {quoted(blank)}, so the model does without.")] if blank else []
-    terms = without_columns(plan.terms, blank)
-    analysed = _with_means(_with_entries_random(study, terms, plan.excludes_outliers), terms)
-    return replace(analysed, notes=(*notes, *analysed.notes, *_cautions(analysed, plan)))
+    terms = without_columns(options.terms, blank)
+    analysed = _with_means(_with_entries_random(study, terms, options.excludes_outliers), terms)
+    return replace(analysed, notes=(*notes, *analysed.notes, *_cautions(analysed, options)))
 
 
 def _without_copies(study: Study, policy: str) -> Study:
@@ -136,13 +136,14 @@ def _dropped(message: str) -> Notice:
     return Notice("terms_dropped", message)
 
 
-def _cautions(analysed: Analysed, plan: Plan) -> Iterator[Notice]:
-    random, means = analysed.random, analysed.means
+def _cautions(analysed: Analysed, options: TrialOptions) -> Iterator[Notice]:
+    random = analysed.random
+    means = analysed.means
     if lacking := int(np.sum(~random.design.usable)):
         yield Notice("plots_left_out", f"{lacking:,} of the plots lack a column of the model, and were left out.")
     if shared := _shared_positions(random):
         yield Notice("shared_positions", f"{shared:,} of the plots stand at the row and column of another entry's.")
-    for column, share in omitted_columns(random, plan.unused, plan.alarm):
+    for column, share in omitted_columns(random, options.unused, options.alarm):
         yield Notice(
             "omitted_factor",
             f"The column {quoted([column])} explains {share:.0%} of what the model leaves. Name it in the model, or in "
@@ -165,9 +166,10 @@ def _cautions(analysed: Analysed, plan: Plan) -> Iterator[Notice]:
 
 
 def _shared_positions(fit: TrialFit) -> int:
-    """Several samples of one plot are no fault."""
-    if (spatial := fit.design.terms.spatial) is None:
+    """Several samples of one plot are no fault, nor are plots without a position."""
+    if (surfaces := fit.design.record_terms.surfaces) is None:
         return 0
     records = fit.design.study.records.subset(fit.training.records)
-    places = list(zip(*map(records.labels, spatial.columns), strict=True))
-    return len(set(zip(places, records.ids, strict=True))) - len(set(places))
+    places = surfaces.places(records)
+    plots = pl.DataFrame({"id": records.id_text, **places}).drop_nans(["row", "column"])
+    return plots.n_unique() - plots.n_unique(list(places))

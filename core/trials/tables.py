@@ -15,7 +15,7 @@ from kinfold.core.fitting.records import trend_of
 from kinfold.core.fitting.reported import variance_table
 from kinfold.core.prediction.ranking import rank
 from kinfold.core.screening.outliers import outlier_table, studentised_residuals
-from kinfold.core.trials.analysis import Analysed, Plan, analyse
+from kinfold.core.trials.analysis import Analysed, TrialOptions, analyse
 from kinfold.core.trials.checks import against_checks
 from kinfold.core.trials.fitting import TrialFit
 from kinfold.core.trials.means import Means
@@ -24,16 +24,16 @@ from kinfold.core.trials.values import GeneticValues, genetic_values
 Columns = Mapping[str, object]
 
 
-def trial_tables(study: Study, plan: Plan) -> dict[str, pl.DataFrame]:
+def trial_tables(study: Study, options: TrialOptions) -> dict[str, pl.DataFrame]:
     """Without the columns that name the trial and the trait, and without those that this trial has no values for."""
     try:
-        analysed = analyse(study, plan)
+        analysed = analyse(study, options)
     except InputError as error:
         return _failure_tables(study, error)
     fit = analysed.random
     trait = study.traits[0]
     values = genetic_values(fit)
-    means, of_checks = _means_table(values, analysed.means, plan, trait in plan.lower_is_better)
+    means, of_checks = _means_table(values, analysed.means, options, trait in options.lower_is_better)
     outliers = [*analysed.left_out, *analysed.outliers]
     was_left_out = np.arange(len(outliers)) < len(analysed.left_out)
     tables = {
@@ -73,23 +73,24 @@ def _summary(analysed: Analysed, values: GeneticValues) -> Columns:
 
 
 def _means_table(
-    values: GeneticValues, means: Means | None, plan: Plan, lower_is_better: bool
+    values: GeneticValues, means: Means | None, options: TrialOptions, lower_is_better: bool
 ) -> tuple[pl.DataFrame, Columns]:
     """And what the summary says of the checks."""
     columns = {"records": values.plots, "genetic_value": values.values, "reliability": values.reliabilities}
-    table = pl.DataFrame({"id": values.ids, **columns, "check": [name in plan.checks for name in values.ids]})
+    table = pl.DataFrame({"id": values.ids, **columns, "check": [name in options.checks for name in values.ids]})
     # Without genetic variance all would tie for first place.
     table = table.with_columns(rank=rank("genetic_value", lower_is_better) if values.heritability else None)
     if means is None:
         return table, {}
     interval = {"lower": means.values - means.margins, "upper": means.values + means.margins}
-    of_checks, summary = against_checks(means, plan.checks, lower_is_better)
+    of_checks, summary = against_checks(means, options.checks, lower_is_better)
     adjusted = {"id": means.ids, "mean": means.values, "se": means.se, "weight": means.weights, **interval, **of_checks}
     return table.join(pl.DataFrame(adjusted), "id", how="left", maintain_order="left"), summary
 
 
 def _residuals_table(fit: TrialFit) -> pl.DataFrame:
-    design, training = fit.design, fit.training
+    design = fit.design
+    training = fit.training
     records = design.study.records.subset(training.records)
     residual = fit.R * fit.solution.Py
     columns = {
@@ -102,7 +103,5 @@ def _residuals_table(fit: TrialFit) -> pl.DataFrame:
     }
     if surfaces := design.record_terms.surfaces:
         trend = trend_of(design, effects_of(fit.assembly, fit.solution, 0), training.records)
-        columns |= {"row": records.numbers(surfaces.row), "column": records.numbers(surfaces.column), "trend": trend}
-        if surfaces.by:
-            columns["field"] = np.array(surfaces.by.labels)[surfaces.by.codes(records)]
+        columns |= {**surfaces.places(records), "trend": trend}
     return pl.DataFrame(columns).sort("record")

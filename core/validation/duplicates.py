@@ -18,7 +18,7 @@ from kinfold.core.data.kinship import Kinship
 from kinfold.core.data.markers import Markers
 from kinfold.core.data.records import positions
 from kinfold.core.data.study import Study
-from kinfold.core.design.crosses import crosses_in
+from kinfold.core.design.hybrids import crosses_in
 from kinfold.core.design.terms import Product
 from kinfold.core.quality.identity import MOST_DUPLICATES, Panel, error_concordance, likely_duplicates
 from kinfold.core.validation.layouts import NO_PARENT, Cells, crossed

@@ -19,7 +19,7 @@ from kinfold.core.base.workspace import Workspace, content_key
 from kinfold.core.data.pedigree import UNKNOWN, Pedigree
 from kinfold.core.data.records import Records, positions
 from kinfold.core.data.study import Study
-from kinfold.core.design.crosses import PAIR, crosses_in
+from kinfold.core.design.hybrids import PAIR, crosses_in
 from kinfold.core.design.terms import Product
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.kernels.genomic import GenomicRelationship

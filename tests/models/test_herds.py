@@ -170,6 +170,15 @@ def test_a_newly_genotyped_animal_gets_what_a_new_run_would_give(bench):
     assert_allclose(values[-10:], values[PARENTS[-10:]].mean(axis=1), atol=1e-9)
     alone = bench.run("predict", {"genotypes": batch}, fit=fit.id)
     assert np.corrcoef(found(alone, "genetic_value")[0], value)[0, 1] > 0.995
+    assert alone.warnings["founders_added"].startswith("20 of 20 genotyped individuals are not in the pedigree")
+    assert "founders_added" not in scored.warnings
+
+
+def test_a_cross_of_an_ungenotyped_animal_asks_for_the_pedigree(bench):
+    fit = single_step(bench, variances=GIVEN)
+    sexes = {"fit": fit.id, "males": [IDS[GENOTYPED[0]]], "females": [IDS[1]]}
+    assert "give `data.pedigree`" in bench.refusal("crosses", {}, **sexes)
+    assert bench.run("crosses", {"pedigree": bench.upload("pedigree", PEDIGREE)}, **sexes)["plan"].height == 1
 
 
 @pytest.mark.parametrize(

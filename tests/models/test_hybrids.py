@@ -140,3 +140,16 @@ def test_a_smaller_panel_makes_new_lines_no_more_certain(bench):
         bench.run("predict", {"genotypes": each, "phenotypes": planned}, fit=fit.id)["predictions"] for each in batches
     )
     assert small["pev"].mean() > 0.9 * full["pev"].mean()
+
+
+def test_a_parent_that_the_pedigree_lacks_is_an_unrelated_founder_with_a_warning(bench):
+    _, _, _, data = program(bench, [np.arange(12), np.arange(12, 25)])
+    lines = pl.DataFrame({"id": IDS[:25], "sire": [f"S{i % 4}" for i in range(25)], "dam": None})
+    pedigree = {"pedigree": bench.upload("pedigree", lines)}
+    model = MODEL | {"relationship": "pedigree"}
+    fit = bench.run("fit", pedigree | {"phenotypes": data["phenotypes"]}, traits=["y"], model=model)
+    planned = bench.upload("phenotypes", table_of(np.array([(0, 12), (26, 12)])))
+    done = bench.run("predict", pedigree | {"phenotypes": planned}, fit=fit.id)
+    assert done.warnings["founders_added"].startswith("1 of 3 parents are not in the pedigree")
+    gca = dict(fit["combining_ability"].select("id", "gca").iter_rows())
+    assert_allclose(done.column("predictions", "genetic_value"), [gca[IDS[0]] + gca[IDS[12]], gca[IDS[12]]], atol=1e-9)

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kinfold.core.prediction import candidates
+from tests.harness.bench import Bench
 from tests.harness.textbook import Panel, dense_model, routed, trial
 
 
@@ -158,3 +159,15 @@ def test_the_stored_model_is_plain_arrays_and_json(bench, trained):
     files = [path for path in (bench.root / trained[1].id / "model").rglob("*") if path.is_file()]
     assert {path.suffix for path in files} == {".json", ".npy"}
     assert all(np.load(path, allow_pickle=False).size for path in files if path.suffix == ".npy")
+
+
+def test_a_folder_may_have_brackets_in_its_name(tmp_path):
+    (root := tmp_path / "trials [2026]").mkdir()
+    bench = Bench(root)
+    panel = Panel.of(np.random.default_rng(0), 40, 60)
+    records = panel.table().select("id", y=np.random.default_rng(1).normal(size=40))
+    data = {"genotypes": bench.upload("genotypes", panel.table()), "phenotypes": bench.upload("phenotypes", records)}
+    fit = bench.run("fit", data, traits=["y"])
+    again = bench.run("fit", data, traits=["y"], model={"variances": {"from": fit.id}})
+    scored = bench.run("predict", {"genotypes": data["genotypes"]}, fit=again.id)
+    assert_allclose(*(job.column("predictions", "genetic_value") for job in (scored, fit)), atol=1e-9)

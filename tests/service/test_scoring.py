@@ -180,6 +180,23 @@ def test_the_checks_are_those_of_predict(bench):
     assert_as_predicted(partial, predicted, NEW["id"][:1])
 
 
+def test_a_scale_is_doubted_only_where_the_calls_show_one(bench):
+    fit = fitted(bench)
+    reference_line = NEW[:1].with_columns(pl.exclude("id").fill_null(0) * 0)
+    assert scored(bench, fit, reference_line).scores == scored(bench, fit, reference_line, trust_markers=True).scores
+    halved = NEW[:1].with_columns(pl.exclude("id") // 2)
+    with pytest.raises(InputError, match="from 0 to 2, and the new genotypes were read as 0 to 1"):
+        scored(bench, fit, halved)
+    assert scored(bench, fit, halved, trust_markers=True).scores[0].genetic_value is not None
+
+
+def test_the_founders_of_one_call_are_not_those_of_the_next(bench):
+    old = bench.upload("pedigree", pedigree(60))
+    fit = fitted(bench, [OLD[10:]], {"pedigree": old}, model={"factors": [], "relationship": "single_step"})
+    first, _, again = (scored(bench, fit, samples) for samples in (NEW[:1], NEW[1:], NEW[:1]))
+    assert first == again and "founders_added" in [warning.code for warning in again.warnings]
+
+
 def test_the_route_answers_at_once_and_stores_nothing(service, api, data, busy):
     fit = api.run(work.fit(data) | {"publish": {"alias": "scoring"}})
     calls = pl.read_csv(api.http.get(f"/v1/datasets/{data['genotypes']}/files/genotypes.csv").content)[:2]

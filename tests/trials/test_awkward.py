@@ -111,6 +111,12 @@ def test_checks_that_all_stand_in_one_column_still_give_means(bench):
     assert np.abs(done.column("means", "mean") - 20).max() < 6
 
 
+def test_plots_without_a_position_share_none(bench):
+    plots = field_trials().with_columns(pl.when(pl.int_range(pl.len()) >= 3).then(pl.col("row", "column")))
+    done = analyse(bench, plots, SPATIAL)
+    assert done["summary"]["records"][0] == len(plots) and "shared_positions" not in done.warnings
+
+
 def test_two_plots_at_one_position_are_noted_and_a_field_of_them_is_refused(bench):
     plots = field_trials(trials=2)
     slipped = plots.filter(FIRST).with_columns(column=pl.when(pl.int_range(pl.len()) == 0).then(2).otherwise("column"))
@@ -164,7 +170,9 @@ def test_a_faulty_request_is_refused(bench, fields, words):
     ("fields", "words"),
     [
         ({"traits": ["y", "weight_y"]}, "another column of the means"),
-        ({"traits": ["y"], "rank_by": "total_value"}, "takes no `rank_by`"),
+        ({"traits": ["y"], "rank_by": "total_value"}, "rank_by\n  Extra inputs"),
+        ({"traits": ["y"], "markers": {"min_maf": 0}}, "markers\n  Extra inputs"),
+        ({"traits": ["y"], "direction": {"z": "lower"}}, "`direction` names `z`"),
         ({"traits": ["y"], "trait_types": {"y": "ordinal"}}, "scores as numbers"),
         ({"traits": ["y"], "by": ["y"]}, "listed twice"),
         ({"traits": ["y"], "model": {"factors": ["block"], "random": ["block"]}}, "listed twice"),

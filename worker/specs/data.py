@@ -86,7 +86,7 @@ class Where(Schema):
         return self
 
 
-class StudySpec(Spec):
+class TraitsSpec(Spec):
     """The base of the jobs that analyse traits."""
 
     data: Data
@@ -97,19 +97,17 @@ class StudySpec(Spec):
     """An `ordinal` trait is a score in ordered categories, of which yes or no is a case, and is fitted on an underlying
     liability. A trait with just two values is so by default, where the method can do that and no variances are given.
     Any other is `continuous`."""
+    direction: dict[Name, Direction] = Field(default={}, max_length=100)
+    """For each trait, whether `higher` or `lower` values are better. They rank first, and in a scan they name each
+    locus's `favourable_allele`. The default is `higher`."""
     where: list[Where] = Field(default=[], max_length=20)
     """Keeps the records that meet all of these conditions."""
-    markers: MarkerFilter = MarkerFilter()
-    """Which markers to use."""
     outliers: Literal["keep", "exclude"] = "keep"
     """What to do with a record that lies too far from what the model expects to be chance, as a slipped decimal point
     does. Either way the table `outliers` names it."""
     copied_records: Literal["error", "keep", "exclude"] = "error"
     """What to do when the replicates of a trait are copies of one measurement: stop, take them as real measurements, or
     use each value once."""
-    near_matches: Literal["error", "keep"] = "error"
-    """What to do when a fifth or more of the individuals with records have an id that the genotypes, pedigree or
-    kinship spell in another way: stop, or keep them apart as different individuals."""
 
     def references(self) -> list[Reference]:
         return [*self.data.references(), *(Reference("variances.from", fit, ("fit",)) for fit in self.earlier_fits())]
@@ -118,14 +116,18 @@ class StudySpec(Spec):
         """Those from which any of the job's models takes its variances."""
         return list(dict.fromkeys(_earlier_fits(self)))
 
+    def lower_is_better(self, trait: str) -> bool:
+        return self.direction.get(trait) == "lower"
+
     @model_validator(mode="after")
     def _has_traits(self) -> Self:
         if self.data.phenotypes is None:
             raise ValueError("`data.phenotypes` is needed: it holds the traits.")
         if repeated := [trait for trait in self.traits if self.traits.count(trait) > 1]:
             raise ValueError(f"`traits` lists `{repeated[0]}` twice. List it once.")
-        if strangers := [trait for trait in self.trait_types if trait not in self.traits]:
-            raise ValueError(f"`trait_types` names `{strangers[0]}`, which is not in `traits`.")
+        for name, by_trait in (("trait_types", self.trait_types), ("direction", self.direction)):
+            if strangers := [trait for trait in by_trait if trait not in self.traits]:
+                raise ValueError(f"`{name}` names `{strangers[0]}`, which is not in `traits`.")
         return self
 
 
@@ -137,11 +139,18 @@ def _earlier_fits(part: object) -> Iterator[str]:
         yield from _earlier_fits(each)
 
 
+class StudySpec(TraitsSpec):
+    """The base of the jobs that also read genotypes, a pedigree or a kinship."""
+
+    markers: MarkerFilter = MarkerFilter()
+    """Which markers to use."""
+    near_matches: Literal["error", "keep"] = "error"
+    """What to do when a fifth or more of the individuals with records have an id that the genotypes, pedigree or
+    kinship spell in another way: stop, or keep them apart as different individuals."""
+
+
 class RankedStudySpec(StudySpec):
     """The base of the jobs that also rank individuals."""
-
-    direction: dict[Name, Direction] = Field(default={}, max_length=100)
-    """For each trait, whether `higher` or `lower` values are better and rank first. The default is `higher`."""
 
     rank_by: RankBy | None = None
     """Which value drives the index, the report and validation. `genetic_value` is what an individual passes on, for
@@ -151,12 +160,3 @@ class RankedStudySpec(StudySpec):
     def ranked_value(self, models: Iterable[Terms]) -> RankBy:
         is_nonadditive = any(terms.parents or terms.nonadditive for terms in models)
         return self.rank_by or ("total_value" if is_nonadditive else "genetic_value")
-
-    def lower_is_better(self, trait: str) -> bool:
-        return self.direction.get(trait) == "lower"
-
-    @model_validator(mode="after")
-    def _directs_its_traits(self) -> Self:
-        if strangers := [trait for trait in self.direction if trait not in self.traits]:
-            raise ValueError(f"`direction` names `{strangers[0]}`, which is not in `traits`.")
-        return self

@@ -8,11 +8,11 @@ from kinfold.core.design.training import repeated_records_in_least_squares
 from kinfold.worker.analysis import Input, Inputs
 from kinfold.worker.methods import ModelSpec
 from kinfold.worker.methods.variances import trait_count
-from kinfold.worker.specs.data import StudySpec
+from kinfold.worker.specs.data import TraitsSpec
 
 
 def check_study(
-    spec: StudySpec, models: Iterable[ModelSpec], inputs: Inputs, *, columns: Sequence[str] = (), scanned: bool = False
+    spec: TraitsSpec, models: Iterable[ModelSpec], inputs: Inputs, *, columns: Sequence[str] = (), scanned: bool = False
 ) -> None:
     """`columns` are those that the job reads beside its models' own. `scanned` models need genotypes anyway."""
     models = list(models)
@@ -25,12 +25,11 @@ def check_study(
         _check_scores(spec, model, scanned, inputs)
 
 
-def _check_data(spec: StudySpec, terms: list[Terms], scanned: bool) -> None:
-    needed = {each.relationship for each in terms}
+def _check_data(spec: TraitsSpec, terms: list[Terms], scanned: bool) -> None:
     uses = {
         "genotypes": scanned or any(each.uses_genotypes for each in terms),
         "pedigree": any(each.uses_pedigree for each in terms),
-        "kinship": "kinship" in needed,
+        "kinship": any(each.relationship == "kinship" for each in terms),
     }
     hints = {
         "genotypes": "Name `fixed_markers` or `principal_components`, or use `genomic` or `single_step` relationships",
@@ -45,7 +44,7 @@ def _check_data(spec: StudySpec, terms: list[Terms], scanned: bool) -> None:
             raise InputError("missing_data", f"The model needs `data.{kind}`: the id of a `{kind}` dataset.")
 
 
-def _check_columns(spec: StudySpec, read: list[str], inputs: Inputs) -> None:
+def _check_columns(spec: TraitsSpec, read: list[str], inputs: Inputs) -> None:
     summary = inputs[spec.data.given["phenotypes"]].summary
     own = summary["columns"]
     joined = inputs[spec.data.covariates].summary["columns"] if spec.data.covariates else []
@@ -69,7 +68,7 @@ def _check_columns(spec: StudySpec, read: list[str], inputs: Inputs) -> None:
         )
 
 
-def _check_model(spec: StudySpec, model: ModelSpec, terms: Terms, inputs: Inputs) -> None:
+def _check_model(spec: TraitsSpec, model: ModelSpec, terms: Terms, inputs: Inputs) -> None:
     if both := [column for column in terms.columns if column in spec.traits]:
         raise InputError(
             "trait_as_term", f"{quoted(both[:1])} is both a trait and a term of the model. It cannot explain itself."
@@ -92,12 +91,10 @@ def _check_model(spec: StudySpec, model: ModelSpec, terms: Terms, inputs: Inputs
         _check_default_individual_effect(spec, model.innermost, inputs)
 
 
-def _check_scores(spec: StudySpec, model: ModelSpec, scanned: bool, inputs: Inputs) -> None:
+def _check_scores(spec: TraitsSpec, model: ModelSpec, scanned: bool, inputs: Inputs) -> None:
     ordinal = [trait for trait, kind in spec.trait_types.items() if kind == "ordinal"]
-    obstacle = (
-        "a scan tests the scores themselves, in a way that suits rare ones" if scanned else model.obstacle_to_scores
-    )
-    if ordinal and obstacle:
+    of_a_scan = "a scan tests the scores themselves, in a way that suits rare ones"
+    if ordinal and (obstacle := of_a_scan if scanned else model.obstacle_to_scores):
         raise InputError("no_threshold_form", f"{quoted(ordinal[:1])} cannot be `ordinal` here: {obstacle}.")
     earlier = inputs[fit].summary if (fit := model.innermost.earlier_fit) else []
     for row in (row for row in earlier if row["trait"] in spec.traits):
@@ -109,14 +106,14 @@ def _check_scores(spec: StudySpec, model: ModelSpec, scanned: bool, inputs: Inpu
             )
 
 
-def _check_earlier_fit(spec: StudySpec, fit: Input) -> None:
+def _check_earlier_fit(spec: TraitsSpec, fit: Input) -> None:
     converged = {row["trait"]: row["converged"] for row in fit.summary}
     if lacking := [trait for trait in spec.traits if not converged.get(trait)]:
         problem = "did not converge for" if lacking[0] in converged else f"is of {quoted(converged, 12)}, and not of"
         raise InputError("wrong_variances", f"The fit in `variances.from` {problem} {quoted(lacking[:1])}.")
 
 
-def _check_default_individual_effect(spec: StudySpec, model: ModelSpec, inputs: Inputs) -> None:
+def _check_default_individual_effect(spec: TraitsSpec, model: ModelSpec, inputs: Inputs) -> None:
     if not model.recipe.related and _repeated_trait(spec, inputs):
         raise repeated_records_in_least_squares()
     if model.heritability is not None:
@@ -125,7 +122,9 @@ def _check_default_individual_effect(spec: StudySpec, model: ModelSpec, inputs: 
         check_no_repeats(spec, inputs, "`variances` lacks 'individual'", code="wrong_variances")
 
 
-def check_no_repeats(spec: StudySpec, inputs: Inputs, problem: str, code: str = "heritability_with_components") -> None:
+def check_no_repeats(
+    spec: TraitsSpec, inputs: Inputs, problem: str, code: str = "heritability_with_components"
+) -> None:
     if trait := _repeated_trait(spec, inputs):
         raise InputError(
             code,
@@ -134,7 +133,7 @@ def check_no_repeats(spec: StudySpec, inputs: Inputs, problem: str, code: str = 
         )
 
 
-def _repeated_trait(spec: StudySpec, inputs: Inputs) -> str | None:
+def _repeated_trait(spec: TraitsSpec, inputs: Inputs) -> str | None:
     """A trait with more values than there are individuals, if all are sure to be analysed.
 
     Other repeats show only when the job reads the records: they may be those of checks without genotypes.

@@ -11,7 +11,7 @@ from kinfold.core.imputation.donors import MOST_DONORS
 from kinfold.core.imputation.gaps import Imputation
 from kinfold.core.imputation.imputer import PREDICTORS
 from kinfold.worker.analysis import Cost, Inputs
-from kinfold.worker.specs.data import StudySpec
+from kinfold.worker.specs.data import StudySpec, TraitsSpec
 
 BASELINE = 400 * 2**20
 """The interpreter, its libraries and a few blocks of markers."""
@@ -24,18 +24,24 @@ ADVICE = (
 
 def least_cost(spec: StudySpec, models: Iterable[Terms], inputs: Inputs) -> Cost:
     """Before any file is opened. What `where` keeps, and which solver will run, shows only in the data."""
-    cost = loading_cost(spec, models := list(models), inputs)
-    return cost + max((_least_for_kernel(spec, terms, inputs) for terms in models), key=lambda each: each.memory)
+    models = list(models)
+    kernels = [_least_for_kernel(spec, terms, inputs) for terms in models]
+    return loading_cost(spec, models, inputs) + max(kernels, key=lambda each: each.memory)
+
+
+def records_cost(spec: TraitsSpec, inputs: Inputs) -> Cost:
+    records = inputs[spec.data.given["phenotypes"]].summary["records"]
+    return Cost(BASELINE + records * (BYTES_PER_RECORD + 32 * len(spec.traits)), 1e5 * records, advice=ADVICE)
 
 
 def loading_cost(spec: StudySpec, models: Iterable[Terms], inputs: Inputs) -> Cost:
     """Of laying out the designs: the records, imputation and principal components."""
-    records = inputs[spec.data.given["phenotypes"]].summary["records"]
-    cost = Cost(BASELINE + records * (BYTES_PER_RECORD + 32 * len(spec.traits)), 1e5 * records, advice=ADVICE)
+    cost = records_cost(spec, inputs)
     if not spec.data.genotypes:
         return cost
     genotypes = inputs[spec.data.genotypes].summary
-    n, p = genotypes["individuals"], genotypes["markers"]
+    n = genotypes["individuals"]
+    p = genotypes["markers"]
     if any(terms.principal_components for terms in models):
         cost += Cost(12 * min(n, p) ** 2, min(n, p) * n * p)
     donors = n if genotypes["format"] == "combined" else 0
@@ -44,7 +50,8 @@ def loading_cost(spec: StudySpec, models: Iterable[Terms], inputs: Inputs) -> Co
 
 def kernel_cost(design: Design) -> Cost:
     """Of the passes over the markers that make K and give their effects."""
-    study, kernel = design.study, design.relationship
+    study = design.study
+    kernel = design.relationship
     terms = design.terms
     if not (kernel and study.markers and terms.relationship == "genomic" and terms.forms_kernel) or terms.parents:
         return Cost()

@@ -47,7 +47,7 @@ def _with_each_model(part: Any, change: Callable[[ModelSpec], ModelSpec]) -> Any
 def _with_numbers(traits: Sequence[str], context: Context, model: ModelSpec) -> ModelSpec:
     if (fit := model.earlier_fit) is None:
         return model
-    table = pl.read_parquet(table_path(context.folder(fit), "variance_components"))
+    table = pl.read_parquet(table_path(context.folder(fit), "variance_components"), glob=False)
     variances = _variances(table, traits, model.joint)
     try:
         return ModelSpec.model_validate(model.model_dump() | {"variances": variances})

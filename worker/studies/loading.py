@@ -13,11 +13,11 @@ from kinfold.core.data.markers import Markers
 from kinfold.core.data.records import Records, all_records
 from kinfold.core.data.stored import open_genotypes, open_kinship, open_pedigree, open_phenotypes
 from kinfold.core.data.study import Study, study_of
-from kinfold.core.design.population import check_spellings
+from kinfold.core.design.links import check_spellings
 from kinfold.core.imputation.completion import completed_markers, imputation_notices
 from kinfold.worker.analysis import Context
 from kinfold.worker.datasets.batches import batches_in
-from kinfold.worker.specs.data import Data, MarkerFilter, StudySpec
+from kinfold.worker.specs.data import Data, MarkerFilter, StudySpec, TraitsSpec
 from kinfold.worker.views.tables import table_path
 
 
@@ -29,7 +29,7 @@ def open_records(data: Data, context: Context) -> Records:
 
 def unread_markers(genotypes: str, context: Context) -> pl.DataFrame:
     """The markers that were left out when the dataset was read."""
-    return pl.read_parquet(table_path(context.folder(genotypes), "excluded")).filter(kind="marker")
+    return pl.read_parquet(table_path(context.folder(genotypes), "excluded"), glob=False).filter(kind="marker")
 
 
 def uploads_of(genotypes: str, context: Context) -> Ints:
@@ -50,10 +50,16 @@ def open_markers(genotypes: str, wanted: MarkerFilter, context: Context) -> tupl
     return markers, gather([unread_markers(genotypes, context), filtered])
 
 
+def open_traits(spec: TraitsSpec, context: Context) -> Study:
+    """The records alone."""
+    study = study_of(open_records(spec.data, context), spec.traits, [each.condition() for each in spec.where])
+    return replace(study, workspace=context.workspace)
+
+
 def open_study(spec: StudySpec, context: Context, workspace: Workspace | None = None) -> Study:
     """Models report their progress from 0 to 1 to `workspace`, so give one that stands for their part of the job."""
     data = spec.data
-    study = study_of(open_records(data, context), spec.traits, [each.condition() for each in spec.where])
+    study = open_traits(spec, context)
     if data.genotypes:
         markers, left_out = open_markers(data.genotypes, spec.markers, context)
         notices = (*study.notices, *imputation_notices(markers.genotypes.ids, markers.patches))

@@ -35,8 +35,8 @@ OUTLIERS = "outliers.parquet"
 def screened(study: Study, spec: StudySpec, models: Mapping[str, ModelSpec], context: Context) -> Study:
     """The first step of a job decides which records go, and its shards read that, so that all have the same."""
     if (context.prepared / OUTLIERS).exists():
-        study = study.without(pl.read_parquet(context.prepared / COPIES), COPY)
-        return study.without(pl.read_parquet(context.prepared / OUTLIERS), OUTLIER)
+        study = study.without(pl.read_parquet(context.prepared / COPIES, glob=False), COPY)
+        return study.without(pl.read_parquet(context.prepared / OUTLIERS, glob=False), OUTLIER)
     copies = _copies(study, spec, models.values())
     study = study.without(copies, COPY)
     reserve = partial(_reserve_fit, spec, context)
@@ -53,7 +53,7 @@ def screened(study: Study, spec: StudySpec, models: Mapping[str, ModelSpec], con
 
 def with_outliers(result: Result, analysed: pl.DataFrame, context: Context) -> Result:
     """Adds the table `outliers`: those that were left out, and those among the records that were `analysed`."""
-    left_out = pl.read_parquet(context.prepared / OUTLIERS)
+    left_out = pl.read_parquet(context.prepared / OUTLIERS, glob=False)
     outliers = pl.concat([left_out.with_columns(excluded=True), analysed.with_columns(excluded=False)])
     notices = [*result.notices, *outlier_notices(outliers)]
     return replace(result, tables={**result.tables, "outliers": outliers}, notices=notices)
@@ -126,7 +126,7 @@ def _serving(found: Sequence[Omission], model: ModelSpec) -> dict[str, object]:
     serving = spec.model_dump(exclude_defaults=True) | {"factors": factors} | ({"random": random} if random else {})
     if spec is model:
         return serving
-    outer = {"method", *model.recipe.own_fields} - set(serving) | {"method"}
+    outer = {"method"} | (set(model.recipe.own_fields) - set(serving))
     return model.model_dump(include=outer, exclude_defaults=True) | {"base": serving}
 
 

@@ -32,7 +32,6 @@ from kinfold.core.prediction.stored_model import StoredHybrids, StoredModel, Sto
 
 
 def model_to_json(model: StoredModel) -> Json:
-    hybrids, imputed = model.hybrids, model.imputed
     return {
         "relationship": model.relationship,
         "scaling": model.scaling,
@@ -40,7 +39,7 @@ def model_to_json(model: StoredModel) -> Json:
         "used": model.used,
         "loadings": model.loadings,
         "kernel_scales": model.kernel_scales,
-        "hybrids": hybrids and _hybrids_to_json(hybrids),
+        "hybrids": model.hybrids and _hybrids_to_json(model.hybrids),
         "maternal": model.maternal,
         "random": [classes_to_json(each) for each in model.random],
         "environments": model.environments and classes_to_json(model.environments),
@@ -50,7 +49,7 @@ def model_to_json(model: StoredModel) -> Json:
         "parents": model.parents,
         "probe": model.probe,
         "group_probe": model.group_probe,
-        "imputed": imputed and _imputed_to_json(imputed),
+        "imputed": model.imputed and _imputed_to_json(model.imputed),
     }
 
 
@@ -77,23 +76,16 @@ def model_from_json(stored: Json, array: Arrays) -> StoredModel:
 
 
 def predictor_to_json(predictor: Predictor) -> Json:
-    allowance, terms = predictor.allowance, predictor.genotype_terms
-    draws, link = predictor.draws, predictor.link
+    terms = predictor.genotype_terms
+    link = predictor.link
     return {
         "trait": predictor.trait,
         "fixed": predictor.effects.fixed,
         "terms": _loads_to_json(predictor.effects.random),
         "errors": predictor.errors and errors_to_json(predictor.errors),
-        "allowance": allowance
-        and {
-            "loads": _loads_to_json(allowance.loads),
-            "slopes": allowance.slopes,
-            "errors": allowance.errors and errors_to_json(allowance.errors),
-            "variances": allowance.variances,
-        },
+        "allowance": predictor.allowance and _allowance_to_json(predictor.allowance),
         "indirect": predictor.indirect and _indirect_to_json(predictor.indirect),
-        "draws": draws
-        and {"fixed": draws.effects.fixed, "terms": _loads_to_json(draws.effects.random), "variances": draws.variances},
+        "draws": predictor.draws and _draws_to_json(predictor.draws),
         "link": link and {"categories": link.categories, "thresholds": link.thresholds, "sd": link.sd},
         "average_background": predictor.average_background,
         "aliases": matrix_to_json(predictor.aliases),
@@ -114,18 +106,12 @@ def predictor_to_json(predictor: Predictor) -> Json:
 
 
 def predictor_from_json(stored: Json, array: Arrays, model: StoredModel) -> Predictor:
-    allowance, link = stored["allowance"], stored["link"]
+    link = stored["link"]
     return Predictor(
         trait=stored["trait"],
         effects=Effects(array(stored["fixed"]), _loads(stored["terms"], array)),
         errors=stored["errors"] and errors_from_json(stored["errors"], array),
-        allowance=allowance
-        and Allowance(
-            loads=_loads(allowance["loads"], array),
-            slopes=array(allowance["slopes"]),
-            errors=allowance["errors"] and errors_from_json(allowance["errors"], array),
-            variances=allowance["variances"],
-        ),
+        allowance=stored["allowance"] and _allowance(stored["allowance"], array),
         indirect=stored["indirect"] and _indirect(stored["indirect"], array),
         draws=stored["draws"] and _draws(stored["draws"], array),
         link=link and Link(array(link["categories"]), array(link["thresholds"]), link["sd"]),
@@ -163,6 +149,21 @@ def _loads(stored: list[Json], array: Arrays) -> dict[str, Loads]:
         each["name"]: Loads(each["role"], array(each["levels"]), array(each["loads"]), each["listed"])
         for each in stored
     }
+
+
+def _allowance_to_json(allowance: Allowance) -> Json:
+    errors = allowance.errors and errors_to_json(allowance.errors)
+    loads = _loads_to_json(allowance.loads)
+    return {"loads": loads, "slopes": allowance.slopes, "errors": errors, "variances": allowance.variances}
+
+
+def _allowance(stored: Json, array: Arrays) -> Allowance:
+    errors = stored["errors"] and errors_from_json(stored["errors"], array)
+    return Allowance(_loads(stored["loads"], array), array(stored["slopes"]), errors, stored["variances"])
+
+
+def _draws_to_json(draws: Draws) -> Json:
+    return {"fixed": draws.effects.fixed, "terms": _loads_to_json(draws.effects.random), "variances": draws.variances}
 
 
 def _draws(stored: Json, array: Arrays) -> Draws:

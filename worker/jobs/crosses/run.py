@@ -11,7 +11,7 @@ from kinfold.core.crosses.families import POPULATION, Breeding, families_of, map
 from kinfold.core.crosses.hybrids import hybrid_values
 from kinfold.core.crosses.linkage import GeneticMap, MapScale, unknown_unit
 from kinfold.core.crosses.parents import MOST_CANDIDATES, NO_SEX, Parents
-from kinfold.core.crosses.tables import Tables
+from kinfold.core.crosses.tables import PlanTables
 from kinfold.core.crosses.values import Aim, Values, for_aims, values_of
 from kinfold.core.prediction.candidates import Candidates
 from kinfold.core.prediction.hybrids import Pairs
@@ -23,7 +23,8 @@ from kinfold.worker.jobs.crosses.report import findings
 from kinfold.worker.jobs.crosses.sexes import recorded_sexes
 from kinfold.worker.jobs.crosses.spec import CrossesSpec, CrossesSummary, UsesBySex
 from kinfold.worker.jobs.fit.spec import FitSpec
-from kinfold.worker.jobs.predict.candidates import check_candidates, lines_without_a_pool, open_candidates, scoring_cost
+from kinfold.worker.jobs.predict.candidates import lines_without_a_pool, open_candidates
+from kinfold.worker.jobs.predict.checks import check_candidates, scoring_cost
 from kinfold.worker.views.findings import Report
 
 BYTES_PER_PAIR = 64
@@ -88,7 +89,7 @@ def run(spec: CrossesSpec, context: Context) -> Result:
     context.reserve(_cost(spec, fit, context.inputs, len(values.parents.ids), len(aims), places))
     families = families_of(candidates, values, places, breeding, context.workspace.within(0.2, 0.7))
     decision = decide(families, spec.limits(), context.workspace.within(0.7, 1))
-    tables = Tables(families, decision, spec.max_listed).all()
+    tables = PlanTables(families, decision, spec.max_listed).all()
     tables["excluded"] = gather([opened.unread, values.excluded])
     of_scoring = [*opened.notices, *candidates.notices()]
     notices = [*of_scoring, *of_aims, *of_sexes, *families.notices, *of_pairs, *decision.notices]
@@ -102,9 +103,8 @@ def _aims(spec: CrossesSpec, fit: FitSpec, predictors: Sequence[Predictor]) -> t
     if spec.trait:
         return [aim for aim in traits if aim.name == spec.trait], []
     if index := spec.index or fit.index:
-        weights = index.raw_weights(
-            {each.trait: each.sd(bool(fit.model.terms.parents)) for each in predictors}, direction
-        )
+        sds = {each.trait: each.sd(total=bool(fit.model.terms.parents)) for each in predictors}
+        weights = index.raw_weights(sds, direction)
         weighed = [replace(aim, sign=-1) if weights[aim.name] < 0 else aim for aim in traits if aim.name in weights]
         return [Aim("selection index" if "index" in weights else "index", weights), *weighed], []
     message = f"The plan is for {quoted(fit.traits[:1])}, the fit's first trait. For others, give `trait` or `index`."
@@ -115,12 +115,26 @@ def _values(spec: CrossesSpec, candidates: Candidates, aims: list[Aim]) -> tuple
     if isinstance(candidates, Pairs):
         notices = [] if spec.pairs or spec.males else lines_without_a_pool(candidates)
         return hybrid_values(candidates, aims, spec.choice()), notices
+    _check_genotyped(spec, candidates)
     sexes, notices = (None, []) if spec.males else recorded_sexes(candidates.pedigree, candidates.planned)
     values = values_of(candidates, aims, spec.choice(), sexes)
     if len(unsexed := values.excluded.filter(reason=NO_SEX)["name"]):
         message = f"{len(unsexed):,} candidates are left out, since their sex is not recorded: {quoted(unsexed)}."
         notices.append(Notice("unknown_sexes", message))
     return values, notices
+
+
+def _check_genotyped(spec: CrossesSpec, candidates: Candidates) -> None:
+    """Without `data.pedigree`, the candidates of a single step are the genotyped alone."""
+    if spec.data.pedigree or candidates.pedigree is None:
+        return
+    choice = spec.choice()
+    strangers = {*choice.named, *choice.paired}.difference(candidates.ids)
+    if ungenotyped := sorted(strangers.intersection(candidates.pedigree.ids)):
+        message = (
+            f"The candidates are the genotyped, and lack {quoted(ungenotyped)}. To add those, give `data.pedigree`."
+        )
+        raise InputError("unknown_candidate", message)
 
 
 def _check_sexes(spec: CrossesSpec, fit: FitSpec, parents: Parents) -> list[Notice]:
@@ -134,7 +148,10 @@ def _check_sexes(spec: CrossesSpec, fit: FitSpec, parents: Parents) -> list[Noti
     if isinstance(spec.max_uses, UsesBySex) and not parents.has_sexes:
         message = "`max_uses` is by sex, but the candidates have none. Give one number, or `males` and `females`."
         raise InputError("no_sexes", message)
-    if parents.pairs is None or not len(alike := parents.pairs[~parents.possible[tuple(parents.pairs.T)]]):
+    if parents.pairs is None:
+        return []
+    alike = parents.pairs[~parents.possible[tuple(parents.pairs.T)]]
+    if not len(alike):
         return []
     example = quoted(parents.ids[i] for i in alike[0])
     message = f"{len(alike):,} of the pairs, such as {example}, are of one sex. They are predicted, but not planned."

@@ -23,9 +23,8 @@ def recorded_sexes(pedigree: Pedigree | None, records: Records | None) -> tuple[
     table = of_individuals(column, pedigree, records)
     fathers, mothers = (table["id"].is_in(own) for own in _parents_by_role(pedigree))
     table = table.with_columns(sex=sexes_of(table["text"], fathers, mothers))
-    codes = (
-        table.filter(~pl.col("text").str.to_lowercase().is_in(list(WORDS))).select("text", "sex").unique().sort("text")
-    )
+    is_word = pl.col("text").str.to_lowercase().is_in(list(WORDS))
+    codes = table.filter(~is_word).select("text", "sex").unique().sort("text")
     if codes.is_empty():
         return table, []
     read = ", ".join(f"{quoted([text])} as {sex or 'unknown'}" for text, sex in codes.head(6).iter_rows())

@@ -20,14 +20,16 @@ LEAST_SHARDS = 10
 
 
 def shard_count(model: Model, context: Context) -> int:
-    method, design = model.method, model.design
+    method = model.method
     if not isinstance(method, BayesianRegression):
         return 1
-    return context.shard_count(method.cost(design).each, method.chains * len(design.study.traits), LEAST_SHARDS)
+    chains = method.chains * len(model.design.study.traits)
+    return context.shard_count(method.cost(model.design).each, chains, LEAST_SHARDS)
 
 
 def of_share(model: Model, rng: Generator, share: Share) -> Tables:
-    method, study = _method(model), model.design.study
+    method = _method(model)
+    study = model.design.study
     seed = method.seed_from(rng)
     traits, numbers = np.divmod(share.of(method.chains * len(study.traits)), method.chains)
     rows = []
@@ -41,7 +43,8 @@ def of_share(model: Model, rng: Generator, share: Share) -> Tables:
 
 
 def combined(model: Model, rng: Generator, parts: Sequence[Tables]) -> Iterator[TraitFit]:
-    method, design = _method(model), model.design
+    method = _method(model)
+    design = model.design
     seed = method.seed_from(rng)
     table = pl.concat(part["chains"] for part in parts)
     for trait, training in enumerate(trainings_of(design, design.study.y, method.variances)):

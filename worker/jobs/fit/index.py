@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
-import polars as pl
 from pydantic import Field
 
 from kinfold.core.base.errors import InputError, quoted
-from kinfold.core.prediction.ranking import index_table
 from kinfold.worker.specs.base import Name, Schema
-from kinfold.worker.specs.data import Direction, RankBy
+from kinfold.worker.specs.data import Direction
 
 
 class Index(Schema):
@@ -29,17 +27,9 @@ class Index(Schema):
         if not any(self.weights.values()):
             raise InputError("empty_index", "Every weight of `index` is 0. Give some trait a weight.")
 
-    def table(
-        self, predictions: pl.DataFrame, sds: Mapping[str, float], direction: Mapping[str, Direction], value: RankBy
-    ) -> pl.DataFrame:
-        """`sds` are those of each trait's `value`."""
-        return index_table(predictions, self.raw_weights(sds, direction), value)
-
-    def raw_weights(self, genetic_sds: Mapping[str, float], direction: Mapping[str, Direction]) -> dict[str, float]:
-        """Per unit of each trait. A trait without genetic variance has nothing to add."""
-        signed = {t: -abs(w) if direction.get(t) == "lower" else w for t, w in self.weights.items()}
+    def raw_weights(self, sds: Mapping[str, float], direction: Mapping[str, Direction]) -> dict[str, float]:
+        """Per unit of each trait, given the `sds` of its ranked value. One that does not vary has nothing to add."""
+        signed = {trait: -abs(w) if direction.get(trait) == "lower" else w for trait, w in self.weights.items()}
         if self.scale == "raw":
             return signed
-        return {
-            trait: weight / genetic_sds[trait] if genetic_sds[trait] > 0 else 0.0 for trait, weight in signed.items()
-        }
+        return {trait: w / sds[trait] if sds[trait] > 0 else 0.0 for trait, w in signed.items()}

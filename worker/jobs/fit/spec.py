@@ -90,9 +90,8 @@ class FitSpec(RankedStudySpec):
         return self.given_model
 
     def references(self) -> list[Reference]:
-        return super().references() + (
-            [Reference("model.best_of", self.best_of, ("validate",))] if self.best_of else []
-        )
+        validation = [Reference("model.best_of", self.best_of, ("validate",))] if self.best_of else []
+        return super().references() + validation
 
     @property
     def value(self) -> RankBy:

@@ -9,6 +9,7 @@ import polars as pl
 from kinfold.core.base.exclusions import gather
 from kinfold.core.methods.method import Model, TraitFit
 from kinfold.core.prediction.fit_tables import fit_tables
+from kinfold.core.prediction.ranking import index_table
 from kinfold.core.prediction.reduction import predictor_of
 from kinfold.core.prediction.stored import save_model, save_predictor
 from kinfold.core.prediction.stored_model import stored_model
@@ -44,7 +45,9 @@ class Tabulation:
         return cls(spec, model, context, carried, levels)
 
     def result(self, fits: Iterable[TraitFit]) -> Result:
-        spec, context, design = self.spec, self.context, self.model.design
+        spec = self.spec
+        context = self.context
+        design = self.model.design
         progress = context.workspace.within(first_share(spec), 0.95).progress
         parts = defaultdict(list)
         sds = dict[str, float]()
@@ -68,14 +71,16 @@ class Tabulation:
         return with_outliers(result, outliers, context)
 
     def _completed(self, tables: dict[str, pl.DataFrame], sds: dict[str, float]) -> dict[str, pl.DataFrame]:
-        spec, design = self.spec, self.model.design
+        spec = self.spec
+        design = self.model.design
         summary = tables["summary"].with_columns(method=pl.lit(spec.model.method), rank_by=pl.lit(spec.value))
         tables["summary"] = summary.select(
             name if name in summary else pl.lit(None, pl.Float64).alias(name) for name in FitSummary.model_fields
         )
         tables["excluded"] = gather([design.excluded, design.without_values()])
         if spec.index:
-            tables["index"] = spec.index.table(tables["predictions"], sds, spec.direction, spec.value)
+            weights = spec.index.raw_weights(sds, spec.direction)
+            tables["index"] = index_table(tables["predictions"], weights, spec.value)
         if self.levels is not None:
             tables["trend"] = trend_table(tables["predictions"], self.levels)
         ranked = (name for name in ("predictions", "index") if name in tables)

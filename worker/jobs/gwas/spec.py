@@ -7,8 +7,8 @@ from pydantic import ConfigDict, Field, model_validator
 from kinfold.core.scan.residuals import Test, TestChoice
 from kinfold.worker.methods import ModelSpec
 from kinfold.worker.methods.terms import Heritability
-from kinfold.worker.specs.base import Name, Schema
-from kinfold.worker.specs.data import Direction, StudySpec
+from kinfold.worker.specs.base import Schema
+from kinfold.worker.specs.data import StudySpec
 
 
 class GwasSpec(StudySpec):
@@ -47,9 +47,6 @@ class GwasSpec(StudySpec):
     multi_locus: bool = False
     """Scan again with the leads of the loci as cofactors, until they stay the same. It finds loci that larger ones
     hide. Each round takes as long as a scan."""
-    direction: dict[Name, Direction] = Field(default={}, max_length=100)
-    """For each trait, whether `higher` or `lower` values are better, which names each locus's `favourable_allele`. The
-    default is `higher`."""
 
     @property
     def grid_size(self) -> int:
@@ -93,8 +90,6 @@ class GwasSpec(StudySpec):
 
     @model_validator(mode="after")
     def _can_find_loci(self) -> Self:
-        if strangers := [trait for trait in self.direction if trait not in self.traits]:
-            raise ValueError(f"`direction` names `{strangers[0]}`, which is not in `traits`.")
         if self.multi_locus and self.model.terms.marker_rule:
             raise ValueError("`multi_locus` and a rule in `fixed_markers` both choose cofactors. Use one of them.")
         if self.heritability_grid and self.leave_one_chromosome_out and self.multi_locus:

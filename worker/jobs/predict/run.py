@@ -6,20 +6,15 @@ import polars as pl
 
 from kinfold.core.base.errors import InputError, unknown_name
 from kinfold.core.base.exclusions import gather
-from kinfold.core.prediction.ranking import Ranking
+from kinfold.core.prediction.ranking import Ranking, index_table
 from kinfold.core.prediction.scoring import Scoring
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result
 from kinfold.worker.jobs.fit.carried import check_carried, of_individuals, with_carried
 from kinfold.worker.jobs.fit.plots import PLOTS
 from kinfold.worker.jobs.fit.report import findings
 from kinfold.worker.jobs.fit.spec import FitSpec
-from kinfold.worker.jobs.predict.candidates import (
-    check_candidates,
-    lines_without_a_pool,
-    missing_data,
-    open_candidates,
-    scoring_cost,
-)
+from kinfold.worker.jobs.predict.candidates import FitOpener, lines_without_a_pool, open_candidates, open_fit
+from kinfold.worker.jobs.predict.checks import check_candidates, missing_data, scoring_cost
 from kinfold.worker.jobs.predict.spec import PredictSpec, PredictSummary
 from kinfold.worker.specs.data import Data
 from kinfold.worker.views.findings import Report
@@ -50,13 +45,14 @@ def _check_planned(data: Data, fit: FitSpec, inputs: Inputs) -> None:
         raise InputError("unused_data", "This fit uses no column of `data.covariates`. Leave it out.")
 
 
-def run(spec: PredictSpec, context: Context) -> Result:
+def run(spec: PredictSpec, context: Context, opener: FitOpener = open_fit) -> Result:
     fit = FitSpec.model_validate(context.inputs[spec.fit].spec)
-    opened = open_candidates(spec, fit, context)
+    opened = open_candidates(spec, fit, context, opener)
     candidates = opened.candidates
     direction = fit.direction | spec.direction
     value = spec.rank_by or fit.value
-    ranking = Ranking(False, value == "total_value", spec.level, spec.top_fraction or fit.top_fraction)
+    by_total = value == "total_value"
+    ranking = Ranking(by_total=by_total, level=spec.level, top_fraction=spec.top_fraction or fit.top_fraction)
     rankings = {trait: replace(ranking, lower_is_better=direction.get(trait) == "lower") for trait in fit.traits}
     scoring = Scoring(candidates, rankings)
     tables = scoring.tables()
@@ -64,8 +60,8 @@ def run(spec: PredictSpec, context: Context) -> Result:
     tables["excluded"] = gather([opened.unread, tables["excluded"]])
     tables["summary"] = tables["summary"].insert_column(1, pl.lit(value).alias("rank_by"))
     if index := spec.index or fit.index:
-        sds = {predictor.trait: predictor.sd(total=value == "total_value") for predictor in candidates.predictors}
-        tables["index"] = index.table(tables["predictions"], sds, direction, value)
+        sds = {predictor.trait: predictor.sd(by_total) for predictor in candidates.predictors}
+        tables["index"] = index_table(tables["predictions"], index.raw_weights(sds, direction), value)
     carried = {column: of_individuals(column, candidates.pedigree, candidates.planned) for column in spec.carry}
     tables |= {name: with_carried(tables[name], carried) for name in ("predictions", "index") if name in tables}
     return Result(tables, notices)

@@ -1,8 +1,7 @@
 """Reads samples as an upload is read, scores them as `predict` does, and places them in the training population."""
 
-from collections import Counter
 from dataclasses import asdict, replace
-from itertools import chain
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,12 @@ from kinfold.core.data.stored import open_genotypes
 from kinfold.core.quality.genotypes import individual_quality, poorly_called
 from kinfold.core.readers.genotypes.writer import write_genotypes
 from kinfold.core.readers.options import Options
-from kinfold.core.readers.sheets import is_number
 from kinfold.worker.analysis import Context, Input, Result, Tables
 from kinfold.worker.datasets.run import DATASET, DatasetSpec
 from kinfold.worker.datasets.task import result_of
 from kinfold.worker.jobs.fit.spec import FitSpec
-from kinfold.worker.jobs.predict.run import PREDICT
+from kinfold.worker.jobs.predict import run as predict
+from kinfold.worker.jobs.predict.candidates import open_fit
 from kinfold.worker.jobs.predict.spec import PredictSpec
 from kinfold.worker.jobs.score.samples import calls_of
 from kinfold.worker.jobs.score.spec import MOST_EXCLUDED, SampleScore, ScoreRequest, Scores
@@ -29,6 +28,8 @@ from kinfold.worker.views.tables import table_path, write_tables
 
 SAMPLES, PLANNED = "samples", "planned"
 """In the place of the ids of datasets."""
+_open_fit = lru_cache(maxsize=1)(open_fit)
+"""A portal scores with one fit again and again, and stored files never change."""
 
 
 def score(request: ScoreRequest, fit_id: str, related: Data, context: Context) -> Scores:
@@ -40,11 +41,11 @@ def score(request: ScoreRequest, fit_id: str, related: Data, context: Context) -
     if request.planned:
         context, of_planned = _with_planned(request, context)
         notices += of_planned
-    context.reserve(PREDICT.assess(spec, context.inputs))
-    result = PREDICT.run(spec, context)
-    assert isinstance(result, Result)
+    context.reserve(predict.assess(spec, context.inputs))
+    result = predict.run(spec, context, _open_fit)
     tables = result.tables if fit.model.terms.parents else _of_samples(result.tables, context.folder(SAMPLES))
     training = _table(context.folder(fit_id), "predictions").filter(pl.col("records") > 0)
+    excluded = tables["excluded"].group_by("kind", "reason", maintain_order=True).head(MOST_EXCLUDED)
     return Scores.model_validate(
         {
             "fit": fit_id,
@@ -52,10 +53,7 @@ def score(request: ScoreRequest, fit_id: str, related: Data, context: Context) -
             "scores": _scores(tables["predictions"], training).to_dicts(),
             "index": _index(tables["index"], training, context.folder(fit_id)).to_dicts() if fit.index else [],
             **tables["summary"].select("markers", "markers_matched", "markers_flipped").row(0, named=True),
-            "excluded": tables["excluded"]
-            .group_by("kind", "reason", maintain_order=True)
-            .head(MOST_EXCLUDED)
-            .to_dicts(),
+            "excluded": excluded.to_dicts(),
             "warnings": list(map(asdict, dict.fromkeys([*notices, *result.notices]))),
         }
     )
@@ -87,30 +85,16 @@ def _as_prediction(request: ScoreRequest, fit_id: str, related: Data) -> Predict
 def _with_samples(request: ScoreRequest, training: str, context: Context) -> tuple[Context, list[Notice]]:
     (folder := context.output / SAMPLES).mkdir()
     ploidy = context.inputs[training].summary["ploidy"]
-    calls = calls_of(request.samples, ploidy, folder)
+    calls = calls_of(request.samples, ploidy, request.trust_markers, folder)
     if calls.reading.format == "letters":
         _need_alleles(context.folder(training))
-    elif not request.trust_markers:
-        _check_scale(request, ploidy)
     written = write_genotypes(folder, calls, Options(), no_progress)
     individuals = individual_quality(written.genotypes, written.tally)
-    facts = {"markers": len(written.genotypes.markers), "ploidy": ploidy, "call_rate": individuals["call_rate"].mean()}
+    call_rate = individuals["call_rate"].mean()
+    facts = {"markers": len(written.genotypes.markers), "ploidy": calls.ploidy, "call_rate": call_rate}
     tables = {"individuals": individuals, "excluded": written.excluded}
     read = result_of(tables, written.reading, calls.ids, poorly_called(individuals), first_values=[], **facts)
     return _with_dataset(context, SAMPLES, "genotypes", read)
-
-
-def _check_scale(request: ScoreRequest, ploidy: int) -> None:
-    """Among a hundred dosages, some are above half the ploidy."""
-    counts = Counter(chain(*(each.calls.values() for each in request.samples)))
-    dosages = {call: float(str(call)) for call in counts if is_number(str(call)) and 0 <= float(str(call)) <= ploidy}
-    highest = max(dosages.values(), default=0)
-    if ploidy > 1 and highest <= ploidy / 2 and sum(counts[call] for call in dosages) >= 100:
-        raise InputError(
-            "different_ploidy",
-            f"No dosage is above {highest:g}, and the fit's run from 0 to {ploidy}. Send them on that scale, or set "
-            "`trust_markers` if they are.",
-        )
 
 
 def _need_alleles(training: Path) -> None:

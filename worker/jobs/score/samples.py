@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +20,27 @@ from kinfold.worker.jobs.score.spec import Sample
 _Blocks = Callable[[pl.DataFrame], Iterator[Block]]
 
 
-def calls_of(samples: Sequence[Sample], ploidy: int, scratch: Path) -> Calls:
+def calls_of(samples: Sequence[Sample], ploidy: int, trusted: bool, scratch: Path) -> Calls:
+    """At the fit's `ploidy`, unless they are dosages that plainly have a lower one and are not `trusted`."""
     ids = [sample.id for sample in samples]
     markers = list(samples[0].calls if len(samples) == 1 else dict.fromkeys(chain(*(each.calls for each in samples))))
     codes, tokens = _coded(samples, markers)
+    counts = np.bincount(codes.ravel())
     setting = Setting(Options(ploidy=ploidy), scratch, no_progress)
-    if _are_letters(tokens, np.bincount(codes.ravel())):
-        blocks, reading = _letters(codes, tokens, markers, ids, setting), Reading("letters")
-        return Calls(ids, described(markers), blocks, ploidy, reading)
+    if _are_letters(tokens, counts):
+        blocks = _letters(codes, tokens, markers, ids, setting)
+        return Calls(ids, described(markers), blocks, ploidy, Reading("letters"))
     dosages = read_dosages(in_blocks(codes, tokens, markers, ids), setting, by_individual=False)
-    return Calls(ids, described(markers), dosages.blocks, ploidy, Reading("dosage", notices=dosages.notices))
+    shown = ploidy if trusted else _ploidy_shown(tokens, counts, ploidy)
+    return Calls(ids, described(markers), dosages.blocks, shown, Reading("dosage", notices=dosages.notices))
+
+
+def _ploidy_shown(tokens: pl.Series, counts: Array, ploidy: int) -> int:
+    """Among a hundred dosages some are above half the ploidy, unless all are 0, as in the reference genome's line."""
+    values = tokens.cast(pl.Float64, strict=False).to_numpy()
+    is_dosage = (values >= 0) & (values <= ploidy)
+    highest = values[is_dosage].max(initial=0)
+    return ceil(highest) if counts[is_dosage].sum() >= 100 and 0 < highest <= ploidy / 2 else ploidy
 
 
 def _coded(samples: Sequence[Sample], markers: Sequence[str]) -> tuple[Array, pl.Series]:

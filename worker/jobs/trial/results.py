@@ -54,34 +54,31 @@ def check_some_fitted(summary: pl.DataFrame, spec: TrialSpec) -> None:
     if "reason" not in summary or summary["reason"].has_nulls():
         return
     first = summary.row(0, named=True)
-    hint = " If the records are of several trials, name the columns that tell those apart in the job's `by`."
-    wants_hint = first["code"] == "shared_positions"
-    raise InputError(
-        first["code"], f"No trial can be fitted. {_place(first, spec)}: {first['reason']}{hint * wants_hint}"
-    )
+    message = f"No trial can be fitted. {_place(first, spec)}: {first['reason']}"
+    if first["code"] == "shared_positions":
+        message += " If the records are of several trials, name the columns that tell those apart in the job's `by`."
+    raise InputError(first["code"], message)
 
 
 def trial_notices(summary: pl.DataFrame, notes: pl.DataFrame | None, spec: TrialSpec) -> Iterator[Notice]:
     """One for each kind of trouble, however many trials have it."""
     troubles = []
     if notes is not None:
-        troubles.append(
-            notes.group_by("trait", "trial", "code", maintain_order=True).agg(pl.col("message").str.join(" "))
-        )
+        by_kind = notes.group_by("trait", "trial", "code", maintain_order=True)
+        troubles.append(by_kind.agg(pl.col("message").str.join(" ")))
     if "reason" in summary:
-        failed = summary.drop_nulls("reason")
-        troubles.append(
-            failed.select("trait", "trial", code=pl.lit("trial_not_fitted"), message="Not fitted. " + pl.col("reason"))
-        )
+        failed = summary.drop_nulls("reason").with_columns(code=pl.lit("trial_not_fitted"))
+        troubles.append(failed.with_columns(message="Not fitted. " + pl.col("reason")))
     for table in troubles:
         for (code,), rows in table.group_by("code", maintain_order=True):
             first = rows.row(0, named=True)
-            others = f" The `summary` has {len(rows) - 1:,} more like this." * (len(rows) > 1)
+            others = f" The `summary` has {len(rows) - 1:,} more like this." if len(rows) > 1 else ""
             yield Notice(code, f"{_place(first, spec)}: {first['message']}{others}")
 
 
 def _place(row: dict[str, str], spec: TrialSpec) -> str:
-    return f"For {quoted([row['trait']])}" + f" in {quoted([row['trial']])}" * bool(spec.by)
+    trial = f" in {quoted([row['trial']])}" if spec.by else ""
+    return f"For {quoted([row['trait']])}{trial}"
 
 
 def second_stage(means: pl.DataFrame, trials: pl.DataFrame, spec: TrialSpec, folder: Path) -> list[NewDataset]:

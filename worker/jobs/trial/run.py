@@ -11,11 +11,12 @@ from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.base.shares import Share
 from kinfold.core.base.threads import threads_for
+from kinfold.core.data.ids import colliding_ids
 from kinfold.core.data.study import Study
 from kinfold.core.design.basis import MOST_DENSE
 from kinfold.core.screening.omitted import FALSE_ALARM, design_columns
 from kinfold.core.screening.outliers import outlier_notices
-from kinfold.core.trials.analysis import Plan
+from kinfold.core.trials.analysis import TrialOptions
 from kinfold.core.trials.splitting import Trial, trial_codes, trials_of
 from kinfold.core.trials.tables import trial_tables
 from kinfold.worker.analysis import Analysis, Context, Cost, Inputs, Result, Sharding, Shards, Tables
@@ -25,8 +26,8 @@ from kinfold.worker.jobs.trial.results import SCHEMAS, check_some_fitted, in_sha
 from kinfold.worker.jobs.trial.spec import TrialSpec, TrialSummary, weight_column
 from kinfold.worker.studies.checks import check_study
 from kinfold.worker.studies.comparison import MOST_SHARDS
-from kinfold.worker.studies.costs import loading_cost
-from kinfold.worker.studies.loading import open_study
+from kinfold.worker.studies.costs import records_cost
+from kinfold.worker.studies.loading import open_traits
 from kinfold.worker.views.findings import Report
 
 BYTES_PER_ROW = 300
@@ -56,11 +57,11 @@ def assess(spec: TrialSpec, inputs: Inputs) -> Cost:
             f"{quoted([id_column])} was read as the ids of the entries, which are in the model already. Leave it out "
             "of `by` and the model or, if another column names the entries, upload again with that as `id_column`.",
         )
-    return loading_cost(spec, [model.terms], inputs) + Cost(fits=2 * len(spec.traits), advice=ADVICE)
+    return records_cost(spec, inputs) + Cost(fits=2 * len(spec.traits), advice=ADVICE)
 
 
 def open_season(spec: TrialSpec, context: Context) -> Season:
-    study = open_study(spec, context)
+    study = open_traits(spec, context)
     classes, codes = trial_codes(study, spec.trial_columns)
     strays = excluded("record", study.records.numbering[codes < 0], f"no value for {quoted(spec.trial_columns, 6)}")
     return Season(replace(study, excluded=gather([study.excluded, strays])), trials_of(study, classes.levels, codes))
@@ -94,14 +95,14 @@ def measure(spec: TrialSpec, season: Season, inputs: Inputs) -> Cost:
     memory = max((8 * columns * (12 * plots + 8 * columns) for plots, columns in sizes), default=0)
     operations = sum(OVERHEAD + 30.0 * plots * columns**2 for plots, columns in sizes)
     own = Cost(memory + BYTES_PER_ROW * rows, operations, 2 * len(sizes), rows, ADVICE)
-    return loading_cost(spec, [terms], inputs) + own
+    return records_cost(spec, inputs) + own
 
 
-def plan_of(spec: TrialSpec, season: Season) -> Plan:
+def options_of(spec: TrialSpec, season: Season) -> TrialOptions:
     terms = spec.model.with_entries_random.terms
     used = {*terms.columns, *spec.trial_columns}
     unused = [] if spec.model.factors == [] else [name for name in design_columns(season.study) if name not in used]
-    return Plan(
+    return TrialOptions(
         terms,
         checks=frozenset(spec.checks),
         lower_is_better=frozenset(filter(spec.lower_is_better, spec.traits)),
@@ -113,7 +114,7 @@ def plan_of(spec: TrialSpec, season: Season) -> Plan:
 
 
 def analyse_share(spec: TrialSpec, season: Season, share: Share) -> Tables:
-    plan = plan_of(spec, season)
+    options = options_of(spec, season)
     study = season.study
     own = share.of(len(season.trials))
     parts = []
@@ -121,7 +122,7 @@ def analyse_share(spec: TrialSpec, season: Season, share: Share) -> Tables:
         workspace = study.workspace.within(done / len(own), done / len(own))
         workspace.progress(0, "fitting the trials")
         with threads_for(len(trial.records)):
-            tables = trial_tables(replace(trial.within(study), workspace=workspace), plan)
+            tables = trial_tables(replace(trial.within(study), workspace=workspace), options)
         names = {"trait": pl.lit(study.traits[trial.trait]), "trial": pl.lit(trial.name)}
         parts.append({name: table.lazy().with_columns(**names) for name, table in tables.items()})
     return stacked(parts)
@@ -154,12 +155,13 @@ def combine(spec: TrialSpec, context: Context, parts: Sequence[Tables]) -> Resul
 
 
 def conclude(spec: TrialSpec, season: Season, parts: Sequence[Tables], context: Context) -> Result:
+    study = season.study
     rows = stacked(parts)
     check_some_fitted(rows["summary"], spec)
     tables = {name: in_shape(name, rows[name], spec) for name in SCHEMAS}
-    tables["excluded"] = gather([season.study.excluded, rows["excluded"].drop("trial")])
+    tables["excluded"] = gather([study.excluded, rows["excluded"].drop("trial")])
     troubles = trial_notices(rows["summary"], rows.get("notes"), spec)
-    notices = [*season.study.notices, *troubles, *outlier_notices(tables["outliers"])]
+    notices = [*study.notices, *colliding_ids(study.records.ids), *troubles, *outlier_notices(tables["outliers"])]
     datasets = second_stage(tables["means"], trial_names(spec, season.trials), spec, context.output)
     return Result(tables, notices, datasets=datasets)
 

@@ -8,7 +8,7 @@ from kinfold.core.design.terms import Product
 from kinfold.worker.methods import ModelSpec
 from kinfold.worker.methods.terms import Covariates, Factors, Names, SpatialSpec, as_product
 from kinfold.worker.specs.base import Name, Schema
-from kinfold.worker.specs.data import RankedStudySpec
+from kinfold.worker.specs.data import TraitsSpec
 
 
 def weight_column(trait: str) -> str:
@@ -42,7 +42,7 @@ class TrialModel(Schema):
         return self
 
 
-class TrialSpec(RankedStudySpec):
+class TrialSpec(TraitsSpec):
     """Analyses each field trial by itself, without genotypes, and stores its adjusted means for a second stage."""
 
     model_config = ConfigDict(
@@ -77,8 +77,6 @@ class TrialSpec(RankedStudySpec):
     def _ignores_nothing(self) -> Self:
         if unused := sorted(self.data.given.keys() - {"phenotypes", "covariates"}):
             raise ValueError(f"A `trial` job takes no `data.{unused[0]}`. Give that to a `fit` of its means.")
-        if self.rank_by:
-            raise ValueError("A `trial` job takes no `rank_by`: without relatives, an entry has only one value.")
         if "ordinal" in self.trait_types.values():
             raise ValueError(
                 "A `trial` job takes scores as numbers. For an `ordinal` trait, give its plots to a `fit`."
