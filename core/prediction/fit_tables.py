@@ -13,22 +13,19 @@ from kinfold.core.base.linear import slices, wald_statistic
 from kinfold.core.data.study import LEVEL
 from kinfold.core.design.design import Design
 from kinfold.core.design.links import markers_of
-from kinfold.core.fitting.errors import KernelErrors
 from kinfold.core.fitting.records import trend_of
 from kinfold.core.fitting.reported import variance_table
 from kinfold.core.methods.method import TraitFit
+from kinfold.core.prediction.candidates import CELLS_AT_ONCE
 from kinfold.core.prediction.environments import correlation_table, fitted_environments
 from kinfold.core.prediction.forecast import NewRecords, forecast
 from kinfold.core.prediction.hybrids import ability_table, parent_table
 from kinfold.core.prediction.imputed import with_imputation_error
 from kinfold.core.prediction.marker_slopes import fixed_slopes, random_slopes
-from kinfold.core.prediction.predictor import Predictor, Subjects
+from kinfold.core.prediction.predictor import CANDIDATES_AT_ONCE, Predictor, Subjects
 from kinfold.core.prediction.ranking import Ranking, candidate_table
 from kinfold.core.prediction.scores import Scores, joined
 from kinfold.core.scan.significance import coefficient_table
-
-CANDIDATES_AT_ONCE = 5000
-CELLS_AT_ONCE = 2**26
 
 
 def fit_tables(fit: TraitFit, predictor: Predictor, ranking: Ranking) -> dict[str, pl.DataFrame]:
@@ -65,16 +62,20 @@ def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
 def _scores(fit: TraitFit, predictor: Predictor) -> Scores:
     design = fit.training.design
     everyone = np.arange(len(design.population.ids))
+    workspace = design.study.workspace.within(0.9, 1)
     known = np.full(len(everyone), np.nan)
-    if fit.inference and design.relationship:
-        known[fit.inference.individuals] = fit.inference.unexplained()
-    at_once = min(CANDIDATES_AT_ONCE, CELLS_AT_ONCE // len(fit.training.individuals) + 1000)
-    needs_blocks = predictor.errors and isinstance(predictor.errors.genetic, KernelErrors)
+    at_once = len(everyone)
+    if predictor.needs_blocks:
+        at_once = min(CANDIDATES_AT_ONCE, CELLS_AT_ONCE // len(fit.training.individuals) + 1000)
+        if fit.inference and design.relationship:
+            known[fit.inference.individuals] = fit.inference.unexplained()
     parts = []
-    for part in slices(len(everyone), at_once if needs_blocks else len(everyone)):
-        design.study.workspace.within(0.9, 1).progress(part.start / len(everyone), "scoring the candidates")
+    for part in slices(len(everyone), at_once):
+        progress = workspace.within(part.start / len(everyone), part.stop / len(everyone)).progress
+        progress(0, "scoring the candidates")
         rows = everyone[part]
-        parts.append(predictor.score(Subjects(design.population.kernels, rows, design.scores[part], rows, known[part])))
+        subjects = Subjects(design.population.kernels, rows, design.scores[part], rows, known[part], progress)
+        parts.append(predictor.score(subjects))
     scores = joined(parts)
     if design.study.markers is None:
         return scores

@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.errors import Notice
-from kinfold.core.base.linear import Matrix, beside, row_squares
+from kinfold.core.base.linear import Matrix, beside, row_squares, slices
+from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.design.fixed import GenotypeTerms, RecordTerms
 from kinfold.core.fitting.assembly import RELATED
 from kinfold.core.fitting.effects import Draws, Effects, Kernels, Loads, moved, through_kernels
@@ -21,6 +22,8 @@ from kinfold.core.kernels.marker_effects import MarkerEffects
 from kinfold.core.mixed.terms import Role
 from kinfold.core.prediction.indirect import Indirect
 from kinfold.core.prediction.scores import Score, Scores
+
+CANDIDATES_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Subjects:
     terms: Floats
     members: Ints
     known: Floats | None = None
+    progress: Progress = no_progress
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,12 @@ class Predictor:
         """Whether the total value is more than the genetic."""
         return bool(self.effects.of("nonadditive", "individual")) or self.genotype_terms.heterozygosity
 
+    @property
+    def needs_blocks(self) -> bool:
+        """Whether the errors need each candidate's relationships to the training individuals."""
+        errors = [self.errors.genetic, self.errors.whole] if self.errors else []
+        return any(isinstance(each, KernelErrors) and not each.in_marker_space for each in errors)
+
     def score(self, subjects: Subjects) -> Scores:
         scores = self._at_estimates(subjects, self.effects.of_relatives(subjects.kernels, subjects.rows))
         return self._allowed(scores, subjects, self.allowance) if self.allowance else scores
@@ -161,8 +171,8 @@ class Predictor:
         if not (isinstance(errors, KernelErrors) and kernels):
             return np.full(len(rows), 0.0 if errors else np.nan), np.zeros((len(rows), 0))
         if errors.in_marker_space:
-            k = errors.mixed(lambda name: kernels[name].features(rows))
-            return prior - errors.explained(k), k @ errors.cross
+            explained, cross = _through_features(errors, subjects)
+            return prior - explained, cross
         unexplained = np.full(len(rows), np.nan) if known is None else known.copy()
         todo = np.flatnonzero(np.isnan(unexplained))
         k = errors.mixed(lambda name: kernels[name].block(rows[todo], individuals))
@@ -261,3 +271,20 @@ class Predictor:
     @property
     def _background(self) -> int:
         return len(self.effects.fixed) - len(self.genotype_terms.centres)
+
+
+def _through_features(errors: KernelErrors, subjects: Subjects) -> tuple[Floats, Floats]:
+    """explained(k) and cross'k, where k is a candidate's row of F."""
+    count = len(subjects.rows)
+    explained = np.empty(count)
+    cross = np.empty((count, errors.cross.shape[1]))
+
+    def features(part: slice) -> Floats:
+        return errors.mixed(lambda name: subjects.kernels[name].features(subjects.rows[part]))
+
+    for part in slices(count, CANDIDATES_AT_ONCE):
+        subjects.progress(part.start / count, "scoring the candidates")
+        k = features(part)
+        explained[part] = errors.explained(k)
+        cross[part] = k @ errors.cross
+    return explained, cross

@@ -171,3 +171,17 @@ def test_a_folder_may_have_brackets_in_its_name(tmp_path):
     again = bench.run("fit", data, traits=["y"], model={"variances": {"from": fit.id}})
     scored = bench.run("predict", {"genotypes": data["genotypes"]}, fit=again.id)
     assert_allclose(*(job.column("predictions", "genetic_value") for job in (scored, fit)), atol=1e-9)
+
+
+@pytest.mark.parametrize("markers", [20, 150], ids=["through the markers", "through K"])
+def test_a_fit_scores_alike_in_parts(bench, monkeypatch, markers):
+    panel = Panel.of(np.random.default_rng(0), 90, markers)
+    y = panel.genetic_values(np.random.default_rng(1)) + np.random.default_rng(2).normal(size=90)
+    records = panel.table().select("id", y=y)[:80]
+    data = {"genotypes": bench.upload("genotypes", panel.table()), "phenotypes": bench.upload("phenotypes", records)}
+    whole = bench.run("fit", data, traits=["y"])
+    for module in ("predictor", "fit_tables"):
+        monkeypatch.setattr(f"kinfold.core.prediction.{module}.CANDIDATES_AT_ONCE", 17)
+    parts = bench.run("fit", data, traits=["y"])
+    for column in ("genetic_value", "pev", "lower"):
+        assert_allclose(parts.column("predictions", column), whole.column("predictions", column), atol=1e-10)
