@@ -26,6 +26,11 @@ def precision(operations: float, double: bool = False) -> np.dtype[Any]:
     return np.dtype(np.float32 if is_heavy(operations) and not double else np.float64)
 
 
+def square_bytes(size: int, double: bool = False) -> int:
+    """Of one matrix of that many rows, in the precision in which it would be factorised."""
+    return size**2 * precision(size**3, double).itemsize
+
+
 def slices(count: int, size: int) -> Iterator[slice]:
     """0 to `count`, in steps of `size`."""
     size = max(size, 1)
@@ -35,6 +40,11 @@ def slices(count: int, size: int) -> Iterator[slice]:
 def product(A: Floats, B: Floats) -> Floats:
     """AB, computed in the precision of A so that a large A is never copied, and returned in double precision."""
     return np.asarray(A @ B.astype(A.dtype, copy=False), np.float64)
+
+
+def triangular_product(H: Floats, B: Floats, transposed: bool = False) -> Floats:
+    """HB or H'B in the precision of H, which is lower triangular and in Fortran order: half the work of `product`."""
+    return np.asarray(get_blas_funcs("trmm", (H,))(1.0, H, B, lower=True, trans_a=transposed))
 
 
 def dense(A: Matrix) -> Floats:
@@ -205,9 +215,7 @@ class QuadraticForm:
         if x.dtype != self.factor.dtype:
             parts = [x @ self.factor[rows].astype(x.dtype).T for rows in slices(len(self.factor), 256)]
             return np.hstack([x[:, :0], *parts])
-        if not self.triangular:
-            return x @ self.factor.T
-        return np.asarray(get_blas_funcs("trmm", (self.factor,))(1.0, self.factor, x.T, lower=True).T)
+        return triangular_product(self.factor, x.T).T if self.triangular else x @ self.factor.T
 
 
 def sum_of_squares(R: Floats) -> QuadraticForm:

@@ -11,7 +11,7 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Array, Floats, Ints
-from kinfold.core.base.linear import precision, product, slices
+from kinfold.core.base.linear import precision, product, slices, square_bytes
 from kinfold.core.base.workspace import Workspace, content_key
 
 DECOMPOSITION = 12
@@ -99,8 +99,7 @@ class Relationship(ABC):
     @property
     def footprint(self) -> int:
         """The bytes of the block that is kept, for a solver that asks for K itself."""
-        size = 0 if self.in_marker_space else len(self.members)
-        return size**2 * precision(size**3, self.double).itemsize
+        return 0 if self.in_marker_space else square_bytes(len(self.members), self.double)
 
     @property
     def is_identity(self) -> bool:

@@ -21,8 +21,11 @@ from kinfold.core.mixed.terms import Covariances
 
 MOST_ITERATIONS = 200
 STEPS_REMEMBERED = 5
+MOST_EXCESS = 10
+ENOUGH = 1e-9
+"""A gain of g in log likelihood is a step of √(2g) standard errors."""
 ENOUGH_WITH_LOADINGS = 1e-5
-"""A gain in log likelihood. Σ is not linear in its loadings, so the last digits would take many steps."""
+"""Σ is not linear in its loadings, so the last digits would take many steps."""
 LEAST_RESIDUAL = 1e-6
 """As a share of the trait's variance. V may be singular without it."""
 VANISHED = 1e-6
@@ -103,44 +106,54 @@ def estimate_covariances(
         return _scaled(solution, parameters, theta, likelihood)
     floors = solver.model.is_residual * max(least_residual, 1e3 * solver.resolution * parameters.all_variances)
     climb = _Climb(solver, parameters, likelihood, floors)
-    score, information = derivatives(solution, parameters, theta, likelihood)
-    informed = np.diag(information) > max(1e-8, 100 * solution.resolution)
-    check_separable(parameters, information, informed, solution.resolution)
+    slope = derivatives(solution, parameters, theta, likelihood)
+    informed = np.diag(slope.information) > max(1e-8, 100 * solution.resolution)
+    check_separable(parameters, slope.information, informed, solution.resolution)
     history: list[tuple[Floats, Floats]] = []
     for iteration in range(MOST_ITERATIONS):
         progress(1 - 0.75**iteration, "estimating variances")
-        curvature = _curvature(parameters, information, history, informed)
-        step, accuracy = best_step(score * informed, curvature, parameters.constraint, climb.room(theta))
+        score = slope.score
+        curvature = _curvature(parameters, slope, history, informed)
+        step = best_step(score * informed, curvature, parameters.constraint, climb.room(theta))
         promised = float((score * informed) @ step - step @ curvature @ step / 2)
-        # A gain of g in log likelihood is a step of √(2g) standard errors.
         rounding = min(len(solver.model.y) / 30, 100) * solution.resolution
-        if converged := abs(promised) < max(accuracy, rounding, ENOUGH_WITH_LOADINGS * parameters.has_loadings):
+        if converged := abs(promised) < max(rounding, ENOUGH_WITH_LOADINGS if parameters.has_loadings else ENOUGH):
             break
-        earlier_theta, earlier_score = theta, score
+        earlier_theta = theta
         baseline = solution.log_likelihood(likelihood)
         # Two factorisations of a large V should not be held at once.
         del solution
         theta, solution = climb.along(theta, step, baseline, promised)
         if theta is earlier_theta:
             break
-        score, information = derivatives(solution, parameters, theta, likelihood)
-        history.append((theta - earlier_theta, earlier_score - score))
+        slope = derivatives(solution, parameters, theta, likelihood)
+        history.append((theta - earlier_theta, score - slope.score))
     if not np.array_equal(settled := snapped(parameters, theta), theta):
         del solution
         solution = solver.solve(parameters.covariances(settled))
-    return Estimate(solution, Search(parameters, settled, score, information, informed, floors, converged))
+    return Estimate(solution, Search(parameters, settled, slope.score, slope.information, informed, floors, converged))
 
 
-def derivatives(
-    solution: Solution, parameters: Parameters, theta: Floats, likelihood: Likelihood
-) -> tuple[Floats, Floats]:
-    """The score and the average information."""
+@dataclass(frozen=True)
+class Derivatives:
+    """For each parameter, the `observed` y'PVkPy and its expectation tr(PVk), and the average information."""
+
+    observed: Floats
+    expected: Floats
+    information: Floats
+
+    @property
+    def score(self) -> Floats:
+        return (self.observed - self.expected) / 2
+
+
+def derivatives(solution: Solution, parameters: Parameters, theta: Floats, likelihood: Likelihood) -> Derivatives:
     jacobians = parameters.jacobians(theta)
     VPy = covariance_derivatives(solution, parameters, jacobians)
     pairs = zip(jacobians, solution.traces(likelihood), strict=True)
     traces = np.concatenate([np.tensordot(jacobian, own, 2) for jacobian, own in pairs])
     information = VPy.T @ solution.working_P(VPy) / 2
-    return (solution.working_Py @ VPy - traces) / 2, (information + information.T) / 2
+    return Derivatives(solution.working_Py @ VPy, traces, (information + information.T) / 2)
 
 
 def covariance_derivatives(solution: Solution, parameters: Parameters, jacobians: list[Floats]) -> Floats:
@@ -189,18 +202,31 @@ def check_separable(parameters: Parameters, information: Floats, informed: Bools
 
 
 def _curvature(
-    parameters: Parameters, information: Floats, history: list[tuple[Floats, Floats]], informed: Bools
+    parameters: Parameters, slope: Derivatives, history: list[tuple[Floats, Floats]], informed: Bools
 ) -> Floats:
-    """The information, corrected by the last steps.
+    """The information, corrected for how far off each term is, and by the last steps.
 
     A matrix's entries may rest on very few individuals, so theirs is first raised by about what one adds. The last,
     slight ridge holds θ still where the records say nothing.
     """
     in_matrix = np.array([term.facets > 1 for term in parameters.terms])[parameters.term]
-    information = information + np.diag(0.3 * in_matrix)
+    excess = _excess(parameters, slope, informed)
+    information = slope.information / np.sqrt(np.outer(excess, excess)) + np.diag(0.3 * in_matrix)
     for step, fall in history[-STEPS_REMEMBERED:]:
         information = _secant(information, step, fall)
     return np.asarray(information * np.outer(informed, informed) + np.diag(1e-6 + 1e-13 * np.diag(information)))
+
+
+def _excess(parameters: Parameters, slope: Derivatives, informed: Bools) -> Floats:
+    """How many times its expectation a term's y'PVkPy is, for each of its parameters. It is 1 at an inner optimum.
+
+    The average information is too large by as much, so that a variance would creep up, or fall far too low.
+    """
+    counted = parameters.is_variance & informed
+    observed = np.bincount(parameters.term, slope.observed * counted)
+    expected = np.bincount(parameters.term, slope.expected * counted)
+    excess = np.divide(observed, expected, out=np.ones(len(expected)), where=expected > 0)
+    return np.asarray(excess.clip(1 / MOST_EXCESS, MOST_EXCESS)[parameters.term])
 
 
 def _secant(information: Floats, step: Floats, fall: Floats) -> Floats:

@@ -16,18 +16,14 @@ GAP = 1e-10
 """How much of the best gain a step may miss."""
 
 
-def best_step(score: Floats, H: Floats, basis: Floats, room: Floats) -> tuple[Floats, float]:
-    """δ (p,), and a gain too small to be told from its error.
-
-    `basis` (p, terms, f, f) has the matrices B, and `room` (terms, f, f) entries no larger than about 1.
-    """
+def best_step(score: Floats, H: Floats, basis: Floats, room: Floats) -> Floats:
+    """δ (p,). `basis` (p, terms, f, f) has the matrices B, and `room` (terms, f, f) entries no larger than about 1."""
     step = np.linalg.solve(H, score)
-    single_variances = basis.shape[2] == 1
     if np.linalg.eigvalsh(room + np.tensordot(step, basis, 1)).min() >= 0:
-        return step, 1e-12 if single_variances else 10 * GAP
-    if single_variances:
-        return _within_bounds(score, H, basis[:, :, 0, 0], room[:, 0, 0]), 1e-12
-    return _follow_central_path(score, H, basis, room), 10 * GAP
+        return step
+    if basis.shape[2] == 1:
+        return _within_bounds(score, H, basis[:, :, 0, 0], room[:, 0, 0])
+    return _follow_central_path(score, H, basis, room)
 
 
 def _within_bounds(score: Floats, H: Floats, basis: Floats, room: Floats) -> Floats:

@@ -68,7 +68,8 @@ def plausible(estimate: Estimate, likelihood: Likelihood) -> Plausible | None:
         del solution
         theta = centre
         solution = estimate.solution.solver.solve(parameters.covariances(centre))
-        score, information = derivatives(solution, parameters, theta, likelihood)
+        slope = derivatives(solution, parameters, theta, likelihood)
+        score, information = slope.score, slope.information
     values, vectors = np.linalg.eigh(curvature)
     return Plausible(solution, parameters, theta, vectors / np.sqrt(values))
 

@@ -1,6 +1,6 @@
 """What a scan costs: its null models, by the solver that will run, and the tests of its markers."""
 
-from kinfold.core.base.linear import precision
+from kinfold.core.base.linear import square_bytes
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, fullest_training, solver_for
 from kinfold.core.kernels.base import DECOMPOSITION
@@ -17,7 +17,7 @@ RATIOS = 47
 
 
 def scan_cost(scan: GenomeScan) -> Cost:
-    """`once` is for the null models, and `each` for the tests, which shards can share."""
+    """`once` is for the null models, and `each` for what shards can share: the tests, and each chromosome's models."""
     nulls, kernel = scan.nulls, scan.design.relationship
     training = fullest_training(scan.design, nulls.variances)
     m = len(content_of(training).individuals)
@@ -34,7 +34,7 @@ def scan_cost(scan: GenomeScan) -> Cost:
     tests = float(m * markers * (whitening + 50 + 2 * rank * traits))
     if kernel is None:
         return Cost(solver.memory + thin, solver.operations(solutions), tests)
-    square = m * m * precision(m**3).itemsize
+    square = square_bytes(m)
     held = 8 * m * kernel.feature_count if kernel.feature_count and not nulls.per_marker else square
     memory = solver.memory
     once = solver.operations(solutions)
@@ -55,5 +55,5 @@ def scan_cost(scan: GenomeScan) -> Cost:
     held *= 2 if nulls.multi_locus else 1
     if scan.leave_one_chromosome_out:
         held += 2 * max(square * (not kernel.in_marker_space), min(held, square))
-        once *= 1 + scan.markers.table["chromosome"].n_unique()
+        tests += once * scan.markers.table["chromosome"].n_unique()
     return Cost(memory + held + thin, once + rounds, tests)

@@ -94,7 +94,8 @@ def _inseparable_terms(model: MixedModel) -> list[str]:
     """Those whose information repeats that of the residual, the entries and the terms before them."""
     parameters = Parameters(model)
     theta = parameters.start()
-    _, information = derivatives(_solver(model).solve(parameters.covariances(theta)), parameters, theta, "reml")
+    solution = _solver(model).solve(parameters.covariances(theta))
+    information = derivatives(solution, parameters, theta, "reml").information
     order = np.argsort([term.role != "residual" for term in model.terms], kind="stable")
     informed = order[np.diag(information)[order] > 1e-7]
     unit = np.diag(information)[informed] ** -0.5

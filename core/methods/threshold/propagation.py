@@ -107,11 +107,12 @@ def _round(
     """Better sites, and from these the score and the information of the variances."""
     working = scored.working(sites.z, sites.w)
     solution = solver_for(working, solutions=1).solve(parameters.covariances(theta))
-    score, information = derivatives(solution, parameters, theta, "reml")
+    slope = derivatives(solution, parameters, theta, "reml")
+    information = slope.information
     if is_first:
         check_separable(parameters, information, np.diag(information) > 1e-8, solution.resolution)
     weights = _weights(parameters)
-    score = score - scored.flat_effects / 2 * weights / (1 + weights @ theta)
+    score = slope.score - scored.flat_effects / 2 * weights / (1 + weights @ theta)
     others, variance = _without_each(scored, working, solution)
     state = _with_better_thresholds(scored, State(others, sites.state.thresholds), variance)
     sites = sites.towards(Sites.matching(scored, state, variance))
@@ -127,7 +128,7 @@ def _without_scale(information: Floats, solution: Solution, parameters: Paramete
 def _step(parameters: Parameters, theta: Floats, score: Floats, information: Floats) -> Floats:
     """Newton's, but the variances at most triple at once, and stop at the most."""
     curvature = information + 1e-3 * np.eye(len(theta))
-    step = best_step(score, curvature, parameters.constraint, parameters.bounded(theta))[0]
+    step = best_step(score, curvature, parameters.constraint, parameters.bounded(theta))
     weights = _weights(parameters)
     total, growth = float(weights @ theta), float(weights @ step)
     room = max(min(MOST_VARIANCE - total, 2 * total + 0.5), 0)

@@ -19,9 +19,9 @@ from kinfold.core.base.linear import (
     inverse_cholesky,
     inverse_from,
     is_heavy,
-    product,
     row_squares,
     slices,
+    triangular_product,
 )
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost
@@ -136,7 +136,8 @@ class CholeskyInverse(Inverse):
         return self.solver.resolution
 
     def solve(self, B: Floats) -> Floats:
-        return product(self.H.T, product(self.H, B)) / self.unit
+        solved = triangular_product(self.H, triangular_product(self.H, B), transposed=True)
+        return solved.astype(np.float64) / self.unit
 
     def within(self) -> BlockMatrix:
         partition = self.solver.residual.partition

@@ -22,9 +22,9 @@ from kinfold.core.base.linear import (
     QuadraticForm,
     inverse_cholesky,
     inverse_from,
-    precision,
     product,
     slices,
+    square_bytes,
     square_root,
     sum_of_squares,
 )
@@ -57,7 +57,7 @@ class Kronecker(DenseSolver):
     def inversion(self) -> Cost:
         n = self.genetic.size
         gaps = n * self.genetic.term.facets - len(self.model.y)
-        square = n**2 * precision(n**3).itemsize
+        square = square_bytes(n)
         memory = 3 * square + 8 * (3 * gaps**2 + 3 * gaps * n + (2 * n**2 if gaps else 0))
         decomposed = self.genetic.term.kernel.has_spectrum(self.genetic.incidence.levels)
         return Cost(memory, 0 if decomposed else DECOMPOSITION * square / 8 * n, gaps**3 + 3 * gaps**2 * n)

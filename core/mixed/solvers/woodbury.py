@@ -209,10 +209,14 @@ class WoodburyInverse(Inverse):
         return blocks
 
     def _lifted(self) -> Iterator[tuple[slice, Floats]]:
-        """FS, some columns at a time. S is upper triangular unless √G mixes facets."""
-        triangular = all(group.facets == 1 for group in self.features.groups)
+        """FS, some columns at a time."""
         for part in slices(len(self.S), COLUMNS_AT_ONCE):
-            yield part, self.features.on_levels(self.S[: part.stop if triangular else None, part])
+            yield part, self.features.on_levels(self.S[: part.stop if self._is_triangular else None, part])
+
+    @property
+    def _is_triangular(self) -> bool:
+        """S is upper triangular unless √G mixes facets."""
+        return all(group.facets == 1 for group in self.features.groups)
 
     @property
     def _within_blocks(self) -> BlockMatrix:
@@ -269,7 +273,9 @@ class WoodburyInverse(Inverse):
                 variance = float(self.covariances[index][facet, facet])
                 start = self.features.columns(group).start + facet * p
                 factor = (self.S[start : start + p].T / np.sqrt(variance or 1.0)).astype(precision(p**3))
-                return group.F, QuadraticForm(np.full(p, variance), factor, np.full(len(factor), -variance))
+                weights = np.full(len(factor), -variance)
+                triangular = self._is_triangular and len(factor) == p
+                return group.F, QuadraticForm(np.full(p, variance), factor, weights, triangular)
         return None
 
 
