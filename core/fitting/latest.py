@@ -52,7 +52,14 @@ def _samples(assembly: Assembly) -> Iterator[Assembly]:
     latest_first = _latest_first(assembly)
     size = min(len(latest_first), MOST_RECORDS)
     while size >= FEWEST_RECORDS:
-        yield _of_records(assembly, np.sort(latest_first[:size]))
+        try:
+            yield _of_records(assembly, np.sort(latest_first[:size]))
+        except InputError as error:
+            raise InputError(
+                "variances_out_of_reach",
+                f"REML on all the records is out of reach, and the latest {size:,} cannot stand in for them. Give "
+                f"`variances`, or fit the traits one at a time. Among those records: {error}",
+            ) from error
         size = 2 * size // 3
 
 

@@ -245,6 +245,15 @@ def test_an_environment_that_the_latest_records_lack_takes_the_mean_of_the_other
     assert_allclose(fit["environment_predictions"].sort("environment", "id")["genetic_value"][:N], expected, atol=1e-5)
 
 
+def test_a_trait_that_the_latest_records_lack_is_named_as_the_cause(bench, beyond_reach):
+    records = RECORDS.with_columns(z=pl.when(pl.col("group") < 5).then("z"))
+    data = data_of(bench) | {"phenotypes": bench.upload("phenotypes", records)}
+    refusal = bench.refusal("fit", data, traits=["y", "z"], model=MODEL | {"method": "multitrait_gblup"})
+    assert refusal.startswith("variances_out_of_reach")
+    assert "the latest 80 cannot stand in" in refusal
+    assert "Trait 'z' has 0 training records" in refusal
+
+
 def test_columns_are_carried_and_the_trend_is_by_year(bench):
     fit = bench.run("fit", data_of(bench), traits=["y"], model=MODEL, carry=["sex", "group"], trend="born")
     table = fit["predictions"].sort("id")
