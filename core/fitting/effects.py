@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from kinfold.core.base.arrays import Floats, Ints, consecutive
-from kinfold.core.data.pedigree import generations
+from kinfold.core.data.pedigree import UNKNOWN, generations
 from kinfold.core.fitting.assembly import RELATED, Assembly
 from kinfold.core.fitting.values import Value, Values
 from kinfold.core.kernels.base import Relationship
@@ -132,11 +132,13 @@ def inherited(values: Floats, relationship: Relationship, place: Ints, share: fl
     everyone = np.zeros((len(relationship.ids) + 1, *values.shape[1:]))
     everyone[place[place >= 0]] = values[place >= 0]
     if isinstance(relationship, PedigreeRelationship):
-        generation = generations(relationship.parents)
-        generation[place[place >= 0]] = 0
-        for number in range(1, generation.max() + 1):
-            new = np.flatnonzero(generation == number)
-            everyone[new] = share * everyone[relationship.parents[new]].sum(axis=1)
+        new = np.delete(np.arange(len(relationship.ids)), place[place >= 0])
+        among_new = np.full(len(everyone), UNKNOWN)
+        among_new[new] = np.arange(len(new))
+        generation = generations(among_new[relationship.parents[new]])
+        for number in np.unique(generation):
+            own = new[generation == number]
+            everyone[own] = share * everyone[relationship.parents[own]].sum(axis=1)
     return everyone[:-1]
 
 

@@ -113,10 +113,6 @@ class SingleStep(Traced):
         own = effects[self.genotyped]
         return self.G.inverse_times(own.reshape(len(own), -1)).reshape(own.shape)
 
-    def marker_effects(self, alpha: Floats) -> Floats:
-        """The effects b, per copy of the counted allele, for which Wb = on_markers · K α."""
-        return np.asarray((self.F.transposed_times(alpha).T * self.blend.on_markers * self.F.scales).T)
-
     def times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
         flat = a.reshape(len(a), math.prod(a.shape[1:]))
         through_pedigree = self.A.times(self.genotyped, columns, flat)

@@ -92,7 +92,8 @@ def test_a_newly_genotyped_animal_follows_from_alpha(through_markers):
     effects = H @ np.random.default_rng(0).normal(size=(SIZE, 2))
     genotyped, blend = kernel.genotyped, kernel.blend
     alpha = kernel.alpha(effects)
-    of_markers = (dosages[:, kernel.markers.used] - kernel.markers.means) @ kernel.marker_effects(alpha)
+    F = (dosages[:, kernel.markers.used] - kernel.markers.means) * kernel.F.scales
+    of_markers = blend.on_markers * F @ kernel.F.transposed_times(alpha)
     of_pedigree = blend.on_pedigree * kernel.carrier.times(EVERYONE, genotyped, alpha)
     expected = G[:, genotyped] @ np.linalg.solve(G[np.ix_(genotyped, genotyped)], effects[genotyped])
     assert_allclose(blend.shift * alpha.sum(axis=0) + of_markers + of_pedigree, expected, atol=1e-8)
