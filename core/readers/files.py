@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import chardet
 
@@ -46,9 +46,8 @@ _BLOCK = 2**20
 _HEAD_LINES = 40
 
 
-class Line(NamedTuple):
-    number: int
-    text: str
+Line = tuple[int, str]
+"""Its number and its text. A report has a line for each call, and named tuples would double the time to read it."""
 
 
 @dataclass(frozen=True)
@@ -113,19 +112,24 @@ class Source:
         for first, block in self.blocks(progress, limit):
             for number, text in enumerate(block.split("\n"), first):
                 if text.lstrip(' \t,;"'):
-                    yield Line(number, text)
+                    yield number, text
 
     @cached_property
-    def head(self) -> list[Line]:
+    def head(self) -> list[str]:
         """The first lines that hold something: enough to tell the layout by, and fewer where they are very long."""
-        head, length = [], 0
-        for line in islice(self.lines(), _HEAD_LINES):
-            head.append(line)
-            if (length := length + len(line.text)) > 2**21 and len(head) > 4:
+        head = []
+        for _, text in islice(self.lines(), _HEAD_LINES):
+            head.append(text)
+            if len(head) > 4 and sum(map(len, head)) > 2**21:
                 break
         if not head:
             raise self.error("empty_file", "is empty. Check that it was saved, and upload it again.")
         return head
+
+    def line_number(self, position: int) -> int:
+        """Of a line of `head`."""
+        number, _ = next(islice(self.lines(), position, None))
+        return number
 
     @cached_property
     def _encoding(self) -> str:

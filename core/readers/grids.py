@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import numpy as np
 import polars as pl
@@ -61,7 +62,7 @@ class Grid:
     part: Callable[[Sequence[str]], int] = lambda _: WHOLE_CELL
 
     def below(self, header: Header, progress: Progress) -> Iterator[TextCells]:
-        return self.batches(line for line in self.sheet.source.lines(progress) if line.number > header.last)
+        return self.batches(dropwhile(lambda line: line[0] <= header.last, self.sheet.source.lines(progress)))
 
     def batches(self, lines: Iterable[Line]) -> Iterator[TextCells]:
         empty = True
@@ -73,8 +74,8 @@ class Grid:
 
     def _cells(self, lines: Sequence[Line]) -> TextCells:
         width = len(self.columns)
-        numbers = [line.number for line in lines]
-        rests: Sequence[str] = [self.sheet.tidy(line.text) for line in lines]
+        numbers = [number for number, _ in lines]
+        rests: Sequence[str] = [self.sheet.tidy(text) for _, text in lines]
         described: dict[str, Sequence[str]] = {}
         parts = np.full(len(lines), WHOLE_CELL)
         if self.leading:
@@ -115,10 +116,10 @@ class Grid:
 
 def in_batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
     batch, length = [], 0
-    for line in lines:
-        batch.append(line)
+    for number, text in lines:
+        batch.append((number, text))
         # A short line costs more than its characters.
-        if (length := length + len(line.text) + 100) >= BATCH_CHARACTERS:
+        if (length := length + len(text) + 100) >= BATCH_CHARACTERS:
             yield batch
             batch, length = [], 0
     if batch:

@@ -48,7 +48,7 @@ def read_kinship(sources: Sequence[Source], options: Options, progress: Progress
 def _read_square(sheet: Sheet, options: Options, progress: Progress) -> tuple[list[str], Floats, Reading]:
     """The number of rows settles the layout: n + 1 cells in each of n rows means that there is no header."""
     top = sheet.top_row(options)
-    count = sum(line.number >= top.number for line in sheet.source.lines())
+    count = sum(number >= top.number for number, _ in sheet.source.lines())
     below = sheet.below(top)
     width = below[0].width if below else top.width
     _check_size(count - 1)

@@ -98,7 +98,7 @@ class Sheet:
 
     @cached_property
     def head(self) -> list[Row]:
-        last = self.source.head[-1].number
+        last = self.source.line_number(len(self.source.head) - 1)
         head = []
         for row in self.rows():
             head.append(row)
@@ -169,7 +169,7 @@ def is_value(cell: str) -> bool:
 
 def _separator(source: Source) -> str:
     # What is between quotes says nothing, and to cut a line there would leave a quote open.
-    sample = "\n".join(re.sub(r'("[^"]*")+', "x", line.text[: 2**16])[:600] for line in source.head)
+    sample = "\n".join(re.sub(r'("[^"]*")+', "x", line[: 2**16])[:600] for line in source.head)
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", SPACES])
     if dialect is None or not dialect.delimiter:
         problem = "does not split into columns at commas, semicolons, tabs or spaces. Give the `separator` option."

@@ -8,7 +8,7 @@ import polars as pl
 
 from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.readers import names
-from kinfold.core.readers.files import MAX_TABLE, Line, Source
+from kinfold.core.readers.files import MAX_TABLE, Source
 from kinfold.core.readers.genotypes.calls import Calls, Setting, described
 from kinfold.core.readers.genotypes.dosages import read_dosages
 from kinfold.core.readers.genotypes.maps import describe, mapped, names_a_map, or_null, read_map
@@ -24,7 +24,7 @@ _ALLELE = re.compile(r"[ACGT]+|[A-Z0*-]")
 
 def is_bimbam(source: Source) -> bool:
     """The file has no header. A rare row may have 0 for an allele that was never seen, but not most."""
-    rows = [_cells(line.text[:1000])[:-1] for line in source.head]
+    rows = [_cells(line[:1000])[:-1] for line in source.head]
     if any(len(row) < 4 for row in rows) or names.find(rows[0][:1], (*names.MARKER, *names.INDIVIDUAL)) is not None:
         return False
     alleles = [allele for row in rows for allele in row[1:3]]
@@ -34,15 +34,15 @@ def is_bimbam(source: Source) -> bool:
 
 
 def read_bimbam(sources: Sequence[Source], setting: Setting) -> Calls:
-    source = max(sources, key=lambda each: (is_bimbam(each), len(_cells(each.head[0].text))))
-    n = len(_cells(source.head[0].text)) - 3
+    source = max(sources, key=lambda each: (is_bimbam(each), len(_cells(each.head[0]))))
+    n = len(_cells(source.head[0])) - 3
     maps = [other for other in sources if other is not source and _is_map(other)]
     lists = [other for other in sources if other is not source and other not in maps]
     if len(lists) != 1 or len(maps) > 1:
         problem = f"is in BIMBAM's format, which names no individuals. Upload it with one file of its {n} ids"
         raise source.error("missing_file", f"{problem}, a line each and in the same order, and at most one map.")
     ids, notices = _read_ids(lists[0], n, setting.options)
-    lines = (Line(number, _spaced(text)) for number, text in source.lines(setting.progress))
+    lines = ((number, _spaced(text)) for number, text in source.lines(setting.progress))
     batches = Grid(Sheet(source, SPACES), 3, ids).batches(lines)
     ploidy = setting.options.ploidy or 2
     dosages = read_dosages(batches, setting, by_individual=False, ploidy=ploidy, missing=_MISSING)
@@ -65,7 +65,7 @@ def _spaced(text: str) -> str:
 
 
 def _is_map(source: Source) -> bool:
-    first = _cells(source.head[0].text)
+    first = _cells(source.head[0])
     placed = len(first) in (3, 4) and any(is_number(cell) or cell in MISSING_WORDS for cell in first[1:])
     return (len(first) > 1 and names_a_map(first)) or placed
 
@@ -84,12 +84,12 @@ def _read_map(source: Source, options: Options) -> pl.DataFrame:
 
 def _read_ids(source: Source, n: int, options: Options) -> tuple[list[str], list[Notice]]:
     """A .fam, or a line for each id, with or without a header."""
-    first = source.head[0].text
+    first = source.head[0]
     notices: list[Notice] = []
     if first.startswith(("#FID", "#IID")) or len(first.split()) >= len(FAM_COLUMNS):
         ids, notices = read_individuals(source, options)
     else:
-        ids = [line.text.strip(' \t,;"') for line in source.lines(limit=MAX_TABLE)]
+        ids = [text.strip(' \t,;"') for _, text in source.lines(limit=MAX_TABLE)]
         ids = ids[1:] if names.find(ids[:1], ("ids", *names.INDIVIDUAL)) is not None and len(ids) > 1 else ids
     if unlike := [name for name in ids if re.search(r"[\t,;]|^NA$|^-\d", name)] or _measurements(ids):
         raise source.error("missing_id", f"should list one id a line, but has {quoted(unlike, 3)}.")

@@ -19,19 +19,19 @@ from kinfold.core.readers.sheets import Sheet
 
 
 def is_blupf90(source: Source) -> bool:
-    return all(re.fullmatch(r"\s*[^\s,;]+\s+(\d{2,}+|(?:\d\.\d\d){2,}+)\s*", line.text) for line in source.head[:2])
+    return all(re.fullmatch(r"\s*[^\s,;]+\s+(\d{2,}+|(?:\d\.\d\d){2,}+)\s*", line) for line in source.head[:2])
 
 
 def read_blupf90(sheet: Sheet, setting: Setting) -> Calls:
     """The file names no markers. They are those of the map, in its order, or else snp1, snp2 and so on."""
     source = sheet.source
-    first = source.head[0].text.split()[-1]
+    first = source.head[0].split()[-1]
     width = len("1.25") if "." in first else 1
     p = len(first) // width
     markers = described(numbered_names(p)) if setting.marker_map is None else setting.marker_map
     if len(markers) != p:
         problem = f"has {p} calls, but the map has {len(markers)} markers."
-        raise source.error("ragged_row", problem, source.head[0].number)
+        raise source.error("ragged_row", problem, source.line_number(0))
     dosages = read_dosages(_batches(source, p, width, setting), setting, by_individual=True, ploidy=2, missing=["5"])
     reading = Reading("blupf90", "individuals_in_rows", AS_GIVEN, missing_codes=dosages.missing_codes)
     reading = replace(reading, invented_names=setting.marker_map is None)
@@ -40,11 +40,11 @@ def read_blupf90(sheet: Sheet, setting: Setting) -> Calls:
 
 def _batches(source: Source, p: int, width: int, setting: Setting) -> Iterator[TextCells]:
     for lines in in_batches(source.lines(setting.progress)):
-        ids, strings = zip(*(_split(source, line, p, width) for line in lines), strict=True)
+        ids, strings = zip(*(_split(source, number, text, p, width) for number, text in lines), strict=True)
         codes, tokens = _factorized("".join(strings).encode("ascii", "replace"), width)
 
         def error(i: int, j: int, problem: str, lines: list[Line] = lines) -> InputError:
-            return source.error("bad_genotype", f"has at marker {j + 1} {problem}", lines[i].number)
+            return source.error("bad_genotype", f"has at marker {j + 1} {problem}", lines[i][0])
 
         yield cells_of(pl.DataFrame({"0": ids}), codes.reshape(-1, p), tokens, error)
 
@@ -57,9 +57,9 @@ def _factorized(text: bytes, width: int) -> tuple[Array, pl.Series]:
     return codes, pl.Series([each.tobytes().decode() for each in distinct])
 
 
-def _split(source: Source, line: Line, p: int, width: int) -> list[str]:
-    cells = line.text.split()
+def _split(source: Source, number: int, text: str, p: int, width: int) -> list[str]:
+    cells = text.split()
     if len(cells) != 2 or len(cells[1]) != p * width:
         problem = f"is not an id and a string of {p} calls like the first row. Is it cut short?"
-        raise source.error("ragged_row", problem, line.number)
+        raise source.error("ragged_row", problem, number)
     return cells

@@ -22,7 +22,7 @@ _TRAW_COLUMNS = ["CHR", "SNP", "(C)M", "POS", "COUNTED", "ALT"]
 
 def is_ped(source: Source) -> bool:
     """No header, a sex and a phenotype in the fifth and sixth columns, and then pairs of alleles."""
-    rows = [line.text.split(maxsplit=6) for line in source.head]
+    rows = [line.split(maxsplit=6) for line in source.head]
     return all(len(row) == 7 and row[4] in ("0", "1", "2", "-9", "NA") and is_value(row[5]) for row in rows)
 
 
@@ -42,7 +42,7 @@ def read_tped(sources: Sequence[Source], setting: Setting) -> Calls:
     """A row is a line of a .map, and then the alleles of each individual."""
     if len(sources) != 2:
         raise InputError("missing_file", "A .tped file needs its .tfam, and no other file.")
-    tfam, tped = sorted(sources, key=lambda source: (source.has_suffix(".tped"), len(source.head[0].text.split())))
+    tfam, tped = sorted(sources, key=lambda source: (source.has_suffix(".tped"), len(source.head[0].split())))
     ids, notices = read_individuals(tfam, setting.options)
     letters = _read_alleles(tped, 4, ids, setting, by_individual=False)
     reading = Reading(
@@ -60,7 +60,7 @@ def _read_alleles(
     source: Source, leading: int, columns: Sequence[str], setting: Setting, *, by_individual: bool
 ) -> Letters:
     """A call takes two cells, or one if it is compound, as AG is."""
-    first = source.head[0].text.split()[leading:]
+    first = source.head[0].split()[leading:]
     compound = len(first) == len(columns) and all(len(cell) == 2 for cell in first)
     grid = Grid(Sheet(source, SPACES), leading, columns if compound else [name for name in columns for _ in range(2)])
     batches = grid.below(Header([], 0), setting.progress)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from kinfold.core.base.errors import Notice, quoted
-from kinfold.core.readers.files import MAX_TABLE, Line, Source
+from kinfold.core.readers.files import MAX_TABLE, Source
 from kinfold.core.readers.genotypes.calls import excluding_several_alts
 from kinfold.core.readers.genotypes.maps import PLINK_COLUMNS, describe_plink
 from kinfold.core.readers.options import Options
@@ -31,11 +31,11 @@ def marker_likeness(source: Source) -> tuple[bool, ...]:
     """Sorts the individuals before the markers. Where no name or header tells, a .fam has a sex and then numbers."""
     if source.start(4) == _ZSTD:
         raise source.error("unsupported_format", "is packed with Zstandard. Unpack it with `plink2 --zst-decompress`.")
-    last = [cell for line in source.head for cell in line.text.split()[4:6]]
+    last = [cell for line in source.head for cell in line.split()[4:6]]
     return (
         source.has_suffix(".bim", ".pvar"),
         not source.has_suffix(".fam", ".psam"),
-        not source.head[0].text.startswith(("#FID", "#IID")),
+        not source.head[0].startswith(("#FID", "#IID")),
         not all(map(is_value, last)),
     )
 
@@ -98,27 +98,27 @@ def read_markers(source: Source, options: Options) -> pl.DataFrame:
 
 def _read_list(source: Source, usual: Sequence[str], headers: tuple[str, ...]) -> Table:
     """The columns that a header names, or else the `usual` ones. A .fam may have more, such as GEMMA's traits."""
-    lines = [line for line in source.lines(limit=MAX_TABLE) if not line.text.startswith("##")]
+    lines = {number: text for number, text in source.lines(limit=MAX_TABLE) if not text.startswith("##")}
     columns = usual
-    if lines and lines[0].text.startswith(headers):
-        columns = lines.pop(0).text.removeprefix("#").split()
+    if lines and lines[first := min(lines)].startswith(headers):
+        columns = lines.pop(first).removeprefix("#").split()
     if not lines:
         raise source.no_rows()
-    cells = _split(lines, len(columns))
+    numbers = pl.Series(list(lines))
+    cells = _split(pl.Series(list(lines.values())).str.strip_chars(), len(columns))
     width = max(len(columns), len(cells[0])) if columns is FAM_COLUMNS else len(columns)
     sheet = Sheet(source, SPACES)
     if (ragged := cells.list.len() != width).any():
         i = ragged.arg_true()[0]
-        raise sheet.ragged(lines[i].number, len(cells[i]), width)
+        raise sheet.ragged(numbers[i], len(cells[i]), width)
     wanted = {*usual, *_PVAR_NAMES}
     table = pl.DataFrame(
         {name: cells.list.get(k).str.strip_chars() for k, name in enumerate(columns) if name in wanted}
     )
-    return Table(sheet, table, pl.Series([line.number for line in lines]))
+    return Table(sheet, table, numbers)
 
 
-def _split(lines: Sequence[Line], width: int) -> pl.Series:
+def _split(text: pl.Series, width: int) -> pl.Series:
     """PLINK quotes nothing, so its lines can be split all at once. Between tabs, a name may hold spaces."""
-    text = pl.Series([line.text for line in lines]).str.strip_chars()
     tabbed = all(line.count("\t") >= width - 1 > 0 and line.partition("\t")[0].count(" ") < 5 for line in text[:40])
     return text.str.split("\t") if tabbed else text.str.replace_all(r"\s+", " ").str.split(" ")

@@ -27,7 +27,7 @@ _NO_PART = 10**6
 
 
 def is_vcf(source: Source) -> bool:
-    return source.start(4) == BCF or source.head[0].text.startswith(("##fileformat=VCF", "#CHROM\tPOS\tID\tREF"))
+    return source.start(4) == BCF or source.head[0].startswith(("##fileformat=VCF", "#CHROM\tPOS\tID\tREF"))
 
 
 def read_vcf(sheet: Sheet, setting: Setting) -> Calls:
@@ -60,13 +60,13 @@ def _bcf_lines(source: Source, setting: Setting) -> Iterator[Line]:
         # A text field of BCF can hold line ends, which would start a row that the tokeniser has no room for.
         records = (str(record).replace("\n", " ").rstrip(" ") for record in reader)
         texts = chain(reader.raw_header.splitlines(), records)
-        yield from (Line(number, text) for number, text in enumerate(texts, 1))
+        yield from enumerate(texts, 1)
     except Exception as error:  # cyvcf2 raises nothing more particular.
         raise source.error("damaged_file", "cannot be read as BCF. Write it again, or upload it as VCF.") from error
 
 
-def _samples(source: Source, header: Line | None) -> list[str]:
-    columns = [cell.strip() for cell in header.text.rstrip().lstrip("#").split("\t")] if header else []
+def _samples(source: Source, header: str) -> list[str]:
+    columns = [cell.strip() for cell in header.rstrip().lstrip("#").split("\t")]
     if columns[:1] == ["CHROM"] and columns[1:2] not in ([], ["POS"]):
         raise source.error("unsupported_format", "is a transposed VCF, which is not read. Export an ordinary VCF.")
     if columns[:8] != _FIXED[:8]:
@@ -84,7 +84,7 @@ def _batches(source: Source, setting: Setting, field: str) -> tuple[list[str], I
         return keys.index(field) if field in keys else _NO_PART
 
     lines = _bcf_lines(source, setting) if source.start(4) == BCF else source.lines(setting.progress)
-    ids = _samples(source, next((line for line in lines if not line.text.startswith("##")), None))
+    ids = _samples(source, next((text for _, text in lines if not text.startswith("##")), ""))
     batches = Grid(Sheet(source, "\t"), len(_FIXED), ids, part=part).batches(lines)
     return ids, (replace(cells, leading=cells.leading.select(*map(str, _KEPT), "row")) for cells in batches)
 
