@@ -9,7 +9,9 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,10 +25,13 @@ from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate, write_files
 from kinfold.core.simulation.trials import Trial
+from kinfold.service.client import Client
 
 Spec = dict[str, Any]
 Datasets = Mapping[str, Mapping[str, Any]]
+Times = dict[str, float]
 
+ROUTES = ("http", "cli")
 SIZES = {"small": (200, 1000), "large": (2000, 10_000)}
 INPUTS = ("plain", "inbred", "tetraploid", "fractional", "missing", "repeated")
 METHODS = {
@@ -55,7 +60,7 @@ def population(input: str, size: str) -> Spec:
 
 def write_input(input: str, size: str, folder: Path) -> Datasets:
     """The files and options of each kind of dataset. Repeated records are three for each individual."""
-    seed = INPUTS.index(input)
+    seed = zlib.crc32(input.encode())
     rng = np.random.default_rng(seed)
     families = Families(**population(input, size))
     trial = Trial(replicates=3 if input == "repeated" else 1)
@@ -103,34 +108,47 @@ def chosen(specs: Mapping[str, Spec], filters: Sequence[str]) -> dict[str, Spec]
     return {name: spec for name, spec in specs.items() if any(text in name for text in filters)}
 
 
-def through_http(input: str, size: str, datasets: Datasets, filters: Sequence[str]) -> Iterator[tuple[str, float]]:
-    with service() as client:
+def through_http(client: Client, input: str, size: str, datasets: Datasets, filters: Sequence[str]) -> Times:
+    start = time.perf_counter()
+    data = {kind: client.upload(kind, *each["files"], options=each["options"]).id for kind, each in datasets.items()}
+    times = {"upload": time.perf_counter() - start}
+    for name, spec in chosen(jobs(input, size, data), filters).items():
+        if "fit" in spec:
+            spec["fit"] = client.run(spec["fit"]).id
+        if "source" in spec:
+            spec["source"] = {"job": client.run(spec["source"]["job"]).id}
         start = time.perf_counter()
-        data = {
-            kind: client.upload(kind, *each["files"], options=each["options"]).id for kind, each in datasets.items()
-        }
-        yield "upload", time.perf_counter() - start
-        for name, spec in chosen(jobs(input, size, data), filters).items():
-            if "fit" in spec:
-                spec["fit"] = client.run(spec["fit"]).id
-            if "source" in spec:
-                spec["source"] = {"job": client.run(spec["source"]["job"]).id}
-            start = time.perf_counter()
-            client.run(spec)
-            yield name, time.perf_counter() - start
+        client.run(spec)
+        times[name] = time.perf_counter() - start
+    return times
 
 
-def through_cli(input: str, size: str, datasets: Datasets, filters: Sequence[str]) -> Iterator[tuple[str, float]]:
+def through_cli(input: str, size: str, datasets: Datasets, filters: Sequence[str]) -> Times:
+    times = {}
     for name, spec in chosen(jobs(input, size, datasets), filters).items():
         with TemporaryDirectory() as folder:
             (path := Path(folder, "job.json")).write_text(json.dumps(spec))
-            start = time.perf_counter()
             command = [sys.executable, "-m", "kinfold.service.cli", "run", str(path), "--out", folder]
+            start = time.perf_counter()
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-            yield name, time.perf_counter() - start
+            times[name] = time.perf_counter() - start
+    return times
 
 
-ROUTES = {"http": through_http, "cli": through_cli}
+def survey(sizes: Sequence[str], routes: Sequence[str], filters: Sequence[str]) -> pl.DataFrame:
+    rows = []
+    with service() as client, TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # Otherwise the plain input would pay for what a worker loads once.
+        through_http(client, "warm-up", "small", write_input("warm-up", "small", folder), filters or [""])
+        timers = {"http": partial(through_http, client), "cli": through_cli}
+        for size, input in product(sizes, INPUTS):
+            print(f"Timing the {size} {input} input", file=sys.stderr)
+            datasets = write_input(input, size, folder)
+            for route in routes:
+                times = timers[route](input, size, datasets, filters or USUAL[size, route])
+                rows += [(size, route, input, job, seconds) for job, seconds in times.items()]
+    return pl.DataFrame(rows, ["size", "through", "input", "job", "seconds"], orient="row")
 
 
 def ranked(times: pl.DataFrame) -> pl.DataFrame:
@@ -144,16 +162,9 @@ def main() -> None:
     parser.add_argument("--size", choices=SIZES, help="by default both")
     parser.add_argument("--through", choices=ROUTES, help="by default both")
     arguments = parser.parse_args()
-    rows = []
-    for size, input in product([arguments.size] if arguments.size else SIZES, INPUTS):
-        print(f"Timing the {size} {input} input", file=sys.stderr)
-        with TemporaryDirectory() as folder:
-            datasets = write_input(input, size, Path(folder))
-            for route in [arguments.through] if arguments.through else ROUTES:
-                times = ROUTES[route](input, size, datasets, arguments.filters or USUAL[size, route])
-                rows += [(size, route, input, job, seconds) for job, seconds in times]
-    table = ranked(pl.DataFrame(rows, ["size", "through", "input", "job", "seconds"], orient="row"))
-    print(table.write_csv(separator="\t", float_precision=2))
+    sizes = [arguments.size] if arguments.size else list(SIZES)
+    routes = [arguments.through] if arguments.through else ROUTES
+    print(ranked(survey(sizes, routes, arguments.filters)).write_csv(separator="\t", float_precision=2))
 
 
 if __name__ == "__main__":
