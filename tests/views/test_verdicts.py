@@ -157,6 +157,24 @@ def test_a_ranking_owns_up_to_ties_and_doubts(story, ranks, reliability, converg
     assert story("fit", {}, summary=[{"converged": converged}], predictions=predictions)[0].headline == f"y: {headline}"
 
 
+@pytest.mark.parametrize(
+    ("rank_by", "totals", "lists"),
+    [
+        ("total_value", [2.0, 1.0], [("for their own performance", True)]),
+        ("genetic_value", [2.0, 1.0], [("as parents", True)]),
+        ("total_value", [3.0, 1.0], [("for their own performance", True), ("as parents", False)]),
+        ("genetic_value", [3.0, 1.0], [("as parents", True), ("for their own performance", False)]),
+    ],
+)
+def test_the_first_list_is_by_the_jobs_own_value_and_alone_has_its_chances(story, rank_by, totals, lists):
+    estimates = {"rank": [1, 2], "lower": [0.0, 0.0], "upper": [4.0, 4.0], "reliability": [0.7, 0.7]}
+    predictions = {"id": ["a", "b"], "genetic_value": [2.0, 1.0], "total_value": totals, "probability_top": [0.8, 0.2]}
+    predictions |= estimates | {f"total_{name}": values for name, values in estimates.items()}
+    told = story("fit", {}, summary=[{"rank_by": rank_by}], predictions=predictions)
+    found = [(each.headline, "probability_top" in each.excerpt.rows) for each in told]
+    assert found == [(f"y: a ranks first of 2 {purpose}", has_chances) for purpose, has_chances in lists]
+
+
 @pytest.fixture
 def fit(story):
     def tell(model, direction="higher", checks=()):
@@ -193,6 +211,7 @@ def test_candidates_are_set_against_the_best_check(fit, direction, checks, headl
         ({}, "allows for no site, year, block"),
         ({"factors": ["site"], "covariates": [{"column": "age", "degree": 2}]}, "allows for site and age."),
         ({"method": "iterated_bagging", "base": {"factors": [["site", "year"]]}}, "allows for site by year."),
+        ({"gxe": "site"}, "allows for site and genotype by site."),
         ({"random": ["block"]}, "including that of random terms"),
     ],
 )

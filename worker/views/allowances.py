@@ -19,6 +19,8 @@ def allowances(model: ModelSpec | None) -> Iterator[str]:
     terms = [" by ".join(product) for product in products]
     if own.gxe and own.gxe not in terms:
         terms.append(own.gxe)
+    if own.gxe:
+        terms.append(f"genotype by {own.gxe}")
     if own.spatial:
         terms.append("trends across the field")
     if own.maternal:

@@ -20,7 +20,9 @@ def frontier(panel: Panel) -> None:
         guide(panel, x=summary["max_coancestry"])
     legend(panel, entries)
     panel.axes.set(xlabel="Coancestry of the parents", ylabel="Gain in the families' mean")
-    panel.axes.set_ylim(bottom=min(panel.axes.get_ylim()[0], 0))
+    bottom, top = panel.axes.get_ylim()
+    bottom = min(bottom, 0)
+    panel.axes.set_ylim(bottom, top + (top - bottom) / 20)
 
 
 def spreads(panel: Panel) -> None:

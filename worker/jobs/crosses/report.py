@@ -38,11 +38,12 @@ def plan(row: Row, outcome: Outcome, has_sexes: bool) -> Finding:
         )
     else:
         details.append("Crosses are judged by their mean: spreads need marker effects, a map and genotyped parents.")
+    planned = outcome.table("plan")
+    if (planned["inbreeding"] < 0).any():
+        details.append("Inbreeding is negative where two parents are less related than the average pair.")
     if not has_sexes:
         details.append("No sexes are known, so any two candidates could be paired. Animals need males and females.")
-    return Finding(
-        headline, details, "good", excerpt("The plan", outcome.table("plan"), *PLAN_COLUMNS, most=MOST_SHOWN)
-    )
+    return Finding(headline, details, "good", excerpt("The plan", planned, *PLAN_COLUMNS, most=MOST_SHOWN))
 
 
 def _gains(row: Row, outcome: Outcome) -> str:
@@ -68,7 +69,7 @@ def beside_truncation(row: Row, is_default: bool) -> Finding:
     details = [
         "Truncation makes as many crosses of the best means, however related their parents are. Its families start "
         "higher, but the diversity that it loses is the source of all later gain.",
-        f"{limit}. Without any selection it would be {row['candidates_coancestry']:z.3f}.",
+        f"{limit}. Among all the candidates, before any selection, coancestry is {row['candidates_coancestry']:z.3f}.",
     ]
     return Finding(_trade(row), details, excerpt=excerpt("Plan and truncation", ways, *ways.columns))
 

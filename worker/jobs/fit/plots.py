@@ -141,7 +141,7 @@ PLOTS = (
         "predictions",
         ("genetic_value", "rank"),
         best_candidates,
-        "The best parents, each with the range in which its true value probably lies (95% unless the job set "
+        "The best breeding values, each with the range in which the true one probably lies (95% unless the job set "
         "another level). Where ranges overlap much, the order could well be different.",
         uses=("id", "lower", "upper"),
     ),
@@ -159,7 +159,7 @@ PLOTS = (
         "predictions",
         ("genetic_value", "total_value"),
         two_values,
-        "Candidates above the line perform better themselves than their offspring will.",
+        "Above the line, a candidate's own value is higher than what it passes on to its offspring.",
         differing=("genetic_value", "total_value"),
     ),
     Plot(
@@ -226,7 +226,8 @@ PLOTS = (
         "residuals",
         ("fitted", "residual"),
         residuals,
-        "What the model leaves unexplained. Lone points far from the line are records worth checking.",
+        "What the model leaves unexplained. Lone points far from the line are records worth checking. "
+        "Scores make a slanting stripe each.",
     ),
     Plot(
         "marker_effects",
@@ -240,7 +241,7 @@ PLOTS = (
         "marker_effects",
         ("inclusion_probability",),
         inclusion,
-        "Each marker's chance of having an effect. Linked markers share a gene's chance among them: see `windows`.",
+        "Each marker's chance of having an effect. Linked markers share a gene's chance among them: see the regions.",
     ),
     Plot(
         "windows",

@@ -11,13 +11,13 @@ from kinfold.worker.views.allowances import allowances, model_of
 from kinfold.worker.views.findings import Finding, Outcome, Row, counted, excerpt, listed, number
 
 LOW_RELIABILITY = 0.3
-CANDIDATE_COLUMNS = ("lower", "upper", "reliability", "records", "probability_top", "stability")
+CANDIDATE_COLUMNS = ("lower", "upper", "reliability", "records", "maternal_value", "probability_top", "stability")
 
 
 def findings(outcome: Outcome) -> Iterator[Finding]:
     summaries = outcome.table("summary").to_dicts()
     if outcome.has("index"):
-        yield by_index(outcome, TOTAL if summaries[0].get("rank_by") == TOTAL.column else GENETIC)
+        yield by_index(outcome, own_value(summaries[0]))
     for summary in summaries:
         rows = outcome.table("predictions", trait=summary["trait"]) if outcome.has("predictions") else None
         if rows is not None and rows["genetic_value"].count() and not rows["rank"].count():
@@ -30,13 +30,19 @@ def findings(outcome: Outcome) -> Iterator[Finding]:
             yield without_genetics(summary, outcome)
 
 
+def own_value(summary: Row) -> Value:
+    """The one that the job ranks by."""
+    return TOTAL if summary.get("rank_by") == TOTAL.column else GENETIC
+
+
 def lists(summary: Row, predictions: pl.DataFrame, outcome: Outcome) -> Iterator[Finding]:
     """By both values where they differ, the job's own first. Hybrids are no parents, so they get one list."""
-    values = list(dict.fromkeys([GENETIC, total_in(predictions)]))
-    values = values[::-1] if summary.get("rank_by") == TOTAL.column else values
-    for value in values[: 1 if outcome.has("combining_ability") else None]:
-        about_the_model = list(model_fit(summary, outcome)) if value is values[0] else []
-        yield by_trait(summary, value, value.ranked(predictions), about_the_model, outcome)
+    own = own_value(summary)
+    yield by_trait(summary, own, own.ranked(predictions), list(model_fit(summary, outcome)), outcome)
+    if total_in(predictions) is TOTAL and not outcome.has("combining_ability"):
+        other = GENETIC if own is TOTAL else TOTAL
+        # The chance of being among the best is by the job's own value.
+        yield by_trait(summary, other, other.ranked(predictions).drop("probability_top", strict=False), [], outcome)
 
 
 def unconverged(subject: str) -> Finding:
@@ -99,6 +105,8 @@ def gain(candidates: pl.DataFrame, value: Value) -> Iterator[str]:
         side = "above" if lead > 0 else "below"
         scale = "on the liability that underlies the scores" if is_score else "in the trait's units"
         yield f"The ten best are predicted to lie {number(abs(lead))} {side} the average, {scale}."
+    if "probability_top" in candidates and candidates["probability_top"].count():
+        yield "A candidate's probability_top is its chance of being in the best tenth, or the job's top_fraction."
     if is_score:
         yield "The table predictions gives each candidate's chance of every score, under average conditions."
 

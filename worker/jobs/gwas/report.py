@@ -96,7 +96,7 @@ def cofactors(scan: Row, markers: pl.DataFrame, outcome: Outcome) -> Iterator[st
 def of_loci(scan: Row, loci: pl.DataFrame, outcome: Outcome) -> Iterator[str]:
     best = loci.row(0, named=True)
     lower = outcome.spec["direction"].get(scan["trait"]) == "lower"
-    unnamed = "the counted allele" if (best["effect"] < 0) == lower else "the allele that is not counted"
+    unnamed = "the allele that the dosages count" if (best["effect"] < 0) == lower else "the allele of dosage 0"
     place = f" on chromosome {best['chromosome']}" if best["chromosome"] else ""
     yield (
         f"{'It' if len(loci) == 1 else 'The strongest'} is led by {best['marker']}{place}. Taking "
@@ -151,7 +151,7 @@ def doubts(scan: Row, outcome: Outcome) -> Iterator[str]:
     if scan.get("test") == "t" and not near_normal(
         scan["residual_skewness"] or 0, scan["residual_excess_kurtosis"] or 0
     ):
-        yield "The residuals are far from normal, so the t test finds false hits among rare alleles. Leave `test` out."
+        yield "The residuals are far from normal, so the t test finds false hits among rare alleles. Leave test unset."
     if outcome.warns("inflated_statistics") and scan["inflation"] > INFLATED_ABOVE:
         cause = inflation_cause(outcome)
         yield f"Across the genome, test statistics are {scan['inflation']:.2f} times what chance would give. {cause}"

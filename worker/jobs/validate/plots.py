@@ -68,6 +68,8 @@ def training_test(panel: Panel) -> None:
         (points(panel, rows["train_mse"], rows["test_mse"], **series(index)), model)
         for index, ((model,), rows) in enumerate(models.items())
     ]
+    panel.axes.update_datalim([(error, error) for error in panel.rows["train_mse"]])  # Keeps the line in view.
+    panel.axes.autoscale_view()
     diagonal(panel)
     legend(panel, marks)
     panel.axes.set(xlabel="Mean squared error in training", ylabel="Mean squared error in testing")

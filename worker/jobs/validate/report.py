@@ -160,13 +160,13 @@ def categories(metrics: Metrics) -> Iterator[str]:
 def scored_value(summary: Row) -> Iterator[str]:
     if summary.get("rank_by") == "total_value":
         yield (
-            "The value scored is the total, `total_value`, which suits advancing clones, lines and hybrids. "
-            "For choosing parents, set `rank_by` to `genetic_value`."
+            "The value scored is the total (total_value), which suits advancing clones, lines and hybrids. "
+            "For choosing parents, set rank_by to genetic_value."
         )
     else:
         yield (
-            "The value scored is the breeding value, `genetic_value`, which suits choosing parents. "
-            "For advancing clones, lines and hybrids, set `rank_by` to `total_value`."
+            "The value scored is the breeding value (genetic_value), which suits choosing parents. "
+            "For advancing clones, lines and hybrids, set rank_by to total_value."
         )
 
 
@@ -257,7 +257,7 @@ def new_parents(best: Row, outcome: Outcome) -> Iterator[Finding]:
         f"With {parents} among those of the training hybrids, it is {each:.2f}." for parents, each in abilities.items()
     ]
     if len(abilities) < len(TESTED_PARENTS) and outcome.spec["scheme"]["method"] != "new_parents":
-        details.append("Crosses of new lines are harder to predict. The scheme `new_parents` tests all three kinds.")
+        details.append("Crosses of new lines are harder to predict. The scheme new_parents tests all three kinds.")
     figures = listed(f"{each.value:.2f} with {parents} tested" for parents, each in abilities.items())
     shown = excerpt(
         "By tested parents", rows, "model", "tested_parents", "individuals", "estimate", "lower", "upper", most=30
