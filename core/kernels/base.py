@@ -73,7 +73,7 @@ class Relationship(ABC):
     members: Ints
     workspace: Workspace
     double: bool = field(default=False, kw_only=True)
-    _spectra: dict[str, Spectrum] = field(default_factory=dict, init=False, repr=False)
+    _spectra: dict[str, tuple[Ints, Spectrum]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     @abstractmethod
@@ -190,8 +190,13 @@ class Relationship(ABC):
         if key not in self._spectra:
             spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace, self.double)
             self._spectra.clear()
-            self._spectra[key] = spectrum
-        return self._spectra[key]
+            self._spectra[key] = rows, spectrum
+        return self._spectra[key][1]
+
+    @property
+    def decomposed(self) -> Ints | None:
+        """The rows whose spectrum is at hand."""
+        return next((rows for rows, _ in self._spectra.values()), None)
 
     def has_spectrum(self, rows: Ints) -> bool:
         """Whether this job has asked for it. What other jobs left in the cache must not choose this one's route."""

@@ -9,11 +9,12 @@ import numpy as np
 
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import Notice, quoted
+from kinfold.core.base.workspace import Progress
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.components import Components, Sampled
-from kinfold.core.fitting.effects import Effects, effects_of
+from kinfold.core.fitting.effects import effects_of
 from kinfold.core.fitting.inference import inferences_of
 from kinfold.core.fitting.reported import Variances, variance_notices
 from kinfold.core.fitting.settling import (
@@ -24,20 +25,19 @@ from kinfold.core.fitting.settling import (
     solver_for,
     trainings_of,
 )
-from kinfold.core.fitting.variances import Given, VarianceRule, in_order
+from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.method import Method, TraitFit
+from kinfold.core.methods.reweighting import Reweighted, Reweighting
 from kinfold.core.mixed.reml import Estimate
 from kinfold.core.mixed.solution import Cost
-from kinfold.core.mixed.solvers import best_solver
 from kinfold.core.mixed.uncertainty import plausible
 from kinfold.core.scan.scanner import PASS_OPERATIONS
 from kinfold.core.scan.selection import with_chosen_markers
 
 
-def least_squares_cost(design: Design) -> Cost:
-    """There is no solver to choose, and finding the rank of X would cost as much as the fit."""
-    cells = int(design.usable.sum()) * len(design.columns)
-    return Cost(64 * cells, 0, 10.0 * cells * len(design.columns) * len(design.study.traits))
+def least_squares_cost(records: float, columns: int) -> Cost:
+    """Of one fit with a dense X. There is no solver to choose, and finding the rank would cost as much as the fit."""
+    return Cost(64 * records * columns, 0, 10.0 * records * columns**2)
 
 
 def _sample_notices(estimate: Estimate, training: Training, variances: Variances) -> Iterator[Notice]:
@@ -92,27 +92,21 @@ class LinearMixed(Method):
             )
 
     def cost(self, design: Design) -> Cost:
+        records = int(design.usable.sum())
+        traits = len(design.study.traits)
         if len(design.random) == 1 and not design.terms.marker_rule:
-            return least_squares_cost(design)
-        solutions = self.variances.solutions * len(design.study.traits)
+            cost = least_squares_cost(records, len(design.columns))
+            return Cost(cost.memory, 0, cost.operations(traits))
+        solutions = self.variances.solutions * traits
         cost = solver_for(Assembly([fullest_training(design, self.variances)]), solutions).cost
         if not (rule := design.terms.marker_rule):
             return Cost(cost.memory, 0, cost.operations(solutions))
         # The variances are settled before and after a scan, which adds its markers to X.
-        records = int(design.usable.sum())
         markers = len(design.study.markers or ())
         per_dosage = PASS_OPERATIONS + min(records, markers) * bool(design.relationship)
-        scan = float(len(design.study.traits) * records * markers * per_dosage)
+        scan = float(traits * records * markers * per_dosage)
         return Cost(cost.memory + 64 * records * (rule.top or 100), 0, 2 * cost.operations(solutions) + scan)
 
     @staticmethod
-    def refit(assembly: Assembly, y: Floats, counts: Floats, covariances: Given) -> Effects:
-        """One trait's effects at given variances, for another response, and with each record counted `counts` times.
-
-        What the counted records cannot tell about the fixed effects stays at its least-squares value from them all.
-        """
-        fixed = assembly.model.fixed
-        offset = fixed.coefficients(y)
-        model, seen = assembly.recounted(y - fixed.fitted(offset), counts)
-        solution = best_solver(model).solve(in_order(covariances, assembly, model))
-        return effects_of(assembly, solution, 0, beta=offset + seen @ solution.beta)
+    def refit(plain: Reweighting, y: Floats, counts: Floats, progress: Progress) -> Reweighted:
+        return plain.gaussian(y, counts, progress)

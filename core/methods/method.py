@@ -10,6 +10,7 @@ import polars as pl
 
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.errors import Notice
+from kinfold.core.base.linear import row_squares
 from kinfold.core.design.basis import estimable
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
@@ -29,8 +30,9 @@ class TraitFit:
 
     `inference` is None for a method whose errors are not known, and `plausible` says how far the variances may be off.
     `robust_weights` are what the method itself gave the training records. The effects of a score are on its liability,
-    which the `link` takes to the categories. A method may have `draws` from its posterior, `marker_columns` for each
-    marker that was used, `tables` of its own, and `diagnostics` for the summary.
+    which the `link` takes to the categories. Its `inference` takes the thresholds as known, and `root_of_thresholds`
+    has the columns that their errors add to its root. A method may have `draws` from its posterior, `marker_columns`
+    for each marker that was used, `tables` of its own, and `diagnostics` for the summary.
     """
 
     training: Training
@@ -42,6 +44,7 @@ class TraitFit:
     notices: tuple[Notice, ...] = ()
     robust_weights: Floats | None = None
     link: Link | None = None
+    root_of_thresholds: Floats | None = None
     draws: Draws | None = None
     marker_columns: pl.DataFrame | None = None
     tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)
@@ -50,6 +53,21 @@ class TraitFit:
     def without_errors(self) -> "TraitFit":
         """Lets go of the largest arrays of a fit."""
         return replace(self, inference=None, plausible=None, draws=None)
+
+    @property
+    def root(self) -> Floats | None:
+        """Var(β̂) = root root', where that is within reach."""
+        root = self.inference.root if self.inference else None
+        return root if root is None or self.root_of_thresholds is None else np.hstack([root, self.root_of_thresholds])
+
+    def standard_errors(self) -> Floats:
+        """Of each column of X, and NaN where they are not known."""
+        if self.draws:
+            return np.asarray(self.draws.effects.fixed.std(axis=1, dtype=float))
+        if not self.inference:
+            return np.full(len(self.effects.fixed), np.nan)
+        of_thresholds = 0 if self.root_of_thresholds is None else row_squares(self.root_of_thresholds)
+        return np.asarray(np.sqrt(self.inference.standard_errors() ** 2 + of_thresholds))
 
     def predict(self, records: Ints) -> Prediction:
         """Each array is (records,). For a score, `predicted` is its expected value, and the rest are liabilities."""

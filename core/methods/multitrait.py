@@ -124,12 +124,14 @@ class _Table:
 
 
 def _notices(components: Components) -> list[Notice]:
-    search, traits = components.estimate.search, components.assembly.traits
+    if (search := components.estimate.search) is None:
+        return []
+    traits = components.assembly.traits
     notices = []
-    for c, term in enumerate(components.terms if search else ()):
+    for c, term in enumerate(components.terms):
         if term.role == "spatial" or term.facets != len(traits):
             continue
-        if search and search.lost_rank[c]:
+        if search.lost_rank[c]:
             rank = len(traits) - int(search.nullities[c])
             notices.append(_singular_notice(term.name, term.role == "residual", rank, len(traits)))
         if term.lumped:

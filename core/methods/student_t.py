@@ -12,23 +12,23 @@ import numpy as np
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.base.linear import precision
+from kinfold.core.base.workspace import Progress
 from kinfold.core.design.design import Design
-from kinfold.core.fitting.assembly import Assembly
-from kinfold.core.fitting.effects import Effects
 from kinfold.core.fitting.records import predict_records
 from kinfold.core.fitting.settling import SETTLED
-from kinfold.core.fitting.variances import Given
 from kinfold.core.methods.linear_mixed import LinearMixed
 from kinfold.core.methods.method import Method, TraitFit
+from kinfold.core.methods.reweighting import Reweighted, Reweighting, solutions_for
 from kinfold.core.mixed.solution import Cost
 
 MOST_ITERATIONS = 1000
 USUAL_ITERATIONS = 40
+STEP_ACCURACY = 0.05
+"""Of each repetition, as a share of its step. The next makes up for what it misses."""
 
 
 @dataclass(frozen=True)
-class Mode:
-    effects: Effects
+class Mode(Reweighted):
     weights: Floats
     converged: bool
 
@@ -39,36 +39,38 @@ class StudentT(Method):
 
     def fit_traits(self, design: Design, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
         """The errors stay those of the Gaussian fit. The last weighted fit's would take its weights as known."""
+        progress = design.study.workspace.within(SETTLED, SETTLED).progress
         for fit in LinearMixed(self.variances).fit_traits(design, y, rng):
             training = fit.training
-            counts = np.ones(len(training.y))
-            mode = self._mode(Assembly([training]), training.y, counts, fit.covariances[training.trait,], fit.effects)
+            plain = Reweighting.of(fit)
+            start = predict_records(training.design, fit.effects, training.records).predicted[:, None]
+            mode = self._mode(plain, training.y[:, None], np.ones(start.shape), start, progress)
             if not mode.converged:
                 message = f"The weights of {quoted([training.trait])} did not settle, so nobody is ranked. Raise `df`."
                 variances = replace(fit.variances, converged=False)
                 fit = replace(fit, variances=variances, notices=(*fit.notices, Notice("not_converged", message)))
-            yield replace(fit, effects=mode.effects, robust_weights=mode.weights)
+            yield replace(fit, effects=plain.effects(mode.working[:, 0]), robust_weights=mode.weights[:, 0])
 
     def cost(self, design: Design) -> Cost:
         gaussian = LinearMixed(self.variances).cost(design)
-        return Cost(2 * gaussian.memory, 0, gaussian.each * (1 + USUAL_ITERATIONS / self.variances.solutions))
+        solutions = solutions_for(design, USUAL_ITERATIONS)
+        return Cost(2 * gaussian.memory, 0, gaussian.each * (1 + solutions / self.variances.solutions))
 
-    def refit(self, assembly: Assembly, y: Floats, counts: Floats, covariances: Given) -> Effects:
-        return self._mode(assembly, y, counts, covariances, LinearMixed.refit(assembly, y, counts, covariances)).effects
+    def refit(self, plain: Reweighting, y: Floats, counts: Floats, progress: Progress) -> Reweighted:
+        return self._mode(plain, y, counts, plain.gaussian(y, counts, progress).fitted, progress)
 
-    def _mode(self, assembly: Assembly, y: Floats, counts: Floats, covariances: Given, effects: Effects) -> Mode:
-        nu, design, records = self.df, assembly.design, assembly.records
-        residuals = (term for term in assembly.random if term.role == "residual")
-        variance = sum(covariances[term.name][0, 0] * term.touches[records] for term in residuals)
-        s_squared = variance / design.weights[records] * (nu - 2) / nu
-        tolerance = max(1e-7, 3e3 * float(np.finfo(precision(len(effects.individuals) ** 3)).eps))
-        weights = np.zeros(len(y))
-        for iteration in range(MOST_ITERATIONS):
-            design.study.workspace.progress(SETTLED, "reweighting the records")
-            r = y - predict_records(design, effects, records).predicted
+    def _mode(self, plain: Reweighting, y: Floats, counts: Floats, start: Floats, progress: Progress) -> Mode:
+        nu = self.df
+        s_squared = plain.R * (nu - 2) / nu
+        individuals = len(plain.assembly.trainings[0].individuals)
+        tolerance = max(1e-7, 3e3 * float(np.finfo(precision(individuals**3)).eps))
+        f = start.copy()
+        weights = np.full(y.shape, np.inf)
+        for _ in range(MOST_ITERATIONS):
             earlier = weights
-            weights = (nu + 1) / (nu + r**2 / s_squared)
-            if iteration and np.abs(weights - earlier).max() < tolerance:
-                return Mode(effects, weights, converged=True)
-            effects = LinearMixed.refit(assembly, y, counts * weights * nu / (nu - 2), covariances)
-        return Mode(effects, weights, converged=False)
+            weights = (nu + 1) / (nu + (y - f) ** 2 / s_squared)
+            c = counts * weights * nu / (nu - 2)
+            if not (moving := np.abs(weights - earlier).max(axis=0) >= tolerance).any():
+                break
+            f[:, moving] = plain.fitted(y[:, moving], c[:, moving], f[:, moving], STEP_ACCURACY, progress)
+        return Mode(f, f + c * (y - f), weights, converged=not moving.any())

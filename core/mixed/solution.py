@@ -136,6 +136,14 @@ class Solution(ABC):
         """PB, for B (N, c)."""
         return self.solver.back(self.working_P(self.solver.forward(B)))
 
+    def V(self, B: Floats) -> Floats:
+        """VB, for B (N, c)."""
+        product = np.zeros(B.shape)
+        for draw in self.model.draws():
+            U = self.covariances[draw.index] @ draw.incidence.on_levels(B)
+            product += draw.incidence.on_observations(draw.kernel_times(U.reshape(len(U), -1)).reshape(U.shape))
+        return product
+
     @property
     def residual_variance(self) -> float:
         """Of an observation of weight 1: where it differs among them, the mean."""

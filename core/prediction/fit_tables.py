@@ -41,8 +41,8 @@ def fit_tables(fit: TraitFit, predictor: Predictor, ranking: Ranking) -> dict[st
         tables["predictions"] = _predictions(fit, predictor, scores, ranking)
     if design.population.hybrids:
         tables["combining_ability"] = ability_table(predictor, design.population.hybrids, ranking)
-    if fit.inference and fit.inference.root is not None:
-        tables["term_tests"] = _term_tests(fit, fit.inference.root)
+    if (root := fit.root) is not None:
+        tables["term_tests"] = _term_tests(fit, root)
     if design.environments and (covariances := fit.variances.among_environments) is not None:
         tables["environment_predictions"] = fitted_environments(fit, predictor, scores, ranking.lower_is_better)
         tables["environment_correlations"] = correlation_table(covariances, design.environments.classes.labels)
@@ -99,10 +99,7 @@ def _coefficients(fit: TraitFit) -> pl.DataFrame:
     """Reference levels have no row. A redundant term has one without numbers, as in R."""
     basis = fit.training.basis
     columns = fit.training.design.columns
-    se = fit.inference.standard_errors() if fit.inference else np.full(len(columns), np.nan)
-    if fit.draws:
-        se = fit.draws.effects.fixed.std(axis=1, dtype=float)
-    estimate, se = np.where(basis.kept, [fit.effects.fixed, se], np.nan)
+    estimate, se = np.where(basis.kept, [fit.effects.fixed, fit.standard_errors()], np.nan)
     table = coefficient_table([column.name for column in columns], estimate, se, len(fit.training.y) - basis.rank)
     note = pl.when(pl.Series(basis.redundant)).then(pl.lit("dropped: it repeats earlier terms in these records"))
     table = table.with_columns(note=note).filter(basis.kept | basis.redundant)

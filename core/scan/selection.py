@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinfold.core.base.arrays import Bools
 from kinfold.core.base.errors import InputError, quoted
-from kinfold.core.base.workspace import no_progress
+from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.design.basis import basis_of
 from kinfold.core.design.design import Design
@@ -19,8 +20,12 @@ from kinfold.core.mixed.solution import Solution
 from kinfold.core.scan.absorbed import absorbed
 from kinfold.core.scan.content import content_of
 from kinfold.core.scan.per_marker import RatioGrid
-from kinfold.core.scan.residuals import MarkerTests, Shape, marker_tests, shape_of
+from kinfold.core.scan.residuals import RETESTED_BELOW, MarkerTests, Shape, marker_tests, shape_of
 from kinfold.core.scan.scanner import Scanner, scan, scanner_of
+from kinfold.core.scan.significance import neg_log10_p
+
+ROUGH = 0.95
+"""A marker's -log₁₀ p in single precision is surely more than this share of the right one."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,36 @@ def with_chosen_markers(training: Training, null: Solution) -> Training:
     assert design.terms.marker_rule
     content = content_of(training)
     scanner = scanner_of(null, content, absorbed(training, null, content, no_progress))
-    shape = shape_of(scanner, training.y)
-    return choose_markers(training, scanner, design.terms.marker_rule, shape)[0]
+    markers = _testable(training, scanner)
+    progress = settling_progress(design)
+    passed_over = _out_of_the_running(scanner, markers, design.terms.marker_rule, progress)
+    markers = markers.subset(~passed_over)
+    tests = marker_tests(scanner, shape_of(scanner, training.y), markers, scan(scanner, markers))
+    return with_cofactors(training, _chosen(markers, tests, design.terms.marker_rule, int(passed_over.sum())))
+
+
+def _out_of_the_running(scanner: Scanner, markers: Markers, rule: MarkerRule, progress: Progress) -> Bools:
+    """The markers that a scan in single precision shows cannot be chosen, by either test."""
+    factor = scanner.form.factor.astype(np.float32, copy=False)
+    rough = scan(replace(scanner, form=replace(scanner.form, factor=factor)), markers, progress)
+    strength = neg_log10_p(rough.effect[0] / rough.se[0], scanner.df[0])
+    bar = -np.log10(max(RETESTED_BELOW, rule.significant or 0))
+    weak = np.sort(strength[strength < ROUGH * bar])
+    if rule.top:
+        bar = weak[-rule.top] if len(weak) >= rule.top else 0
+    return np.asarray(strength < ROUGH * bar)
+
+
+def _testable(training: Training, scanner: Scanner) -> Markers:
+    markers = markers_of(training.design.study)
+    return markers.subset(markers.testable(markers.among(scanner.individuals))[0])
 
 
 def tests_of_all(
     training: Training, scanner: Scanner, shape: Shape, ratios: RatioGrid | None = None
 ) -> tuple[Markers, MarkerTests]:
     """The markers that can be tested on these records, and their tests."""
-    markers = markers_of(training.design.study)
-    markers = markers.subset(markers.testable(markers.among(scanner.individuals))[0])
+    markers = _testable(training, scanner)
     progress = settling_progress(training.design)
     tests = scan(ratios.scanner, markers, progress, ratios.tests) if ratios else scan(scanner, markers, progress)
     return markers, marker_tests(scanner, shape, markers, tests, per_marker=bool(ratios))
@@ -53,15 +78,20 @@ def tests_of_all(
 
 def choose_markers(training: Training, scanner: Scanner, rule: MarkerRule, shape: Shape) -> tuple[Training, Choice]:
     markers, tests = tests_of_all(training, scanner, shape)
+    wider = with_cofactors(training, _chosen(markers, tests, rule))
+    return wider, Choice(tests, len(wider.design.columns) - len(training.design.columns))
+
+
+def _chosen(markers: Markers, tests: MarkerTests, rule: MarkerRule, passed_over: int = 0) -> list[str]:
+    """Strongest first. Markers that were `passed_over` count among the tests of Bonferroni's threshold."""
     tested = ~np.isnan(tests.se)
     names = markers.table["marker"].to_numpy()[tested]
     strength = tests.neg_log10_p[tested]
     # Rounding makes identical markers tie, and then their names decide, whatever their order in the file.
     order = np.lexsort((names.astype(str), -strength.round(6)))
     if rule.significant is not None and len(names):
-        order = order[strength[order] >= np.log10(len(names) / rule.significant)]
-    wider = with_cofactors(training, names[order[: rule.top]])
-    return wider, Choice(tests, len(wider.design.columns) - len(training.design.columns))
+        order = order[strength[order] >= np.log10((len(names) + passed_over) / rule.significant)]
+    return list(names[order[: rule.top]])
 
 
 def with_cofactors(training: Training, names: Iterable[str]) -> Training:

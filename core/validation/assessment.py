@@ -75,9 +75,8 @@ def pairs_of(table: pl.DataFrame, rank_by: str) -> Pairs:
     brier = pl.col("brier") if "brier" in table else pl.lit(None)
     values = table.select("observed", "predicted", "baseline", ranked, "adjusted", brier).cast(pl.Float64)
     strata = Strata(table["family"], [table["level"]], None)
-    return Pairs(
-        numbered(table["id"]).to_numpy(), strata.family, strata.level[:, 0], *(each.to_numpy() for each in values)
-    )
+    individual = numbered(table["id"]).to_numpy()
+    return Pairs(individual, strata.family, strata.level[:, 0], *(each.to_numpy() for each in values))
 
 
 def on_common_cells(models: Sequence[Pairs]) -> list[Pairs]:

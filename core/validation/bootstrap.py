@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.base.linear import slices
 from kinfold.core.base.threads import side_by_side
 from kinfold.core.base.workspace import Progress
@@ -38,8 +38,8 @@ WITHIN_FOLDS: tuple[Metric, ...] = ("alpha", "beta")
 
 
 @dataclass(frozen=True)
-class Terms:
-    """(k, m) terms, and the individual whose count weighs each column."""
+class Fold:
+    """Its (k, m) terms, and the individual whose count weighs each column."""
 
     individual: Ints
     terms: Floats
@@ -52,11 +52,11 @@ class Terms:
 class Repeat:
     """The test predictions of one repeat: the records of each fold, and the individuals of each fold."""
 
-    records: Sequence[Terms]
-    individuals: Sequence[Terms]
+    records: Sequence[Fold]
+    individuals: Sequence[Fold]
 
 
-def fold_sums(repeats: Sequence[Sequence[Terms]], counts: Floats) -> Floats:
+def fold_sums(repeats: Sequence[Sequence[Fold]], counts: Floats) -> Floats:
     """(k, folds, repeats, samples)."""
     sums = np.zeros((len(repeats[0][0].terms), max(map(len, repeats)), len(repeats), counts.shape[1]))
     for r, folds in enumerate(repeats):
@@ -82,14 +82,15 @@ def unseen_variances(repeats: Sequence[Repeat], individuals: int) -> Floats:
     return np.array([variances.get(metric, 0) for metric in METRICS])
 
 
-def small_folds(individual: Ints, split: Ints) -> Ints:
+def small_folds(individual: Ints, split: Ints) -> Bools:
     """For each row, whether its split tests too few individuals to be scored by itself."""
     return np.asarray(distinct_counts(individual, split)[split] < SMALL_FOLD)
 
 
 def repeats_of(pairs: Pairs, repeat: Ints, fold: Ints, top: Top) -> list[Repeat]:
     """`repeat` numbers the repeats from 0, and the rows are sorted by it."""
-    width, count = fold.max(initial=0) + 2, repeat.max(initial=0) + 1
+    width = fold.max(initial=0) + 2
+    count = repeat.max(initial=0) + 1
     split = crossed(repeat, fold)
     group = repeat * width + np.where(small_folds(pairs.individual, split), 0, fold + 1)
     records = by_individual(record_terms(pairs, split, group), pairs.individual, group)
@@ -103,13 +104,13 @@ def by_individual(terms: Floats, individual: Ints, group: Ints) -> Individuals:
     return Individuals(group[first], individual[first], totals(terms, place, len(first)))
 
 
-def by_fold(scored: Individuals, width: int, repeats: int) -> list[list[Terms]]:
+def by_fold(scored: Individuals, width: int, repeats: int) -> list[list[Fold]]:
     """The folds of each repeat. A group's number is its repeat's times `width`, plus its fold's."""
-    folds = [list[Terms]() for _ in range(repeats)]
+    folds = [list[Fold]() for _ in range(repeats)]
     bounds = np.flatnonzero(np.diff(scored.group, prepend=-1, append=-1)).tolist()
     for start, stop in pairwise(bounds):
-        folds[scored.group[start] // width].append(Terms(scored.individual[start:stop], scored.terms[:, start:stop]))
-    return [own or [Terms(scored.individual[:0], scored.terms[:, :0])] for own in folds]
+        folds[scored.group[start] // width].append(Fold(scored.individual[start:stop], scored.terms[:, start:stop]))
+    return [own or [Fold(scored.individual[:0], scored.terms[:, :0])] for own in folds]
 
 
 def resampled(repeats: Sequence[Repeat], individuals: int, samples: int, seed: int, progress: Progress) -> Floats:

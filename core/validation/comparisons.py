@@ -45,9 +45,10 @@ def compare(one: Assessment, other: Assessment) -> pl.DataFrame:
 
 @np.errstate(invalid="ignore")
 def share_won(one: Floats, other: Floats) -> Floats:
-    """For (metrics, contests) scores, the share of contests in which `one` is better. A tie counts half."""
+    """For scores with a row for each metric, the share of the columns in which `one` is better. A tie counts half."""
     ideal = np.array([[IDEAL.get(metric, 1)] for metric in METRICS])
-    mine, theirs = abs(one - ideal), abs(other - ideal)
+    mine = abs(one - ideal)
+    theirs = abs(other - ideal)
     won = np.where(np.isclose(mine, theirs, rtol=1e-9, atol=0), 0.5, mine < theirs)
     held = ~np.isnan(mine + theirs)
     return np.asarray((won * held).sum(axis=1) / held.sum(axis=1))

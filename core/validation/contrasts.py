@@ -13,7 +13,6 @@ from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.design.basis import basis_of
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.inference.base import Inference
-from kinfold.core.mixed.solution import Solution
 
 
 def explained(inference: Inference, records: Ints, weights: Floats) -> Floats:
@@ -22,7 +21,7 @@ def explained(inference: Inference, records: Ints, weights: Floats) -> Floats:
     k = _covariances(inference, inference.training.design.individual[records], weights)
     z = np.zeros(k.shape)
     z[inference.assembly.trait == inference.j] = inference.scale * _least_squares(inference.training, records, weights)
-    Vz = _times_V(solution, z) if z.any() else z
+    Vz = solution.V(z) if z.any() else z
     return np.asarray(np.sum(z * (2 * k - Vz) + (k - Vz) * solution.P(k - Vz), axis=0))
 
 
@@ -54,11 +53,3 @@ def _least_squares(training: Training, records: Ints, weights: Floats) -> Floats
     background = basis_of(design.background[training.records], design.record_terms.columns).fixed
     left = background.residual(design.genotype_values(training.records)[:, kept])
     return np.asarray(np.linalg.lstsq(left.T, wanted[kept])[0])
-
-
-def _times_V(solution: Solution, B: Floats) -> Floats:
-    product = np.zeros(B.shape)
-    for draw in solution.model.draws():
-        U = solution.covariances[draw.index] @ draw.incidence.on_levels(B)
-        product += draw.incidence.on_observations(draw.kernel_times(U.reshape(len(U), -1)).reshape(U.shape))
-    return product

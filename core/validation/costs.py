@@ -1,6 +1,8 @@
 """What the exact strategies cost, in floating-point operations. A second of Python counts as 1e11 of them."""
 
 from kinfold.core.base.linear import precision
+from kinfold.core.design.design import Design
+from kinfold.core.methods.linear_mixed import least_squares_cost
 from kinfold.core.mixed.solution import Cost
 
 SECOND = 1e11
@@ -9,6 +11,8 @@ MOST_HIDDEN = 0.6
 MOST_DECOMPOSED = 20_000
 """Records. Past this a decomposition needs more memory than the refits that it would save."""
 REFIT_OVERHEAD = 0.005 * SECOND
+SPARSE_SLOWER = 100
+"""Than BLAS, on dense columns."""
 
 
 def holdout_cost(records: int, hidden: float) -> Cost:
@@ -24,6 +28,7 @@ def ridge_cost(records: int, markers: int, hidden: float) -> Cost:
     return Cost(memory=48 * markers**2, once=records * markers**2, each=each)
 
 
-def dense_cost(records: float, columns: int) -> Cost:
-    """Of an orthonormal basis for a dense X."""
-    return Cost(memory=64 * records * columns, once=20.0 * records * columns**2, each=0)
+def sparse_operations(design: Design) -> float:
+    """Of least squares on one training set, by the sparse normal equations. Its genotype terms are dense."""
+    genotype_terms = least_squares_cost(design.usable.sum(), len(design.genotype_terms.columns))
+    return float(REFIT_OVERHEAD + 1e4 * design.background.nnz + SPARSE_SLOWER * genotype_terms.each)

@@ -95,14 +95,16 @@ class Curves:
         return np.asarray((sizes.cumsum() - sizes)[turn])
 
     def draws(self, repeat: int) -> Iterator[Sample]:
-        grid, count = self.grid, self.individuals
+        grid = self.grid
+        count = self.individuals
         rng = stream(grid.seed, "curve", repeat)
         earliest = self.earliest(rng.permutation(self.genotype.max() + 1)[self.genotype])
         place = earliest + self.copy
         markers = self.panel.subset(rng.permutation(len(self.panel))[: grid.markers]) if grid.markers else None
         at_an_end = (place < max(grid.sizes)) | (place >= count - (grid.test_size or max(grid.sizes)))
         drawn = np.flatnonzero(at_an_end[self.owner])
-        records, owner = self.records[drawn], self.owner[drawn]
+        records = self.records[drawn]
+        owner = self.owner[drawn]
         for size in grid.sizes:
             tested = grid.test_size or min(size, count - size)
             train = records[place[owner] < size]
@@ -139,7 +141,8 @@ class Curves:
                     rows += sum(len(run.records) for run in runs)
                 if rows > ROWS_AT_ONCE or repeat == repeats[-1]:
                     tables += [self.score(waiting, trait, adjusted) for trait in range(len(self.setup.tops))]
-                    waiting, rows = [], 0
+                    waiting = []
+                    rows = 0
         return {"runs": pl.concat(tables)}
 
     def score(self, runs: Sequence[Run], trait: int, adjusted: Floats) -> pl.DataFrame:
@@ -198,7 +201,7 @@ def curve_table(runs: pl.DataFrame) -> pl.DataFrame:
     """The mean and standard deviation, over the repeats, of each measure."""
     keys = "model", "trait", "size", "markers"
     measures = [name for name in runs.columns if name not in (*keys, "repeat")]
-    spreads = (
-        each for name in measures for each in (pl.mean(name).alias(f"{name}_mean"), pl.std(name).alias(f"{name}_sd"))
-    )
+    spreads = []
+    for name in measures:
+        spreads += [pl.mean(name).alias(f"{name}_mean"), pl.std(name).alias(f"{name}_sd")]
     return runs.group_by(keys, maintain_order=True).agg(pl.len().cast(pl.Int64).alias("repeats"), *spreads)

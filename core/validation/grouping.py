@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from kinfold.core.base.arrays import Bools, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.data.ids import comparable
@@ -21,6 +21,11 @@ from kinfold.core.validation.layouts import Cells
 def usable_cells(design: Design) -> Bools:
     """(records, traits)."""
     return np.column_stack([design.for_trait(trait).usable for trait in design.study.traits])
+
+
+def usable_values(design: Design) -> Floats:
+    """The study's y, with NaN where the design leaves a record out."""
+    return np.where(usable_cells(design), design.study.y, np.nan)
 
 
 def cells_of(designs: Sequence[Design]) -> Cells:
@@ -106,7 +111,8 @@ def _places(labels: list[str], order: Sequence[str | float], column: str) -> lis
 def records_of(study: Study, cells: Cells, ids: Sequence[str]) -> Bools:
     """Marks the records of the individuals listed for a test."""
     ids = comparable(list(ids))
-    known = {*study.records.phenotypes.ids, *(study.markers.genotypes.ids if study.markers else ())}
+    datasets = study.records.phenotypes, study.markers and study.markers.genotypes, study.pedigree, study.kinship
+    known = {name for dataset in datasets if dataset for name in dataset.ids}
     if unknown := [name for name in ids if name not in known]:
         raise InputError(
             "unknown_id",

@@ -12,11 +12,12 @@ from kinfold.core.base.linear import dense
 from kinfold.core.data.markers import Markers
 from kinfold.core.design.design import Design, design_of
 from kinfold.core.design.fixed import check_size
+from kinfold.core.methods.linear_mixed import least_squares_cost
 from kinfold.core.methods.method import Model
 from kinfold.core.mixed.solution import Cost
-from kinfold.core.validation.costs import REFIT_OVERHEAD, SECOND, dense_cost
+from kinfold.core.validation.costs import REFIT_OVERHEAD, SECOND
 from kinfold.core.validation.expected import EXPECTED, Truth, nested_fits
-from kinfold.core.validation.grouping import usable_cells
+from kinfold.core.validation.grouping import usable_values
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.least_squares import least_squares
 from kinfold.core.validation.setup import scored
@@ -110,7 +111,7 @@ class Learner:
     @cached_property
     def recorded(self) -> Bools:
         """(records, traits): the cells that the model can use."""
-        return usable_cells(self.design) & ~np.isnan(self.design.study.y)
+        return ~np.isnan(usable_values(self.design))
 
     @cached_property
     def checks(self) -> Ints:
@@ -124,9 +125,9 @@ class Learner:
         shares = np.array(sizes) / individuals
         widest = max(len(design.columns) for design in self.designs) + max(self.counts, default=0)
         if self.by_least_squares:
-            basis = dense_cost(records, widest)
+            basis = least_squares_cost(records, widest)
             scoring = 1e-6 * SECOND * len(self.variants) * records
-            return Cost(basis.memory, 0, traits * np.sum(4e-4 * SECOND + shares * (basis.once + scoring)))
+            return Cost(basis.memory, 0, traits * np.sum(4e-4 * SECOND + shares * (basis.each + scoring)))
         whole = self.model.method.cost(self.design)
         fits = len(self.variants) * np.sum(traits * REFIT_OVERHEAD + whole.each * shares**3)
         return Cost(whole.memory, 0, fits + 4.0 * sum(self.counts) * np.sum(np.square(sizes)))
@@ -141,9 +142,9 @@ class Learner:
 
     def rows(self, draw: Sample, trait: int) -> tuple[Ints, int]:
         """The records that have the trait, training first, and how many of those there are."""
-        train, test = (
-            records[self.recorded[records, trait]] for records in (np.append(draw.train, self.checks), draw.test)
-        )
+        train = np.append(draw.train, self.checks)
+        train = train[self.recorded[train, trait]]
+        test = draw.test[self.recorded[draw.test, trait]]
         return np.append(train, test), len(train)
 
     def nested(self, draw: Sample, trait: int) -> Iterator[Run]:
@@ -194,7 +195,8 @@ class Learner:
                 yield Run(self.name, trait, draw.size, count, draw.repeat, records, trained, own, None, fault)
 
     def restricted(self, records: Ints, markers: Markers) -> Model:
-        study, terms = self.design.study, self.design.terms
+        study = self.design.study
+        terms = self.design.terms
         if self.fits_drawn_markers:
             terms = replace(terms, fixed_markers=tuple((name,) for name in markers.table["marker"]))
         markers = markers.subset(np.argsort(markers.used))

@@ -89,8 +89,12 @@ class Plan:
                     pairs = np.array([first + folds.start + fold, record])
                 hidden[j].append(pairs)
         shape = len(numbers), len(candidates)
-        marks = ([marked(np.hstack(pairs), shape) for pairs in kind] for kind in (hidden, tested))
-        return SplitBatch(np.array(numbers), next(marks), next(marks), self.seed)
+        return SplitBatch(
+            np.array(numbers),
+            hidden=[marked(np.hstack(pairs), shape) for pairs in hidden],
+            tested=[marked(np.hstack(pairs), shape) for pairs in tested],
+            seed=self.seed,
+        )
 
     def tested_cells(self, numbers: range) -> pl.DataFrame:
         """A row for each cell that these splits test: is its individual `seen` in training, and how many are.

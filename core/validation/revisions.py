@@ -78,14 +78,14 @@ class _Evidence:
         own = young.fold == fold
         values = np.zeros(len(own))
         values[own] = breeding_values(Fit([fit]), young.record[own])[:, 0]
-        return cls(
-            values, explained(fit.inference, young.record[own], young.contrasts[own]), genetic_slopes(fit.training)
-        )
+        known = explained(fit.inference, young.record[own], young.contrasts[own])
+        return cls(values, known, genetic_slopes(fit.training))
 
 
 def _variances(held: Model, plan: Plan, young: list[Young]) -> list[Floats]:
     """For each trait, from a solution for every season at the variances that are `held`."""
-    before, after = ([list[_Evidence]() for _ in young] for _ in range(2))
+    before: list[list[_Evidence]] = [[] for _ in young]
+    after: list[list[_Evidence]] = [[] for _ in young]
     folds = np.unique(np.concatenate([each.fold for each in young]))
     for season in np.union1d(folds, folds + 1).tolist():
         y = np.where(plan.layout(0).fold[:, :1] < season, held.design.study.y, np.nan)

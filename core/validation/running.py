@@ -40,10 +40,13 @@ class ModelRun:
     adjusted: Floats
 
     def run(self, numbers: range, progress: Callable[[float], None]) -> Iterator[tuple[str, pl.DataFrame]]:
+        def reached(first: int, split: int) -> None:
+            progress((first + split) / len(numbers))
+
         records = len(self.plan.cells.y)
         share = 1 if scores_training(self.plan) else self.plan.hidden_share
         for part in slices(len(numbers), ROWS_AT_ONCE // ceil(share * records)):
-            tick = partial(lambda first, split: progress((first + split) / len(numbers)), part.start)
+            tick = partial(reached, part.start)
             tick(0)
             yield from self.run_batch(self.plan.batch(numbers[part], self.traits), tick)
 

@@ -196,11 +196,8 @@ def by_group(cells: Cells, group: Ints, labels: list[str], forward: bool) -> Giv
         message = f"The scheme's `column` has the one value {quoted(labels)}, so nothing is left to train on."
         raise InputError("too_few_to_split", message)
     first = int(forward)
-    return Given(
-        Layout(
-            np.broadcast_to(group[:, None] - first, cells.y.shape), len(labels) - first, tuple(labels[first:]), forward
-        )
-    )
+    fold = np.broadcast_to(group[:, None] - first, cells.y.shape)
+    return Given(Layout(fold, len(labels) - first, tuple(labels[first:]), forward))
 
 
 def holdout(cells: Cells, tested: Bools) -> Given:

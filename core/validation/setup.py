@@ -48,7 +48,7 @@ class Setup:
     @cached_property
     def categories(self) -> list[Floats | None]:
         """For each trait that has two values, those."""
-        categories = categories_of(self.study, {}, binary_by_default=True)
+        categories = categories_of(self.study.traits, self.cells.y, {}, binary_by_default=True)
         return [categories.get(trait) for trait in self.study.traits]
 
     @property

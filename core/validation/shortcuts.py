@@ -75,7 +75,7 @@ class Shortcut(ABC):
     def parts(self) -> tuple[Floats, Floats]:
         """Each (records, r). Times the coefficients of Q, they give Xβ and its genetic part."""
         design = self.whole.design
-        count = self.whole.design.background.shape[1]
+        count = design.background.shape[1]
         scores = design.genotype_values(self.whole.records) - design.genotype_terms.centres
         return self.Q / self.root[:, None], scores @ (self.whole.basis.transform[count:] @ self._turn)
 
@@ -112,7 +112,8 @@ class ExactLeastSquares(Shortcut):
         spared = self.can_spare(sizes)
         single = np.flatnonzero(spared & (sizes == 1))
         q = Q[hidden.indices[hidden.indptr[single]]]
-        left = np.where((left := 1 - row_squares(q)) < LEAST_INFORMATION, np.nan, left)
+        left = 1 - row_squares(q)
+        left[left < LEAST_INFORMATION] = np.nan
         b[single] = c[single] + q * (np.einsum("ij,ij->i", q, c[single]) / left)[:, None]
         for s in np.flatnonzero(spared & (sizes != 1)).tolist():
             tick(s)

@@ -10,21 +10,22 @@ from numpy.random import Generator
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.design.basis import MOST_DENSE
-from kinfold.core.fitting.assembly import RELATED
+from kinfold.core.fitting.assembly import RELATED, Assembly
 from kinfold.core.fitting.effects import Effects
-from kinfold.core.fitting.settling import trainings_of
+from kinfold.core.fitting.settling import solver_for, trainings_of
 from kinfold.core.kernels.genomic import GenomicRelationship
-from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.methods.linear_mixed import LinearMixed, least_squares_cost
 from kinfold.core.methods.method import Fit, Model
 from kinfold.core.mixed.solution import Cost
+from kinfold.core.mixed.solvers.spectral import on_spectrum, solution_operations
 from kinfold.core.validation.costs import (
     MOST_DECOMPOSED,
     MOST_HIDDEN,
     REFIT_OVERHEAD,
     SECOND,
-    dense_cost,
     holdout_cost,
     ridge_cost,
+    sparse_operations,
 )
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.least_squares import SparseLeastSquares
@@ -93,25 +94,32 @@ def troubles_table(troubles: list[tuple[int, Notice]]) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Strategy:
-    """A model whose study has only the traits that it fits together, and what each split will `cost`."""
+    """A model whose study has only the traits that it fits together, and what each split will `cost`.
+
+    Its refits share the eigenvectors of K among the individuals `decomposed`, if that is given.
+    """
 
     model: Model
     cost: Cost
     shortcut: Shortcut | None = None
+    decomposed: Ints | None = None
 
     def prepare(self) -> None:
         """Computes, or fetches from the cache, what all the splits share."""
         if self.shortcut:
             self.shortcut.prepare()
         share_relationships(self.model)
+        if self.decomposed is not None and (kernel := self.model.design.relationship):
+            kernel.spectrum(self.decomposed)
 
     def holding_variances(self, seed: int) -> "Strategy":
         """With the variances of a fit to all the records, test records included."""
-        design, shortcut = self.model.design, self.shortcut
+        design = self.model.design
+        shortcut = self.shortcut
         method = self.model.method.holding(self.model.fit(design.study.y, stream(seed, "whole")))
         if isinstance(shortcut, ExactGblup):
             shortcut = replace(shortcut, variances=method.variances)
-        return Strategy(Model(method, design), self.cost, shortcut)
+        return replace(self, model=Model(method, design), shortcut=shortcut)
 
     def predict(
         self, batch: SplitBatch, split: Ints, record: Ints, tick: Tick
@@ -137,26 +145,49 @@ class Strategy:
 def strategy_for(model: Model, splits: int, hidden: float) -> Strategy:
     """The cheapest. `hidden` is the share of the records that a typical split hides."""
     refits = Strategy(model, refit_cost(model))
-    return min([refits, *_shortcuts(refits, hidden)], key=lambda strategy: strategy.cost.operations(splits))
+    others = list(_shortcuts(refits, hidden)) or _on_one_spectrum(refits, hidden)
+    return min([refits, *others], key=lambda strategy: strategy.cost.operations(splits))
+
+
+def _on_one_spectrum(refits: Strategy, hidden: float) -> Iterator[Strategy]:
+    """Refits by the spectral solver, to which a hidden record is one more column."""
+    method = refits.model.method
+    design = refits.model.design
+    kernel = design.relationship
+    if not kernel or kernel.in_marker_space or method.joint or not method.forms_kernel or design.has_scores:
+        return
+    (whole,) = trainings_of(design, design.study.y, method.variances)
+    records = len(whole.records)
+    if records > MOST_DECOMPOSED or not whole.one_record_each:
+        return
+    assembly = Assembly([whole])
+    solutions = method.variances.solutions * (2 if design.terms.marker_rule else 1)
+    for solver in on_spectrum(assembly.model, whole.individuals):
+        columns = solver.columns + hidden * records
+        usual = solver_for(assembly, solutions).cost.operations(solutions) * (1 - hidden) ** 3
+        saved = usual - solutions * solution_operations(records, columns)
+        shared = holdout_cost(records, hidden)
+        cost = Cost(refits.cost.memory + shared.memory, shared.once, refits.cost.each - saved)
+        yield Strategy(refits.model, cost, decomposed=whole.individuals)
 
 
 def _shortcuts(refits: Strategy, hidden: float) -> Iterator[Strategy]:
     model = refits.model
-    design, variances = model.design, model.method.variances
+    design = model.design
+    variances = model.method.variances
     if not model.method.linear or design.terms.marker_rule or design.terms.further_variances:
         return
     (whole,) = trainings_of(design, design.study.y, variances)
     records = len(whole.records)
-    basis = dense_cost(records, whole.basis.rank)
+    basis = least_squares_cost(records, whole.basis.rank)
 
     def by(shortcut: Shortcut, cost: Cost) -> Strategy:
         """Any split may need a refit after all."""
         memory = max(basis.memory + cost.memory, refits.cost.memory)
-        return Strategy(model, Cost(memory, basis.once + cost.once, cost.each), shortcut)
+        return Strategy(model, Cost(memory, basis.each + cost.once, cost.each), shortcut)
 
     if (kernel := design.relationship) is None:
-        each = REFIT_OVERHEAD + 1e4 * design.background.nnz + 1e3 * records * len(design.genotype_terms.columns) ** 2
-        yield Strategy(model, replace(refits.cost, each=each), SparseLeastSquares(whole))
+        yield Strategy(model, replace(refits.cost, each=sparse_operations(design)), SparseLeastSquares(whole))
     if hidden > MOST_HIDDEN or len(design.columns) > MOST_DENSE:
         return
     if kernel is None:

@@ -36,11 +36,11 @@ def predictions_table(outcome: Mapping[str, pl.DataFrame], setup: Setup, plan: P
     study = setup.study
     table = outcome["values"]
     if plan.forward:
-        table = table.rename({"breeding_value": "value_before"}).join(
-            outcome["revised"], ["model", "trait", "row"], "left"
-        )
+        table = table.rename({"breeding_value": "value_before"})
+        table = table.join(outcome["revised"], ["model", "trait", "row"], "left")
     table = table.sort(pl.col("model").cast(pl.Enum(list(setup.models))), "trait", "split", "row")
-    row, trait = table["row"].to_numpy(), table["trait"].to_numpy()
+    row = table["row"].to_numpy()
+    trait = table["trait"].to_numpy()
     table = named(table, study, plan).with_columns(
         **setup.strata.labels(row, trait),
         record=study.records.numbering[row],
@@ -99,11 +99,11 @@ def trouble_notices(troubles: pl.DataFrame, what: str) -> list[Notice]:
 
 def unpredicted(predictions: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:
     """The test records that some model could not predict, for the `excluded` table."""
-    parts, notices = [], []
-    for (model, trait), table in predictions.filter(pl.col("predicted").is_null()).group_by(
-        "model", "trait", maintain_order=True
-    ):
-        cause = "a level or effect that it needs is not in the training set"
+    cause = "a level or effect that it needs is not in the training set"
+    lacking = predictions.filter(pl.col("predicted").is_null())
+    parts = []
+    notices = []
+    for (model, trait), table in lacking.group_by("model", "trait", maintain_order=True):
         parts.append(excluded("record", table["record"].unique().sort(), f"not predicted by {model}: {cause}", trait))
         notices.append(
             Notice(

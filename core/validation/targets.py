@@ -78,9 +78,8 @@ def _genetic_detail(model: Model) -> tuple[bool, bool]:
 def _beside(own: Terms, shared: Terms) -> Terms:
     """A model's random terms and weights, with the `shared` fixed terms in place of its own and of its markers."""
     weights = {each.trait: each.weights for each in own.by_trait}
-    by_trait = {each.trait: TraitTerms(each.trait) for each in own.by_trait} | {
-        each.trait: each for each in shared.by_trait
-    }
+    by_trait = {each.trait: TraitTerms(each.trait) for each in own.by_trait}
+    by_trait |= {each.trait: each for each in shared.by_trait}
     return replace(
         own,
         factors=shared.factors,

@@ -78,9 +78,8 @@ class Young:
         pp, pw, ww = self.moments
         of_bias, of_slope, of_residuals = of_revisions
         of_z = of_slope * pp / ww + pw**2 / (pp * ww) * (abs(of_before[1]) + of_residuals) / 2
-        return np.asarray(
-            np.array([of_bias, of_slope, of_z]) + (normal(self.statistics) - normal(held.statistics)) ** 2
-        )
+        of_estimating = (normal(self.statistics) - normal(held.statistics)) ** 2
+        return np.asarray(np.array([of_bias, of_slope, of_z]) + of_estimating)
 
     @np.errstate(divide="ignore", invalid="ignore")
     def metrics(self, variances: Floats) -> pl.DataFrame:

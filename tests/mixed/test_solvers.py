@@ -17,6 +17,8 @@ ALL = ("gxe", "individual", "block")
 RECIPES = {
     "plain": Recipe("genomic"),
     "plain pedigree": Recipe("pedigree"),
+    "blocks": Recipe("genomic", terms=("block",)),
+    "plots, a residual for each site": Recipe("genomic", repeats=5, terms=ALL, weighted=True, residual_by_site=True),
     "few markers, weighted": Recipe("markers", weighted=True),
     "few markers, repeated": Recipe("markers", repeats=3, terms=("individual",)),
     "plots": Recipe("genomic", repeats=5, terms=ALL, weighted=True),
@@ -42,13 +44,16 @@ def singular(model, covariances):
 
 def test_the_recipes_reach_every_solver():
     solvers = {type(solver).__name__ for recipe in RECIPES.values() for solver in all_solvers(recipe.model(0)[0])}
-    assert solvers == {"Cholesky", "Kronecker", "Woodbury", "Henderson"}
+    assert solvers == {"Cholesky", "Kronecker", "Woodbury", "Spectral", "Henderson"}
 
 
 @each_recipe
 @pytest.mark.parametrize("on_the_boundary", [False, True])
 def test_a_solution_is_the_dense_formulas(recipe, on_the_boundary):
     model, covariances = recipe.model(seed=1)
+    # With the eigenvectors of everyone at hand, the four individuals without records are gaps in them.
+    if not (kernel := model.terms[0].kernel).is_identity:
+        kernel.spectrum(kernel.members)
     covariances = singular(model, covariances) if on_the_boundary else covariances
     textbook, B = Textbook(model, covariances), np.random.default_rng(0).normal(size=(len(model.y), 2))
     for solver in all_solvers(model):

@@ -77,7 +77,7 @@ def test_least_squares_intervals_are_exact_in_small_samples(bench):
 def genetic_values(panel, y, rng, **model):
     markers = filter_markers(Genotypes.of(panel.ids, panel.dosages), 0, 1)[0]
     study = replace(study_of(all_records(Phenotypes.of(panel.ids, y=y)), ["y"]), markers=markers)
-    return ModelSpec(**model).on(study).fit(study.y, rng).predict(np.arange(len(y))).genetic[:, 0]
+    return ModelSpec(**model).on(study, {}).fit(study.y, rng).predict(np.arange(len(y))).genetic[:, 0]
 
 
 def test_student_t_is_closer_to_the_truth_when_one_record_in_twenty_is_five_sd_off():

@@ -49,6 +49,14 @@ def test_the_joint_mode_is_that_of_a_general_optimiser(bench, cuts):
     best = optimize.minimize(loss, np.zeros(32 + len(cuts)), tol=1e-9).x
     assert_allclose(fit["predictions"]["genetic_value"], root @ best[:30], atol=1e-4)
     assert_allclose(fit["coefficients"]["estimate"][3:], thresholds(best)[1:-1], atol=1e-4)
+    steps = 1e-3 * np.eye(len(best))
+    hessian = [
+        [loss(best + a + b) - loss(best + a - b) - loss(best - a + b) + loss(best - a - b) for a in steps]
+        for b in steps
+    ]
+    from_means = np.array([[1, 0, 0], [-1, 1, 0], [-1, 0, 1]])
+    variance = from_means @ np.linalg.inv(np.array(hessian) / 4e-6)[30:33, 30:33] @ from_means.T
+    assert_allclose(fit["coefficients"]["se"][:3], np.sqrt(np.diag(variance)), rtol=1e-3)
     chances = fit["predictions"].select("^probability_.*$")
     assert chances.columns == [f"probability_{10 * k}" for k in range(len(cuts) + 1)]
     expected = np.diff(special.ndtr(thresholds(best) - (best[30:33].mean() + root @ best[:30])[:, None]))
@@ -109,11 +117,17 @@ def test_a_level_with_one_outcome_leaves_the_rest_as_it_was(bench):
     assert second["residuals"].filter(spoilt["site"] == 2)["fitted"].max() < 1
 
 
-def test_a_category_that_no_usable_record_has_gets_no_chance(bench):
-    records = scores([-0.5, 0.3, 1, 2])[0].with_columns(site=pl.when(~pl.col("y").is_in([0, 20])).then("site"))
-    fit = bench.run("fit", data_of(bench, records), model={"factors": ["site"]}, **ORDINAL)
-    assert (fit["predictions"]["probability_0", "probability_20"].to_numpy() == 0).all()
-    assert_allclose(fit["predictions"].select("^probability_.*$").sum_horizontal(), 1)
+def test_the_categories_are_those_of_the_usable_records(bench):
+    records = scores([0.5])[0]
+    model = {"factors": ["site"], "individual_effect": False}
+    slip = records[:1].with_columns(site=pl.lit(None, pl.Int64), y=pl.lit(7, pl.Int64))
+    clean, with_slip = (
+        bench.run("fit", data_of(bench, own), traits=["y"], model=model)
+        for own in (records, pl.concat([records, slip]))
+    )
+    assert with_slip["summary"]["trait_type"].item() == "ordinal"
+    assert with_slip["predictions"].select("^probability_.*$").columns == ["probability_0", "probability_10"]
+    assert_allclose(with_slip["predictions"]["genetic_value"], clean["predictions"]["genetic_value"])
 
 
 @pytest.mark.parametrize(

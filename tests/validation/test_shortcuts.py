@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 
 from kinfold.core.base import linear
 from kinfold.core.mixed.solution import Cost
+from kinfold.core.mixed.solvers.spectral import Spectral
 from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate
@@ -128,3 +129,29 @@ def test_the_search_ends_at_the_optimum_even_beside_its_start(optimum):
     h, _, Py = fit.most_likely()
     assert h == pytest.approx(optimum, abs=4e-5)
     assert Py == pytest.approx(fit.at(optimum).Py, abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"random": ["pen"]},
+        {"fixed_markers": {"top": 3}},
+        {"method": "t_gblup"},
+        {"method": "iterated_bagging", "bags": 3},
+    ],
+    ids=["class", "top", "student", "bagging"],
+)
+def test_refits_on_one_spectrum_are_those_without_it(lab, monkeypatch, model):
+    simulated = simulate(Families(400, 600), Polygenic(), Trial(), ["y"], seed=2)
+    table = simulated.phenotypes.with_columns(pen=pl.int_range(400) % 9)
+    table = table.with_columns(pl.col("y") + pl.col("pen") / 5)[:380]
+    data = lab.data(simulated) | {"phenotypes": lab.upload("phenotypes", table)}
+    job = {"data": data, "traits": ["y"], "models": {"m": {"factors": []} | model}, "seed": 1, "bootstrap": 0}
+    gaps, invert = set(), Spectral.invert
+    monkeypatch.setattr(Spectral, "invert", lambda own, at: gaps.add(own.size - len(own.model.y)) or invert(own, at))
+    shared = lab.run("validate", **job)
+    assert 38 in gaps
+    gaps.clear()
+    monkeypatch.setattr(strategies, "MOST_DECOMPOSED", 0)
+    assert_frame_equal(shared["predictions"], lab.run("validate", **job)["predictions"], abs_tol=1e-6)
+    assert not gaps

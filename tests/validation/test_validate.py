@@ -184,3 +184,15 @@ def test_only_what_the_splits_share_is_cached_and_progress_never_falls(validate,
 )
 def test_refusals_name_the_cause(validate, lines, fields, words):
     assert words in validate(lines, **fields, refused=True)
+
+
+def test_a_listed_animal_that_only_the_pedigree_has_is_noted_and_stops_nothing(validate, herd):
+    unrecorded, *tested = herd.records["id"][-6:]
+    job = validate(
+        herd.records.filter(pl.col("id") != unrecorded),
+        data={"pedigree": herd.pedigree},
+        models={"m": {"relationship": "pedigree", "factors": ["group"]}},
+        scheme={"method": "holdout", "test_ids": [unrecorded, *tested]},
+    )
+    assert job["predictions"]["id"].to_list() == tested
+    assert unrecorded in job.warnings["untested_ids"]

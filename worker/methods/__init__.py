@@ -12,6 +12,7 @@ from kinfold.core.design.design import design_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.method import Method, Model
+from kinfold.core.validation.grouping import usable_values
 from kinfold.worker.methods.bagging import BAGGING, BaggingFields, BaseName
 from kinfold.worker.methods.bayes import BAYES, BayesFields, BayesName
 from kinfold.worker.methods.gblup import GBLUP
@@ -88,12 +89,12 @@ class ModelSpec(BaggingFields, StudentTFields, MultiTraitFields, BayesFields):
     def _for_scores(self, variances: VarianceRule) -> Method:
         return (self.recipe.for_scores or self.recipe.build)(self, variances)
 
-    def on(self, study: Study, types: Mapping[str, TraitType] | None = None) -> Model:
+    def on(self, study: Study, types: Mapping[str, TraitType]) -> Model:
         method = self.method_for(study.traits)
         design = design_of(study, self.terms)
         if self.obstacle_to_scores:
             return Model(method, design)
-        categories = categories_of(study, types or {}, binary_by_default=method.variances.estimates)
+        categories = categories_of(study.traits, usable_values(design), types, method.variances.estimates)
         return Model(self._for_scores(method.variances) if categories else method, design.with_scores(categories))
 
     @model_validator(mode="after")

@@ -58,9 +58,8 @@ def check_variances(variances: GivenVariances, terms: Terms) -> None:
     if len({len(sigma) for sigma in matrices.values()}) > 1:
         raise ValueError("The entries of `variances` must all be numbers, or all be lists of one for each trait.")
     for name, sigma in _by_term(matrices).items():
-        _check_covariance(
-            f"`genetic`, `maternal` and `{CROSSED}`" if terms.maternal and name == "genetic" else f"`{name}`", sigma
-        )
+        is_joint = terms.maternal and name == "genetic"
+        _check_covariance(f"`genetic`, `maternal` and `{CROSSED}`" if is_joint else f"`{name}`", sigma)
     largest = np.max([np.diag(sigma) for sigma in matrices.values()], axis=0)
     for name in sorted(name for name in variances if _generic(name, needed) in ("residual", "residual[<level>]")):
         if _least_eigenvalue(matrices[name], largest) <= LEAST_RESIDUAL_SHARE or largest.min() <= 1e-200:

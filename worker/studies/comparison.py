@@ -14,7 +14,7 @@ from kinfold.core.design.design import Design
 from kinfold.core.screening.outliers import outlier_table
 from kinfold.core.validation.duplicates import check_no_copies, duplicates_table, with_duplicates, with_parents
 from kinfold.core.validation.families import families_of
-from kinfold.core.validation.grouping import cells_of, left_out, usable_cells, with_values_in
+from kinfold.core.validation.grouping import cells_of, left_out, usable_values, with_values_in
 from kinfold.core.validation.layouts import stream
 from kinfold.core.validation.refits import Refits
 from kinfold.core.validation.setup import Setup, blaming
@@ -84,7 +84,7 @@ def completed(result: Result, spec: ComparisonSpec, setup: Setup, context: Conte
     of_data = dict.fromkeys(notice for design in setup.designs for notice in design.notices)
     notices = [*of_data, *result.notices, *duplicate_notices(spec, duplicates), *variance_notices(spec, context.inputs)]
     result = replace(result, tables={**result.tables, "duplicates": duplicates, "excluded": excluded}, notices=notices)
-    return with_outliers(result, pl.read_parquet(context.prepared / OUTLIERS), context)
+    return with_outliers(result, pl.read_parquet(context.prepared / OUTLIERS, glob=False), context)
 
 
 def duplicate_notices(spec: ComparisonSpec, duplicates: pl.DataFrame) -> list[Notice]:
@@ -134,7 +134,7 @@ def summary_of(setup: Setup) -> pl.DataFrame:
     total = len(study.records.phenotypes.ids)
     rows = []
     for name, model in setup.models.items():
-        used = (usable_cells(model.design) & ~np.isnan(model.design.study.y)).sum(axis=0).tolist()
+        used = np.sum(~np.isnan(usable_values(model.design)), axis=0).tolist()
         rows += [(name, trait, count, total - count) for trait, count in zip(study.traits, used, strict=True)]
     counts = pl.DataFrame(rows, ["model", "trait", "records", "excluded_records"], orient="row")
     return counts.with_columns(

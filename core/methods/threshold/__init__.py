@@ -77,7 +77,9 @@ class Threshold(Method):
             message = f"The liabilities of {quoted([fit.training.trait])} did not settle, so nobody is ranked."
             notices.append(Notice("not_converged", message))
         link = Link(scored.categories, scored.among_all_categories(mode.thresholds))
-        return replace(fit, variances=variances, notices=tuple(notices), link=link)
+        return replace(
+            fit, variances=variances, notices=tuple(notices), link=link, root_of_thresholds=mode.root_of_thresholds()
+        )
 
     def _settle(self, scored: Scored) -> tuple[Mode, Estimate]:
         assembly = Assembly([scored.training])
@@ -93,9 +95,8 @@ class Threshold(Method):
         return self._from_latest_records(scored, latest_sample(assembly, self.variances)[0].trainings[0])
 
     def _from_latest_records(self, scored: Scored, sample: Training) -> tuple[Mode, Estimate]:
-        of_sample, estimate = self._settle(
-            Scored.of(replace(sample, design=sample.design.with_scores({sample.trait: scored.categories})))
-        )
+        design = sample.design.with_scores({sample.trait: scored.categories})
+        of_sample, estimate = self._settle(Scored.of(replace(sample, design=design)))
         components = Components(of_sample.working, estimate, "reml")
         assembly = Assembly([scored.training])
         covariances = in_order(for_all_terms(components, assembly), assembly, assembly.model)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinfold.core.base.arrays import Floats
+from kinfold.core.base.linear import inverse_cholesky
 from kinfold.core.fitting.settling import SETTLED, solver_for
 from kinfold.core.methods.threshold.scores import LEAST_WEIGHT, Scored, State, Working, moved
 from kinfold.core.mixed.solution import Solution
@@ -19,10 +20,25 @@ MOST_STEPS = 100
 
 @dataclass(frozen=True)
 class Mode:
+    """The free thresholds have this `information`, with the effects eliminated, and a step δ changes z by -Bδ."""
+
     working: Working
     solution: Solution
     thresholds: Floats
+    B: Floats
+    information: Floats
     converged: bool
+
+    def root_of_thresholds(self) -> Floats:
+        """Their errors add root root' to Var(β̂), with root (columns of X, free thresholds).
+
+        β̂ moves with them by the fixed effects of B, which are Q'(B - VPB).
+        """
+        basis = self.working.trainings[0].basis
+        if not self.information.size:
+            return np.zeros((len(basis.kept), 0))
+        moves = basis.fixed.coefficients(self.B - self.solution.V(self.solution.P(self.B)))
+        return np.asarray(basis.effects(moves) @ inverse_cholesky(self.information.copy()).T)
 
 
 def joint_mode(scored: Scored, covariances: Covariances, state: State) -> Mode:
@@ -34,24 +50,17 @@ def joint_mode(scored: Scored, covariances: Covariances, state: State) -> Mode:
         w = np.maximum(interval.information, LEAST_WEIGHT) / sd**2
         working = scored.working(state.liability + interval.slope / sd / w, w)
         solution = solver_for(working, solutions=1).solve(covariances)
-        of_liability, of_thresholds = newton_step(working, solution, state, *scored.about_thresholds(interval, sd))
+        slope, information, crossed = scored.about_thresholds(interval, sd)
+        B = crossed / working.w[:, None]
+        fitted = B - solution.P(B) / working.w[:, None] if B.size else B
+        information = information - crossed.T @ fitted
+        at_these_thresholds = working.z - solution.Py / working.w - state.liability
+        of_thresholds = np.linalg.solve(information, slope - crossed.T @ at_these_thresholds)
+        of_liability = at_these_thresholds - fitted @ of_thresholds
         size = np.mean(working.w * of_liability**2) + np.sum(of_thresholds**2)
         steps += 1
         if (converged := size < max(1e-11, 10 * solution.resolution**1.5)) or steps == MOST_STEPS:
-            return Mode(working, solution, state.thresholds, bool(converged))
+            return Mode(working, solution, state.thresholds, B, information, bool(converged))
         # Two factorisations of a large V should not be held at once.
         del solution
         state = moved(state, of_liability, of_thresholds)
-
-
-def newton_step(
-    working: Working, solution: Solution, state: State, slope: Floats, information: Floats, crossed: Floats
-) -> tuple[Floats, Floats]:
-    """For the liabilities, and for the thresholds after the first."""
-    of_liability = working.z - solution.Py / working.w - state.liability
-    if not len(slope):
-        return of_liability, slope
-    B = crossed / working.w[:, None]
-    fitted = B - solution.P(B) / working.w[:, None]
-    of_thresholds = np.linalg.solve(information - crossed.T @ fitted, slope - crossed.T @ of_liability)
-    return of_liability - fitted @ of_thresholds, of_thresholds

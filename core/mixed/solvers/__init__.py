@@ -5,6 +5,7 @@
 | Cholesky  | any model                                     | one record each                                    |
 | Kronecker | one kernel and a residual, one record each    | several traits, together or on one decomposition   |
 | Woodbury  | any model                                     | repeated records, `gxe`, few markers, no kernel    |
+| Spectral  | single variances                              | training sets of one decomposed K, and `gxe`       |
 | Henderson | kernels with sparse inverses                  | pedigrees, and trials without genotypes            |
 | Contrasts | single variances, under REML                  | trials with entries fixed, which alone ask for it  |
 | Iterative | sparse inverses, with given covariances       | herds beyond the reach of the others               |
@@ -20,6 +21,7 @@ from kinfold.core.mixed.solvers.gls import DenseSolver
 from kinfold.core.mixed.solvers.henderson import has_equations, henderson_solvers
 from kinfold.core.mixed.solvers.iterative import Iterative
 from kinfold.core.mixed.solvers.kronecker import kronecker_solvers
+from kinfold.core.mixed.solvers.spectral import spectral_solvers
 from kinfold.core.mixed.solvers.woodbury import woodbury_solvers
 from kinfold.core.mixed.terms import MixedModel
 
@@ -40,6 +42,7 @@ def dense_solvers(model: MixedModel) -> Iterator[DenseSolver]:
     yield from kronecker_solvers(model)
     yield from cholesky_solvers(model)
     yield from woodbury_solvers(model)
+    yield from spectral_solvers(model)
 
 
 def all_solvers(model: MixedModel) -> Iterator[Solver]:

@@ -72,14 +72,14 @@ def open_source(spec: Source, context: Context) -> Sourced:
         folds = pl.Series(phenotypes.labels(spec.fold), dtype=pl.String).fill_null("") if spec.fold else None
         table = table.with_columns(fold=ONE if folds is None else numbered(folds) + 1)
         return bare(table.with_columns(model=pl.lit(spec.predicted), trait=pl.lit(spec.observed)), gather([]))
-    left_out = pl.read_parquet(table_path(folder, "excluded")).filter(kind="record")
+    left_out = pl.read_parquet(table_path(folder, "excluded"), glob=False).filter(kind="record")
     if source.type == "validate":
-        predictions = pl.read_parquet(table_path(folder, "predictions"))
+        predictions = pl.read_parquet(table_path(folder, "predictions"), glob=False)
         lacking = [name for name in ("family", "level") if name not in predictions.columns]
         predictions = predictions.with_columns(pl.lit(None, pl.String).alias(name) for name in lacking)
         validation = ValidateSpec.model_validate(source.spec)
         return Sourced(predictions, left_out, validation.tops, rank_by=validation.scored_value)
-    residuals = pl.read_parquet(table_path(folder, "residuals"))
+    residuals = pl.read_parquet(table_path(folder, "residuals"), glob=False)
     message = "These errors are those of the records that the model was fitted to. New records will have larger ones."
     table = residuals.with_columns(model=pl.lit("fit"), predicted="fitted", fold=ONE)
     return bare(table, left_out, Notice("fitted_values", message))
@@ -91,11 +91,10 @@ def bare(pairs: pl.DataFrame, left_out: pl.DataFrame, *notices: Notice) -> Sourc
     parts = [left_out]
     for (trait,), table in pairs.fill_nan(None).group_by("trait", maintain_order=True):
         if table.filter(error.is_not_null())["id"].n_unique() < FEWEST_TO_CORRELATE:
-            message = (
-                f"Under {FEWEST_TO_CORRELATE} individuals have both an observed and a predicted {quoted([trait])}."
-            )
             raise InputError(
-                "too_few_records", f"{message} Check the columns, and that each individual has its own id."
+                "too_few_records",
+                f"Under {FEWEST_TO_CORRELATE} individuals have both an observed and a predicted {quoted([trait])}. "
+                "Check the columns, and that each individual has its own id.",
             )
         incomplete = table.filter(error.is_null())["record"]
         parts.append(excluded("record", incomplete, "lacks its observed or its predicted value", trait))
@@ -113,9 +112,8 @@ def with_brier(pairs: pl.DataFrame) -> pl.DataFrame:
     """If the trait has two values."""
     if len(categories := pairs["observed"].unique().sort()) != 2:
         return pairs
-    return pairs.with_columns(
-        brier=brier_of_two(*(each.to_numpy() for each in (categories, *pairs["observed", "predicted"])))
-    )
+    brier = brier_of_two(categories.to_numpy(), pairs["observed"].to_numpy(), pairs["predicted"].to_numpy())
+    return pairs.with_columns(brier=brier)
 
 
 def run(spec: BootstrapSpec, context: Context) -> Result:

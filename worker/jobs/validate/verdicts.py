@@ -23,7 +23,7 @@ def headlines(assessments: Sequence[Assessment], metrics: pl.DataFrame) -> pl.Da
     tests = metrics.pivot("metric", index=KEYS, values="p_value").select(
         *KEYS, pl.col("alpha", "beta").name.suffix("_p_value")
     )
-    return counts.join(estimates, KEYS).join(tests, KEYS)
+    return counts.join(estimates, KEYS, maintain_order="left").join(tests, KEYS, maintain_order="left")
 
 
 def ranked(summary: pl.DataFrame) -> pl.DataFrame:
@@ -55,21 +55,11 @@ def small_fold_notices(assessments: Sequence[Assessment]) -> list[Notice]:
 
 def checks_table(requirements: Sequence[Requirement], metrics: pl.DataFrame) -> pl.DataFrame:
     """A row for each bound and each model and trait that it binds."""
-    rows = [
-        (
-            row["model"],
-            row["trait"],
-            bound.metric,
-            bound.on,
-            bound.min,
-            bound.max,
-            row[bound.on],
-            meets(bound, row[bound.on]),
-        )
-        for bound in requirements
-        for row in metrics.filter(metric=bound.metric).iter_rows(named=True)
-        if bound.model in (None, row["model"]) and bound.trait in (None, row["trait"])
-    ]
+    rows = []
+    for bound in requirements:
+        for model, trait, value in metrics.filter(metric=bound.metric).select(*KEYS, bound.on).iter_rows():
+            if bound.model in (None, model) and bound.trait in (None, trait):
+                rows.append((model, trait, bound.metric, bound.on, bound.min, bound.max, value, meets(bound, value)))
     schema = dict.fromkeys((*KEYS, "metric", "on"), pl.String) | dict.fromkeys(("min", "max", "value"), pl.Float64)
     return pl.DataFrame(rows, schema | {"passed": pl.Boolean}, orient="row")
 

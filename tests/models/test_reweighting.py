@@ -1,0 +1,45 @@
+"""Refits by conjugate gradients give what a solution of each gives."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from kinfold.core.methods import reweighting
+from tests.harness.textbook import Panel
+
+PANEL = Panel.of(np.random.default_rng(0), 60, 150, missing=0)
+BAGGING = {"method": "iterated_bagging", "bags": 4, "max_stages": 2}
+METHODS = {
+    "student": {"method": "t_gblup"},
+    "heavy tails": {"method": "t_gblup", "df": 2.2},
+    "bagging": BAGGING,
+    "bagged student": BAGGING | {"base": "t_gblup"},
+}
+TERMS = {
+    "plots": {"factors": ["site"], "random": ["block"], "weights": "w"},
+    "a small level": {"factors": ["pen"], "individual_effect": False},
+    "very heritable": {"factors": ["site"], "individual_effect": False, "heritability": 0.9},
+}
+
+
+@pytest.mark.parametrize("terms", TERMS)
+@pytest.mark.parametrize("method", METHODS)
+def test_iterating_changes_no_value(bench, monkeypatch, method, terms):
+    rng = np.random.default_rng(1)
+    line = np.arange(60).repeat(2)
+    site = np.arange(120) % 2
+    y = 1e4 + site + PANEL.genetic_values(rng)[line] + rng.standard_t(3, 120)
+    columns = {"site": site, "block": np.arange(120) % 7, "pen": 1 * (line > 0), "w": rng.uniform(0.5, 2, 120), "y": y}
+    records = pl.DataFrame({"id": np.array(PANEL.ids)[line]} | columns)
+    data = {"genotypes": bench.upload("genotypes", PANEL.table()), "phenotypes": bench.upload("phenotypes", records)}
+    solved, solve = [], reweighting.Reweighting._solved
+    monkeypatch.setattr(reweighting.Reweighting, "_solved", lambda *given: solved.append(1) or solve(*given))
+    job = {"traits": ["y"], "model": METHODS[method] | TERMS[terms], "seed": 1}
+    iterated = bench.run("fit", data, **job)
+    needed = len(solved)
+    monkeypatch.setattr(reweighting, "LEAST_SHARE", 2)
+    exact = bench.run("fit", data, **job)
+    assert len(solved) > 2 * needed
+    assert_allclose(iterated["predictions"]["genetic_value"], exact["predictions"]["genetic_value"], atol=1e-5)
+    assert_allclose(iterated["residuals"]["fitted"], exact["residuals"]["fitted"], atol=1e-5, rtol=0)
