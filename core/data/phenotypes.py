@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -53,15 +54,21 @@ class Phenotypes:
     def columns(self) -> list[str]:
         return self.table.columns
 
+    @cached_property
+    def columns_with_errors(self) -> set[str]:
+        """Those that hold a spreadsheet's error."""
+        found = self.table.select(pl.all().filter(pl.all().str.starts_with("#")).is_in(SPREADSHEET_ERRORS).any())
+        return set(compress(found.columns, found.row(0)))
+
     def labels(self, column: str) -> list[str | None]:
         return self.text(column).to_list()
 
     def text(self, column: str) -> pl.Series:
         """Null where missing. A spreadsheet's error would pass for one more level."""
         text = self._cells(column)
-        if (errors := spreadsheet_errors(text)).any():
+        if column in self.columns_with_errors:
             problem = "which is a spreadsheet's error. Correct it, or upload again with it in the `missing` option."
-            raise self._bad_value("spreadsheet_error", column, errors, problem)
+            raise self._bad_value("spreadsheet_error", column, spreadsheet_errors(text), problem)
         return text
 
     def numbers(self, column: str) -> Floats:

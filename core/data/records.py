@@ -10,7 +10,7 @@ import polars as pl
 from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.data.ids import no_shared_ids, repeated
-from kinfold.core.data.phenotypes import Phenotypes, spreadsheet_errors
+from kinfold.core.data.phenotypes import Phenotypes
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Records:
     def ids(self) -> list[str]:
         return self.id_text.to_list()
 
-    @property
+    @cached_property
     def id_text(self) -> pl.Series:
         return self.text(self.phenotypes.id_column)
 
@@ -44,10 +44,10 @@ class Records:
     @property
     def readable_columns(self) -> list[str]:
         """To look through unasked: not the ids, a name that both tables have, or a column with spreadsheet errors."""
-        tables = [table for table in (self.phenotypes, self.covariates) if table]
-        passed_over = {*repeated(self.columns), *(table.id_column for table in tables)}
-        columns = (column for table in tables for column in table.table if column.name not in passed_over)
-        return [column.name for column in columns if not spreadsheet_errors(column).any()]
+        passed_over = set(repeated(self.columns))
+        for table in filter(None, (self.phenotypes, self.covariates)):
+            passed_over |= {table.id_column, *table.columns_with_errors}
+        return [column for column in self.columns if column not in passed_over]
 
     def subset(self, which: Bools | Ints) -> "Records":
         return replace(self, rows=self.rows[which])
@@ -60,7 +60,8 @@ class Records:
     def text(self, column: str) -> pl.Series:
         """Null where missing."""
         table, rows = self._source(column)
-        return table.text(column).gather(pl.Series(rows).replace(-1, None))
+        text = table.text(column)
+        return text[rows] if table is self.phenotypes else text.extend_constant(None, 1)[rows]
 
     def labels(self, column: str) -> list[str | None]:
         return self.text(column).to_list()
