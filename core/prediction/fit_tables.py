@@ -56,7 +56,7 @@ def fit_tables(fit: TraitFit, predictor: Predictor, ranking: Ranking) -> dict[st
 
 
 def _of_trait(table: pl.DataFrame, trait: str) -> pl.DataFrame:
-    return table if "trait" in table else table.with_columns(trait=pl.lit(trait)).select("trait", *table.columns)
+    return table if "trait" in table else table.select(pl.lit(trait).alias("trait"), pl.all())
 
 
 def _scores(fit: TraitFit, predictor: Predictor) -> Scores:

@@ -279,12 +279,12 @@ def _through_features(errors: KernelErrors, subjects: Subjects) -> tuple[Floats,
     explained = np.empty(count)
     cross = np.empty((count, errors.cross.shape[1]))
 
-    def features(part: slice) -> Floats:
-        return errors.mixed(lambda name: subjects.kernels[name].features(subjects.rows[part]))
+    def features(rows: Ints) -> Floats:
+        return errors.mixed(lambda name: subjects.kernels[name].features(rows))
 
     for part in slices(count, CANDIDATES_AT_ONCE):
         subjects.progress(part.start / count, "scoring the candidates")
-        k = features(part)
+        k = features(subjects.rows[part])
         explained[part] = errors.explained(k)
         cross[part] = k @ errors.cross
     return explained, cross
