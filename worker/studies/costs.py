@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kinfold.core.base.linear import precision
+from kinfold.core.base.linear import square_bytes
 from kinfold.core.data.patches import BYTES_PER_CELL
 from kinfold.core.design.design import Design
 from kinfold.core.design.terms import Terms
@@ -82,4 +82,4 @@ def _least_for_kernel(spec: StudySpec, terms: Terms, inputs: Inputs) -> Cost:
     filled = max(phenotypes["filled"][trait] for trait in spec.traits) / phenotypes["records"]
     m = min(int(filled * phenotypes["individuals"]), related["individuals"])
     p = related["markers"] or m
-    return Cost(min(2 * m * m * precision(m**3).itemsize, 8 * m * p), float(m * p * min(m, p)))
+    return Cost(min(2 * square_bytes(m), 8 * m * p), float(m * p * min(m, p)))
