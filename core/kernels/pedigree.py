@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.factorisation import Factoriser
 from kinfold.core.base.linear import slices
 from kinfold.core.base.workspace import content_key
 from kinfold.core.data import pedigree_loops
@@ -30,7 +31,12 @@ def with_ancestors(parents: Ints, rows: Ints) -> tuple[Ints, Ints]:
 
 @dataclass(frozen=True)
 class Traced(Relationship):
-    """A kernel whose `times` passes over a pedigree. Its blocks are found from that, a few columns at a time."""
+    """A kernel whose `times` passes over a pedigree. Its blocks are found from that, a few columns at a time.
+
+    `ordered` has the last equations that were ordered with it, by their pattern, for the next solver that has the same.
+    """
+
+    ordered: dict[str, Factoriser] = field(default_factory=dict, init=False, repr=False)
 
     def _compute(self, rows: Ints, columns: Ints) -> Floats:
         K = np.empty((len(rows), len(columns)))

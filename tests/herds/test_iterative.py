@@ -132,3 +132,16 @@ def test_a_direct_solver_is_preferred_while_it_is_within_reach(monkeypatch):
     assert isinstance(best_solver(model), Iterative)
     genomic = Recipe("genomic").model(seed=0)[0]
     assert type(best_solver(genomic)) is type(cheapest(all_solvers(genomic), 1))
+
+
+def test_equations_are_ordered_anew_only_for_another_pattern():
+    herd = Herd.of(np.random.default_rng(0))
+    kernel = pedigree_of(herd.parents)
+    model = herd.model(kernel, np.random.default_rng(1), traits=2)
+    assert Henderson(model).factoriser is Henderson(replace(model, y=-model.y)).factoriser
+    covariances = (np.eye(2) + 0.5,) * 3
+    after, alone = (
+        Henderson(herd.model(own, np.random.default_rng(2), traits=2)).solve(covariances)
+        for own in (kernel, pedigree_of(herd.parents))
+    )
+    assert_allclose(after.Py, alone.Py)

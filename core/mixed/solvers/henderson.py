@@ -18,6 +18,8 @@ from scipy.sparse import csr_array
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.factorisation import Factorisation, Factoriser, error_variances
 from kinfold.core.base.linear import block_diagonal
+from kinfold.core.base.workspace import content_key
+from kinfold.core.kernels.pedigree import Traced
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.covariances import symmetric_root
 from kinfold.core.mixed.fixed import Fixed
@@ -26,6 +28,8 @@ from kinfold.core.mixed.terms import Covariances, Incidence, MixedModel, Term
 
 LEAST_VARIANCE = 1e-9
 """As a share of the residual. A trace is found as a multiple of its variance, which therefore cannot be quite 0."""
+MOST_ENTRIES_KEPT = 10**7
+"""Of L. The order of larger equations, which may never be solved, is not worth its memory."""
 
 
 def has_equations(model: MixedModel) -> bool:
@@ -153,10 +157,23 @@ class Henderson(EquationSolver):
 
     @cached_property
     def factoriser(self) -> Factoriser:
+        """A job's cost, its traits with the same records and each reweighting of them have one pattern."""
+        W = abs(self.W([np.ones((term.facets,) * 2) for term in self.model.terms]))
+        layout = np.array([(each.start, each.term.facets, each.term.kernel.is_identity) for each in self.unknowns])
+        key = content_key(W.indptr, W.indices, self.count, layout, self.residual.partition.block)
+        kernel = self.model.terms[0].kernel
+        ordered = kernel.ordered if isinstance(kernel, Traced) else {}
+        if (factoriser := ordered.get(key)) is None:
+            ordered.clear()
+            factoriser = self._factoriser_for(W)
+            if factoriser.column_counts.sum() <= MOST_ENTRIES_KEPT:
+                ordered[key] = factoriser
+        return factoriser
+
+    def _factoriser_for(self, W: csr_array) -> Factoriser:
         """Its pattern has every entry that C may have, and those between facets that the traces need."""
         partition = self.residual.partition
         R = BlockMatrix(partition, np.ones(partition.sizes.sum())).sparse
-        W = abs(self.W([np.ones((term.facets,) * 2) for term in self.model.terms]))
         prior = self._among_all([each.prior_pattern for each in self.unknowns])
         return Factoriser(csr_array(W.T.tocsr() @ (R @ W) + prior), self._dense)
 
