@@ -48,10 +48,8 @@ def read_bimbam(sources: Sequence[Source], setting: Setting) -> Calls:
     dosages = read_dosages(batches, setting, by_individual=False, ploidy=ploidy, missing=_MISSING)
     marker, counted, other = dosages.leading.drop("row")
     markers = described(marker, effect_allele=or_null(counted, "0"), other_allele=or_null(other, "0"))
-    reading = Reading(
-        "bimbam", "markers_in_rows", "the first allele", missing_codes=dosages.missing_codes, notices=notices
-    )
-    calls = Calls(ids, markers, dosages.blocks, ploidy, reading)
+    reading = Reading("bimbam", "markers_in_rows", "the first allele", notices=notices)
+    calls = dosages.as_calls(ids, markers, reading)
     return mapped(calls, _read_map(maps[0], setting.options), maps[0]) if maps else calls
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -33,9 +32,8 @@ def read_blupf90(sheet: Sheet, setting: Setting) -> Calls:
         problem = f"has {p} calls, but the map has {len(markers)} markers."
         raise source.error("ragged_row", problem, source.line_number(0))
     dosages = read_dosages(_batches(source, p, width, setting), setting, by_individual=True, ploidy=2, missing=["5"])
-    reading = Reading("blupf90", "individuals_in_rows", AS_GIVEN, missing_codes=dosages.missing_codes)
-    reading = replace(reading, invented_names=setting.marker_map is None)
-    return Calls(dosages.leading["0"].to_list(), markers, dosages.blocks, 2, reading)
+    reading = Reading("blupf90", "individuals_in_rows", AS_GIVEN, invented_names=setting.marker_map is None)
+    return dosages.as_calls(dosages.leading["0"].to_list(), markers, reading)
 
 
 def _batches(source: Source, p: int, width: int, setting: Setting) -> Iterator[TextCells]:

@@ -39,15 +39,15 @@ def read_dart(sheet: Sheet, setting: Setting) -> Calls:
     scores = read_dosages(checked, setting, by_individual=False, ploidy=ploidy)
     markers = _markers(sheet, columns, scores.leading, setting)
     counted = "presence of the fragment" if layout == "dart_silico" else "the SNP allele"
-    reading = Reading(layout, "markers_in_rows", counted, header_row=header.row, missing_codes=scores.missing_codes)
+    reading = Reading(layout, "markers_in_rows", counted, header_row=header.row)
     if layout != "dart_two_row":
-        return Calls(ids, markers, scores.blocks, ploidy, reading)
+        return scores.as_calls(ids, markers, reading)
     _check_pairs(sheet, markers, scores.leading["row"])
 
     def blocks(snps: pl.DataFrame) -> Iterator[Block]:
         return beside(snps, _from_pairs(presence for _, presence in scores.blocks(markers)))
 
-    return Calls(ids, markers[1::2], blocks, 2, reading)
+    return replace(scores.as_calls(ids, markers[1::2], reading), blocks=blocks, ploidy=2)
 
 
 def is_dartag_header(row: Row) -> bool:
@@ -63,9 +63,8 @@ def read_dartag(sheet: Sheet, setting: Setting) -> Calls:
         raise sheet.source.error("ambiguous_format", problem)
     batches = Grid(sheet, len(columns), ids).below(header, setting.progress)
     doses = read_dosages(batches, setting, by_individual=False, ploidy=setting.options.ploidy or 2)
-    counted = "the reference allele"
-    reading = Reading("dartag", "markers_in_rows", counted, header_row=header.row, missing_codes=doses.missing_codes)
-    return Calls(ids, _markers(sheet, columns, doses.leading, setting), doses.blocks, doses.ploidy, reading)
+    reading = Reading("dartag", "markers_in_rows", "the reference allele", header_row=header.row)
+    return doses.as_calls(ids, _markers(sheet, columns, doses.leading, setting), reading)
 
 
 def _columns_and_ids(sheet: Sheet, header: Header) -> tuple[list[str], list[str]]:

@@ -10,7 +10,7 @@ from kinfold.core.base.arrays import Array, Floats
 from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.readers.genotypes.calls import Block, Setting, beside
-from kinfold.core.readers.genotypes.spool import Spool
+from kinfold.core.readers.genotypes.spool import Decoded, Spool
 from kinfold.core.readers.grids import TextCells
 from kinfold.core.readers.sheets import MISSING_WORDS
 
@@ -19,15 +19,11 @@ _ABSENT = -128
 
 
 @dataclass(frozen=True)
-class Dosages:
+class Dosages(Decoded):
     """The numbers of a file. Adding `shift` brings them to the range from 0 to `ploidy`."""
 
-    leading: pl.DataFrame
-    spool: Spool
     whole: bool
-    ploidy: int
     shift: int
-    missing_codes: list[str]
     notices: list[Notice]
 
     def blocks(self, markers: pl.DataFrame) -> Iterator[Block]:
@@ -80,7 +76,7 @@ def read_dosages(
             "Calls are -1, 0 and 1, but 0 is too common at many markers to be the heterozygote. If -1 means a missing "
             "call, list it in the `missing` option. If the calls are the dosages less 1, set `ploidy` to 2.",
         )
-    return Dosages(pl.concat(leading), spool, whole, ploidy, shift, sorted(codes), notices)
+    return Dosages(pl.concat(leading), spool, ploidy, sorted(codes), whole, shift, notices)
 
 
 def _has_too_many_zeros(spool: Spool) -> bool:

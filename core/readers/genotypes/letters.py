@@ -14,7 +14,7 @@ from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.genotypes import MISSING
 from kinfold.core.readers.genotypes.calls import Block, Setting, beside
 from kinfold.core.readers.genotypes.dosages import MISSING_CALLS
-from kinfold.core.readers.genotypes.spool import Spool
+from kinfold.core.readers.genotypes.spool import Decoded, Spool
 from kinfold.core.readers.grids import TextCells
 
 Call = tuple[str, ...]
@@ -60,14 +60,10 @@ def _alleles(cell: str) -> Call | None:
 
 
 @dataclass(frozen=True)
-class Letters:
+class Letters(Decoded):
     """The spool holds positions in `calls`. With `declared_gaps`, a dash is an allele only if the marker lists it."""
 
-    leading: pl.DataFrame
-    spool: Spool
     calls: Sequence[Call]
-    ploidy: int
-    missing_codes: list[str]
     declared_gaps: bool = False
 
     def blocks(self, markers: pl.DataFrame) -> Iterator[Block]:
@@ -158,7 +154,7 @@ def read_letters(
                 missing_codes.add(token)
     commonest = max((k for k in sorted(lengths) if k > 1), key=lengths.__getitem__, default=lone_ploidy)
     ploidy = setting.options.ploidy or commonest
-    return Letters(pl.concat(leading), spool, list(code_of), ploidy, sorted(missing_codes), spelling is gapped_call)
+    return Letters(pl.concat(leading), spool, ploidy, sorted(missing_codes), list(code_of), spelling is gapped_call)
 
 
 def _calls(cells: TextCells, spelling: Spelling, missing: Sequence[str]) -> list[Call]:

@@ -30,7 +30,7 @@ def read_matrix(sheet: Sheet, setting: Setting) -> Calls:
     else:
         ids = values.leading[:, layout.key].to_list()
         markers = described(layout.columns)
-    return Calls(ids, markers, values.blocks, values.ploidy, _reading(layout, values))
+    return values.as_calls(ids, markers, _reading(layout, values))
 
 
 def read_hapmap(sheet: Sheet, setting: Setting) -> Calls:
@@ -45,7 +45,7 @@ def read_hapmap(sheet: Sheet, setting: Setting) -> Calls:
         markers = markers.with_columns(other_allele=listed[0], effect_allele=listed[1])
         counted = "the second of the `alleles` column where the calls agree with it, else the later in the alphabet"
         reading = replace(reading, counted_allele=counted)
-    return Calls(layout.columns, markers, values.blocks, values.ploidy, reading)
+    return values.as_calls(layout.columns, markers, reading)
 
 
 def is_hapmap_header(row: Row) -> bool:
@@ -83,14 +83,7 @@ def _markers(sheet: Sheet, setting: Setting, layout: Layout, leading: pl.DataFra
 
 def _reading(layout: Layout, values: Dosages | Letters) -> Reading:
     id_column = layout.header.names[layout.key] if layout.orientation == "individuals_in_rows" else None
-    reading = Reading(
-        "letters",
-        layout.orientation,
-        LATER_LETTER,
-        id_column=id_column,
-        header_row=layout.header.row,
-        missing_codes=values.missing_codes,
-    )
+    reading = Reading("letters", layout.orientation, LATER_LETTER, id_column=id_column, header_row=layout.header.row)
     if isinstance(values, Letters):
         return reading
     counted = f"{AS_GIVEN}, plus 1" if values.shift else AS_GIVEN

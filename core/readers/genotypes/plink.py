@@ -32,10 +32,8 @@ def read_ped(sheet: Sheet, setting: Setting) -> Calls:
         raise sheet.source.error("missing_file", problem)
     letters = _read_alleles(sheet.source, len(FAM_COLUMNS), markers["marker"].to_list(), setting, by_individual=True)
     ids, notices = ids_of(letters.leading["0"].to_list(), letters.leading["1"].to_list(), setting.options)
-    reading = Reading(
-        "plink_ped", "individuals_in_rows", LATER_LETTER, missing_codes=letters.missing_codes, notices=notices
-    )
-    return Calls(ids, markers, letters.blocks, letters.ploidy, reading)
+    reading = Reading("plink_ped", "individuals_in_rows", LATER_LETTER, notices=notices)
+    return letters.as_calls(ids, markers, reading)
 
 
 def read_tped(sources: Sequence[Source], setting: Setting) -> Calls:
@@ -45,10 +43,8 @@ def read_tped(sources: Sequence[Source], setting: Setting) -> Calls:
     tfam, tped = sorted(sources, key=lambda source: (source.has_suffix(".tped"), len(source.head[0].split())))
     ids, notices = read_individuals(tfam, setting.options)
     letters = _read_alleles(tped, 4, ids, setting, by_individual=False)
-    reading = Reading(
-        "plink_tped", "markers_in_rows", LATER_LETTER, missing_codes=letters.missing_codes, notices=notices
-    )
-    return Calls(ids, _markers(tped, letters.leading, setting), letters.blocks, letters.ploidy, reading)
+    reading = Reading("plink_tped", "markers_in_rows", LATER_LETTER, notices=notices)
+    return letters.as_calls(ids, _markers(tped, letters.leading, setting), reading)
 
 
 def _markers(source: Source, leading: pl.DataFrame, setting: Setting) -> pl.DataFrame:
@@ -107,15 +103,9 @@ def read_raw(sheet: Sheet, setting: Setting) -> Calls:
     counted = "the allele at the end of each column's name"
     ids, notices = ids_of(dosages.leading["0"].to_list(), dosages.leading["1"].to_list(), setting.options)
     reading = Reading(
-        "plink_raw",
-        "individuals_in_rows",
-        counted,
-        id_column="IID",
-        header_row=header.row,
-        missing_codes=dosages.missing_codes,
-        notices=notices,
+        "plink_raw", "individuals_in_rows", counted, id_column="IID", header_row=header.row, notices=notices
     )
-    return Calls(ids, markers, dosages.blocks, 2, reading)
+    return dosages.as_calls(ids, markers, reading)
 
 
 def is_traw_header(row: Row) -> bool:
@@ -128,15 +118,8 @@ def read_traw(sheet: Sheet, setting: Setting) -> Calls:
     columns, dosages = _read_recoded(sheet, header, setting, by_individual=False)
     ids, notices = ids_of_joined(columns, setting.options)
     counted = "the allele in the column COUNTED"
-    reading = Reading(
-        "plink_traw",
-        "markers_in_rows",
-        counted,
-        header_row=header.row,
-        missing_codes=dosages.missing_codes,
-        notices=notices,
-    )
-    return Calls(ids, _markers(sheet.source, dosages.leading, setting), dosages.blocks, 2, reading)
+    reading = Reading("plink_traw", "markers_in_rows", counted, header_row=header.row, notices=notices)
+    return dosages.as_calls(ids, _markers(sheet.source, dosages.leading, setting), reading)
 
 
 def _read_recoded(sheet: Sheet, header: Header, setting: Setting, *, by_individual: bool) -> tuple[list[str], Dosages]:

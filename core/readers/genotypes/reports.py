@@ -56,8 +56,8 @@ def read_reports(sheets: Sequence[Sheet], setting: Setting) -> Calls:
     letters.check_one_ploidy(ids)
     counted = f"{LATER_LETTER}, among the {strand.upper()} alleles" if strand else LATER_LETTER
     layout = "illumina" if strand else "long"
-    reading = Reading(layout, None, counted, header_row=header.row, missing_codes=letters.missing_codes)
-    return Calls(ids, described(markers), letters.blocks, letters.ploidy, reading)
+    reading = Reading(layout, None, counted, header_row=header.row)
+    return letters.as_calls(ids, described(markers), reading)
 
 
 def _columns(header: Sequence[str], strand: Strand | None) -> _Columns | None:

@@ -1,14 +1,17 @@
 """Rows of calls kept on disk until the whole file has been seen, and handed back a block of markers at a time."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
+import polars as pl
 
 from kinfold.core.base.arrays import Array
-from kinfold.core.readers.genotypes.calls import block_size
+from kinfold.core.readers.genotypes.calls import Block, Calls, block_size
+from kinfold.core.readers.options import Reading
 
 TILE_BYTES = 2**26
 
@@ -63,3 +66,19 @@ class Spool:
             step = max(64, 2**18 // tile.shape[1])
             for start in range(0, len(tile), step):
                 file.write(np.ascontiguousarray(tile[start : start + step]).data)
+
+
+@dataclass(frozen=True)
+class Decoded(ABC):
+    """What a decoder made of a file's cells. `leading` has those that describe its rows."""
+
+    leading: pl.DataFrame
+    spool: Spool
+    ploidy: int
+    missing_codes: list[str]
+
+    @abstractmethod
+    def blocks(self, markers: pl.DataFrame) -> Iterator[Block]: ...
+
+    def as_calls(self, ids: Sequence[str], markers: pl.DataFrame, reading: Reading) -> Calls:
+        return Calls(ids, markers, self.blocks, self.ploidy, replace(reading, missing_codes=self.missing_codes))
