@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinfold.core.base.arrays import Bools
+from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.linear import QuadraticForm, product, row_squares
 from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.design.basis import basis_of
@@ -21,11 +22,11 @@ from kinfold.core.scan.absorbed import absorbed
 from kinfold.core.scan.content import content_of
 from kinfold.core.scan.per_marker import RatioGrid
 from kinfold.core.scan.residuals import RETESTED_BELOW, MarkerTests, Shape, marker_tests, shape_of
-from kinfold.core.scan.scanner import Scanner, scan, scanner_of
+from kinfold.core.scan.scanner import Moments, Scanner, scan, scanner_of, tests_of
 from kinfold.core.scan.significance import neg_log10_p
 
-ROUGH = 0.95
-"""A marker's -log₁₀ p in single precision is surely more than this share of the right one."""
+ROUNDING = 0.01
+"""More than single precision can change a -log₁₀ p."""
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,47 @@ def with_chosen_markers(training: Training, null: Solution) -> Training:
     assert design.terms.marker_rule
     content = content_of(training)
     scanner = scanner_of(null, content, absorbed(training, null, content, no_progress))
+    shape = shape_of(scanner, training.y)
+    rule = design.terms.marker_rule
+
+    def tested(some: Markers) -> MarkerTests:
+        return marker_tests(scanner, shape, some, scan(scanner, some, progress))
+
     markers = _testable(training, scanner)
     progress = settling_progress(design)
-    passed_over = _out_of_the_running(scanner, markers, design.terms.marker_rule, progress)
-    markers = markers.subset(~passed_over)
-    tests = marker_tests(scanner, shape_of(scanner, training.y), markers, scan(scanner, markers))
-    return with_cofactors(training, _chosen(markers, tests, design.terms.marker_rule, int(passed_over.sum())))
-
-
-def _out_of_the_running(scanner: Scanner, markers: Markers, rule: MarkerRule, progress: Progress) -> Bools:
-    """The markers that a scan in single precision shows cannot be chosen, by either test."""
-    factor = scanner.form.factor.astype(np.float32, copy=False)
-    rough = scan(replace(scanner, form=replace(scanner.form, factor=factor)), markers, progress)
-    strength = neg_log10_p(rough.effect[0] / rough.se[0], scanner.df[0])
-    bar = -np.log10(max(RETESTED_BELOW, rule.significant or 0))
-    weak = np.sort(strength[strength < ROUGH * bar])
+    most = _most_strength(scanner, markers, progress)
     if rule.top:
-        bar = weak[-rule.top] if len(weak) >= rule.top else 0
-    return np.asarray(strength < ROUGH * bar)
+        likeliest = markers.subset(np.sort(np.argsort(-np.nan_to_num(most, posinf=0))[: 2 * rule.top]))
+        needed = np.sort(np.nan_to_num(tested(likeliest).neg_log10_p))[-rule.top :].min(initial=np.inf)
+    else:
+        needed = np.log10(max(np.isfinite(most).sum(), 1) / (rule.significant or 1))
+    if shape.test == "saddlepoint":
+        needed = min(needed, -np.log10(RETESTED_BELOW))
+    passed_over = most < needed - ROUNDING
+    markers = markers.subset(~passed_over)
+    return with_cofactors(training, _chosen(markers, tested(markers), rule, int(passed_over.sum())))
+
+
+def _most_strength(scanner: Scanner, markers: Markers, progress: Progress) -> Floats:
+    """A bound on each marker's -log₁₀ p by the t test, which spares most of them the test. Infinite if there is none.
+
+    x'V⁻¹x = |Hx|² is at least what the first third of the rows of a triangular H give, for a ninth of the work.
+    """
+    form = scanner.form
+    most = np.full(len(markers), np.inf)
+    if not form.triangular:
+        return most
+    k = len(form.factor) // 3 + 1
+    head = QuadraticForm(np.zeros(k), np.asfortranarray(form.factor[:k, :k]), form.weights[0, :k], triangular=True)
+    for block in markers.blocks(len(scanner.individuals), np.float64):
+        progress(block.start / len(markers), "testing markers")
+        x = scanner.dosages(markers.subset(block))
+        whole = head(x[:, :k])
+        xx = whole - row_squares(product(x, scanner.fixed[0]))
+        moments = Moments(np.where(xx > 0.01 * whole, xx, np.nan), x @ scanner.response[0])
+        tests = tests_of(moments, scanner.total, scanner.df)
+        most[block] = np.nan_to_num(neg_log10_p(tests.effect / tests.se, scanner.df[0]), nan=np.inf, posinf=np.inf)
+    return most
 
 
 def _testable(training: Training, scanner: Scanner) -> Markers:

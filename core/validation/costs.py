@@ -1,6 +1,6 @@
 """What the exact strategies cost, in floating-point operations. A second of Python counts as 1e11 of them."""
 
-from kinfold.core.base.linear import precision
+from kinfold.core.base.linear import square_bytes
 from kinfold.core.design.design import Design
 from kinfold.core.methods.linear_mixed import least_squares_cost
 from kinfold.core.mixed.solution import Cost
@@ -17,7 +17,7 @@ SPARSE_SLOWER = 100
 
 def holdout_cost(records: int, hidden: float) -> Cost:
     """One decomposition, and then each split that hides this share of the records."""
-    square = records**2 * precision(records**3).itemsize
+    square = square_bytes(records)
     each = 0.002 * SECOND + (6 * (hidden * records) ** 2 + 4 * records) * records
     return Cost(memory=5 * square, once=16.0 * records**3, each=each)
 

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from kinfold.core.base import linear
 from kinfold.core.mixed.solution import Cost
 from kinfold.core.mixed.solvers.spectral import Spectral
+from kinfold.core.scan import selection
 from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate
@@ -155,3 +156,20 @@ def test_refits_on_one_spectrum_are_those_without_it(lab, monkeypatch, model):
     monkeypatch.setattr(strategies, "MOST_DECOMPOSED", 0)
     assert_frame_equal(shared["predictions"], lab.run("validate", **job)["predictions"], abs_tol=1e-6)
     assert not gaps
+
+
+@pytest.mark.parametrize("rule", [{"top": 1}, {"top": 12}, {"significant": 0.5}], ids=["one", "top", "significant"])
+@pytest.mark.parametrize("skewed", [False, True])
+def test_the_markers_that_a_bound_passes_over_would_not_be_chosen(lab, monkeypatch, rule, skewed):
+    simulated = simulate(Families(200, 600), Polygenic(5, 0.5), Trial(), ["y"], seed=3)
+    table = simulated.phenotypes.with_columns(pl.col("y").exp() if skewed else "y")
+    data = lab.data(simulated) | {"phenotypes": lab.upload("phenotypes", table)}
+    models = {"m": {"factors": [], "fixed_markers": rule}}
+    job = {"data": data, "traits": ["y"], "models": models, "scheme": {"folds": 3}, "seed": 1, "bootstrap": 0}
+    spared, choose = [], selection._chosen
+    monkeypatch.setattr(selection, "_chosen", lambda *given: spared.append(given[3]) or choose(*given))
+    shortlisted = lab.run("validate", **job)
+    assert min(spared) > 200
+    monkeypatch.setattr(selection, "ROUNDING", np.inf)
+    assert_frame_equal(shortlisted["predictions"], lab.run("validate", **job)["predictions"], abs_tol=1e-9)
+    assert spared[-3:] == [0, 0, 0]
