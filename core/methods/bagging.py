@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from kinfold.core.base.arrays import Bools, Floats, Ints
-from kinfold.core.base.workspace import Progress
+from kinfold.core.base.linear import slices
+from kinfold.core.base.workspace import Progress, Workspace
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.settling import SETTLED
@@ -22,6 +23,7 @@ from kinfold.core.methods.reweighting import Reweighted, Reweighting, solutions_
 from kinfold.core.mixed.solution import Cost
 
 USUAL_STAGES = 3
+CELLS_AT_ONCE = 2**19
 GIVE_UP_AT = 1.1
 """Stages stop once the out-of-bag error passes this multiple of its minimum."""
 
@@ -62,11 +64,11 @@ class IteratedBagging(Method):
         working = []
         errors = []
         for stage in range(self.max_stages):
-            progress = workspace.within(stage / self.max_stages, (stage + 1) / self.max_stages).progress
+            share = workspace.within(stage / self.max_stages, (stage + 1) / self.max_stages)
             counts = np.column_stack([_drawn(len(training.individuals), rng)[unit] for _ in range(self.bags)])
-            bags = self.base.refit(plain, np.tile(response[:, None], self.bags), counts, progress)
-            response, error = _out_of_bag(training, response, bags.fitted, counts == 0)
-            working.append(bags.working.mean(axis=1))
+            fitted, mean_working = self._bagged(plain, response, counts, share)
+            response, error = _out_of_bag(training, response, fitted, counts == 0)
+            working.append(mean_working)
             errors.append(error)
             if error > GIVE_UP_AT * min(errors):
                 break
@@ -74,6 +76,18 @@ class IteratedBagging(Method):
         history = pl.DataFrame({"stage": range(1, len(errors) + 1), "out_of_bag_mse": errors})
         history = history.with_columns(used=pl.col("stage") <= used)
         return replace(fit, effects=plain.effects(np.sum(working[:used], axis=0)), tables={"stages": history})
+
+    def _bagged(self, plain: Reweighting, y: Floats, counts: Floats, workspace: Workspace) -> tuple[Floats, Floats]:
+        """The fitted values (records, bags), and the mean of the bags' working responses."""
+        fitted = np.empty(counts.shape)
+        working = np.zeros(len(y))
+        for bags in slices(self.bags, CELLS_AT_ONCE // len(y)):
+            progress = workspace.within(bags.start / self.bags, bags.stop / self.bags).progress
+            own = counts[:, bags]
+            refits = self.base.refit(plain, np.broadcast_to(y[:, None], own.shape), own, progress)
+            fitted[:, bags] = refits.fitted
+            working += refits.working.sum(axis=1) / self.bags
+        return fitted, working
 
 
 def _drawn(individuals: int, rng: np.random.Generator) -> Floats:
