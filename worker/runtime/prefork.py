@@ -1,4 +1,4 @@
-"""Celery's pool of processes, made to start a few at a time, and to stop at once and quietly."""
+"""Celery's pool of processes, made to start in two waves, and to stop at once and quietly."""
 
 import signal
 from typing import Any
@@ -9,20 +9,20 @@ from celery.concurrency.prefork import TaskPool
 
 from kinfold.worker.runtime import machine, pids
 
+# Time for the first processes to load, and to finish a small job.
+_SECOND_WAVE_SECONDS = 3
+
 
 class _Processes(AsynPool):  # type: ignore[misc]
     def __init__(self, processes: int, **options: Any) -> None:
         """Loading all at once would make the first wait for the last, and leave no core to the API."""
-        at_once = min(processes, max(1, machine.cores() - 1))
-        self._yet_to_start = processes - at_once
-        super().__init__(at_once, **options)
+        first_wave = min(processes, max(1, machine.cores() - 1))
+        super().__init__(first_wave, **options)
+        self.grow(processes - first_wave)  # They are started when the pool is next maintained.
 
-    def on_process_alive(self, pid: int) -> None:
-        super().on_process_alive(pid)
-        if self._yet_to_start:
-            self._yet_to_start -= 1
-            self.grow()
-            self.maintain_pool()
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        hub.call_later(_SECOND_WAVE_SECONDS, self.maintain_pool)
 
     def _create_worker_process(self, index: int) -> Any:
         """Ctrl-C reaches the whole process group. A process ignores it once started, and inherits a block till then."""
