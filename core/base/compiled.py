@@ -8,8 +8,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 Parameters = ParamSpec("Parameters")
-
-
 Returned = TypeVar("Returned")
 
 

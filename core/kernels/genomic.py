@@ -180,10 +180,6 @@ class GenomicRelationship(Relationship):
         others = self.of(np.setdiff1d(self.members, rows)).cross_products(self.workspace.within(0, 0.4).progress)
         return np.subtract(self._kept["F'F"], others, out=others)
 
-    def marker_effects(self, individuals: Ints, a: Floats) -> Floats:
-        """The effects b, per copy of the counted allele, for which Wb = K[:, individuals] a."""
-        return np.asarray((self.of(individuals).transposed_times(a).T * self.scales).T)
-
     def without(self, left_out: Bools, progress: Progress) -> "GenomicRelationship":
         """K from the other markers. It serves one chromosome's scan, so it is not worth a place in the cache."""
         return replace(self, markers=self.markers.subset(~left_out), workspace=Workspace(progress), whole=self)

@@ -19,8 +19,10 @@ OVERSHOOT = -0.5
 It keeps its distribution, and the errors of successive sweeps partly cancel."""
 LINE = 64
 """Bytes in a line of the processor's cache."""
-AHEAD = 12
-"""Markers. While one is drawn, the codes of that so much further on are sent for."""
+AHEAD = 3
+STRETCH = 512
+"""While a block is read, that `AHEAD` of it is sent for, a `STRETCH` of individuals at a time. Sent for all at once, it
+would hold up the reading."""
 
 Four = tuple[np.float32, np.float32, np.float32, np.float32]
 
@@ -101,13 +103,25 @@ def cross_products(words: Array, bits: int, centres: Floats, weights: Floats, ou
 
 
 @fused
+def _stretch(words: Array, bits: int, block: int, start: int) -> range:
+    """The individuals from `start`, after sending for as much of a later block. Unsigned, they cannot wrap around."""
+    stop = min(start + STRETCH, words.shape[1])
+    size = BLOCK * bits >> 3
+    later = np.int64(words.ctypes.data) + (block + AHEAD) * size * words.shape[1]
+    for offset in range(size * start, size * stop, LINE):
+        prefetch(later + offset)
+    return range(np.uint64(start), np.uint64(stop))
+
+
+@fused
 def _products(words: Array, bits: int, block: int, r: Floats) -> Four:
     """x'r for a block's markers, uncentred."""
     row, mask = _place(block, bits)
     s0 = s1 = s2 = s3 = np.float32(0)
-    for i in range(len(r)):
-        x0, x1, x2, x3 = _unpacked(words[row, i], mask)
-        s0, s1, s2, s3 = s0 + x0 * r[i], s1 + x1 * r[i], s2 + x2 * r[i], s3 + x3 * r[i]
+    for start in range(0, len(r), STRETCH):
+        for i in _stretch(words, bits, block, start):
+            x0, x1, x2, x3 = _unpacked(words[row, i], mask)
+            s0, s1, s2, s3 = s0 + x0 * r[i], s1 + x1 * r[i], s2 + x2 * r[i], s3 + x3 * r[i]
     u0, u1, u2, u3 = _per_unit(mask)
     return u0 * s0, u1 * s1, u2 * s2, u3 * s3
 
@@ -122,12 +136,13 @@ def _subtract(
     u0, u1, u2, u3 = _per_unit(mask)
     b0, b1, b2, b3, centre = u0 * b[0], u1 * b[1], u2 * b[2], u3 * b[3], np.float32(offset)
     s0 = s1 = s2 = s3 = np.float32(0)
-    for i in range(len(r)):
-        x0, x1, x2, x3 = _unpacked(words[row, i], mask)
-        left = r[i] - weights[i] * (x0 * b0 - centre + x1 * b1 + x2 * b2 + x3 * b3)
-        r[i] = left
-        x0, x1, x2, x3 = _unpacked(words[next_row, i], next_mask)
-        s0, s1, s2, s3 = s0 + x0 * left, s1 + x1 * left, s2 + x2 * left, s3 + x3 * left
+    for start in range(0, len(r), STRETCH):
+        for i in _stretch(words, bits, following, start):
+            x0, x1, x2, x3 = _unpacked(words[row, i], mask)
+            left = r[i] - weights[i] * (x0 * b0 - centre + x1 * b1 + x2 * b2 + x3 * b3)
+            r[i] = left
+            x0, x1, x2, x3 = _unpacked(words[next_row, i], next_mask)
+            s0, s1, s2, s3 = s0 + x0 * left, s1 + x1 * left, s2 + x2 * left, s3 + x3 * left
     u0, u1, u2, u3 = _per_unit(next_mask)
     return u0 * s0, u1 * s1, u2 * s2, u3 * s3
 
@@ -187,7 +202,6 @@ def draw_markers(
             change[place] = 0
             if j >= len(effects):
                 continue
-            _send_for(words, bits, j + AHEAD)
             product = products[place] - centres[j] * before + crossed[j, place] * effects[j]
             for earlier in range(place):
                 product -= crossed[j, earlier] * change[earlier]
@@ -199,10 +213,7 @@ def draw_markers(
                 continue
             effect = 0.0
             if drawn:
-                mean = variance * rhs
-                memory = OVERSHOOT if drawn == classes[j] else 0.0
-                noise = math.sqrt(variance * (1 - memory**2)) * normals[used]
-                effect = mean + memory * (effects[j] - mean) + noise
+                effect = _effect(variance * rhs, variance, effects[j], drawn == classes[j], normals[used])
                 used += 1
             change[place] = effect - effects[j]
             changed = True
@@ -218,11 +229,9 @@ def draw_markers(
 
 
 @fused
-def _send_for(words: Array, bits: int, marker: int) -> None:
-    """A marker's share of its row of the words."""
-    size = words.shape[1] * bits >> 3
-    for offset in range(marker * size, (marker + 1) * size, LINE):
-        prefetch(np.int64(words.ctypes.data) + offset)
+def _effect(mean: float, variance: float, last: float, keeps_class: bool, normal: float) -> float:
+    memory = OVERSHOOT if keeps_class else 0.0
+    return mean + memory * (last - mean) + math.sqrt(variance * (1 - memory**2)) * normal
 
 
 @fused
