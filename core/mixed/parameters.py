@@ -80,8 +80,12 @@ class Parameters:
         if term.facets == 1:
             return np.ones((1, 1))
         sums = np.concatenate([each.on_levels(self.model.deviations[:, None])[:, :, 0] for each in term.incidences])
-        sums /= np.maximum(np.linalg.norm(sums, axis=0), 1e-300)
-        correlations = 0.99 * sums.T @ sums
+        products = sums.T @ sums
+        if term.covariance.rank < term.facets:
+            # Environments that share no individual would start with loadings of 0, where they seem inseparable.
+            products = np.where(products == 0, sums.T @ term.kernel.times(term.levels, term.levels, sums), products)
+        lengths = np.maximum(np.sqrt(np.diag(products)), 1e-150)
+        correlations = np.clip(0.99 * products / np.outer(lengths, lengths), -0.99, 0.99)
         np.fill_diagonal(correlations, 1)
         return np.asarray(correlations)
 

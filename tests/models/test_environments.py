@@ -98,6 +98,24 @@ def test_the_order_of_environments_changes_nothing(bench):
     assert_allclose(first["genetic_value", "pev", "upper"], second["genetic_value", "pev", "upper"], atol=1e-3)
 
 
+@pytest.mark.parametrize("rank", [1, 2])
+def test_environments_that_share_only_relatives_have_factors(bench, rank):
+    rng = np.random.default_rng(0)
+    panel = Panel.of(rng, 300, 60, missing=0)
+    site = np.arange(300) % 5
+    common, *specific = (panel.genetic_values(rng) for _ in range(6))
+    y = common + 0.5 * np.choose(site, specific) + 0.5 * rng.normal(size=300)
+    plots = pl.DataFrame({"id": panel.ids, "site": site, "y": y})
+    data = {"genotypes": bench.upload("genotypes", panel.table()), "phenotypes": bench.upload("phenotypes", plots)}
+    diagonal, factors = (
+        bench.run("fit", data, traits=["y"], model={"gxe": "site"} | model)
+        for model in ({"gxe_covariance": "diagonal"}, {"gxe_covariance": "factor_analytic", "gxe_rank": rank})
+    )
+    assert factors["summary"]["converged"].item()
+    assert factors["summary"]["log_likelihood"].item() > diagonal["summary"]["log_likelihood"].item() - 1e-4
+    assert factors["environment_correlations"]["correlation"].min() > 0
+
+
 def test_too_many_factors_are_refused(bench):
     data = data_of(bench, trial(ONE_FACTOR[:4])[0])
     model = {"gxe": "site", "gxe_covariance": "factor_analytic", "gxe_rank": 2}
