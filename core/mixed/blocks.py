@@ -15,6 +15,8 @@ from kinfold.core.mixed.terms import Covariances, Draw, MixedModel, Part
 
 SMALL_BLOCK = 32
 """Blocks up to this size are inverted many at once."""
+THIN = 8
+"""With no more entries to a row, a sparse product is quicker than one block by block."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class BlockMatrix:
     def __matmul__(self, B: Floats) -> Floats:
         if self.is_diagonal:
             return self.values[:, None] * B
+        if len(self.values) <= THIN * len(B):
+            return np.asarray(self.sparse @ B)
         product = np.empty(B.shape)
         for rows, blocks in self.stacks():
             product[rows] = blocks @ B[rows]

@@ -16,6 +16,7 @@ from kinfold.core.fitting.inference.base import Inference
 from kinfold.core.fitting.values import Value
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.solvers.gls import DenseSolution
+from kinfold.core.mixed.solvers.woodbury import WoodburyInverse
 
 ROWS_AT_ONCE = 4096
 CELLS_AT_ONCE = 2**23
@@ -139,6 +140,10 @@ class DenseInference(Inference):
         if kernel.in_marker_space:
             F = kernel.features(self.individuals)
             return np.asarray(np.einsum("ij,ij->i", own @ self.solution.P(Z @ F), kernel.features(levels)))
+        if isinstance(inverse := self.solution.inverse, WoodburyInverse):
+            K = kernel.block(levels, self.individuals).astype(np.float64, copy=False)
+            of_fixed = np.einsum("ij,ij->i", own @ self.solution.A, K @ (Z.T @ self.solution.A))
+            return np.asarray(inverse.paired(own.T.tocsr(), Z, K) - of_fixed)
         parts = []
         for part in slices(len(levels), CELLS_AT_ONCE // Z.shape[0]):
             solved = self.solution.P(Z @ kernel.block(self.individuals, levels[part]))

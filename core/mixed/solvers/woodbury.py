@@ -103,9 +103,10 @@ class Woodbury(DenseSolver):
         R_inverse, log_determinant = self.blocks.matrix(covariances).inverted()
         features = self.features.at(covariances)
         T = self._unit_T / covariances[self.blocks.draws[0].index][0, 0] if self.is_even else _T(features, R_inverse)
-        roots = [symmetric_root(group.G(covariances)) for group in features.groups]
-        # I + √G T √G stays positive definite when a variance is zero, where G⁻¹ + T would not exist.
-        M = _times_roots(features, _times_roots(features, T.copy(), roots).T, roots)
+        roots = [_upper_root(group.G(covariances)) for group in features.groups]
+        # With G = UU', I + U'TU stays positive definite when a variance is zero, where G⁻¹ + T would not exist.
+        UT = _times_roots(features, T.copy(), roots, transposed=True)
+        M = _times_roots(features, UT.T, roots, transposed=True)
         M[np.diag_indices_from(M)] += 1
         H = inverse_cholesky(M)
         log_determinant -= 2 * float(np.log(np.diag(H)).sum())
@@ -119,15 +120,25 @@ def _T(features: StackedFeatures, R_inverse: BlockMatrix) -> Floats:
     return features.between(R_inverse.between(Z, Z)) if Z.shape[1] else np.zeros((0, 0))
 
 
-def _times_roots(features: StackedFeatures, B: Floats, roots: list[Floats]) -> Floats:
-    """√G B, in the place of B."""
-    for group, root in zip(features.groups, roots, strict=True):
-        own = B[features.columns(group)]
-        if group.facets == 1:
-            own *= root[:, 0]
-        else:
-            by_feature = own.reshape(group.facets, group.count, -1).swapaxes(0, 1)
-            own[:] = (root @ by_feature).swapaxes(0, 1).reshape(own.shape)
+def _upper_root(G: Floats) -> Floats:
+    """The upper triangular U with UU' = G, for matrices (q, f, f) that may be singular."""
+    root = symmetric_root(G)
+    if G.shape[1] == 1:
+        return root
+    R = np.asarray(np.linalg.qr(root[:, :, ::-1], mode="r"))
+    return R.mT[:, ::-1, ::-1]
+
+
+def _times_roots(features: StackedFeatures, B: Floats, roots: list[Floats], transposed: bool = False) -> Floats:
+    """UB or U'B, in the place of B. With the facets in reverse, U' is upper triangular too."""
+    for group, U in zip(features.groups, roots, strict=True):
+        own = B[features.columns(group)].reshape(group.facets, group.count, -1)
+        if transposed:
+            own, U = own[::-1], U.mT[:, ::-1, ::-1]
+        for a in range(group.facets):
+            own[a] *= U[:, a, a, None]
+            for b in range(a + 1, group.facets):
+                own[a] += U[:, a, b, None] * own[b]
     return B
 
 
@@ -209,14 +220,9 @@ class WoodburyInverse(Inverse):
         return blocks
 
     def _lifted(self) -> Iterator[tuple[slice, Floats]]:
-        """FS, some columns at a time."""
+        """FS, some columns at a time. S is upper triangular."""
         for part in slices(len(self.S), COLUMNS_AT_ONCE):
-            yield part, self.features.on_levels(self.S[: part.stop if self._is_triangular else None, part])
-
-    @property
-    def _is_triangular(self) -> bool:
-        """S is upper triangular unless √G mixes facets."""
-        return all(group.facets == 1 for group in self.features.groups)
+            yield part, self.features.on_levels(self.S[: part.stop, part])
 
     @property
     def _within_blocks(self) -> BlockMatrix:
@@ -242,18 +248,27 @@ class WoodburyInverse(Inverse):
         partition = self.solver.residual.partition
         return BlockMatrix(partition, self._within_blocks.at(*partition.pairs))
 
-    def _through_R(self, Z: csr_array) -> tuple[csr_array, Matrix]:
-        """Z'R⁻¹Z, and Z'R⁻¹ times the Z of the terms of low rank."""
-        return self.R_inverse.between(Z, Z), compact(self.R_inverse.between(Z, self.features.Z))
+    def _crossed(self, Z: csr_array) -> Matrix:
+        """Z'R⁻¹ times the Z of the terms of low rank."""
+        return compact(self.R_inverse.between(Z, self.features.Z))
 
     def on_units(self, Z: csr_array) -> Floats:
-        own, crossed = self._through_R(Z)
-        return np.asarray(own.diagonal() - sum(row_squares(crossed @ lifted) for _, lifted in self._lifted()))
+        direct = self.R_inverse.between(Z, Z).diagonal()
+        crossed = self._crossed(Z)
+        return np.asarray(direct - sum(row_squares(crossed @ lifted) for _, lifted in self._lifted()))
+
+    def paired(self, left: csr_array, right: csr_array, K: Floats) -> Floats:
+        """diag(left' V⁻¹ right K'), for K (columns of left, columns of right). It is a difference, so K is double."""
+        direct = self.R_inverse.between(left, right).multiply(K).sum(axis=1)
+        of_left, of_right = self._crossed(left), self._crossed(right)
+        parts = (np.einsum("ij,ij->i", of_left @ L, K @ (of_right @ L)) for _, L in self._lifted())
+        return np.asarray(direct - sum(parts))
 
     def form(self, Z: csr_array) -> QuadraticForm:
         m = Z.shape[1]
         q = len(self.S)
-        own, crossed = self._through_R(Z)
+        own = self.R_inverse.between(Z, Z)
+        crossed = self._crossed(Z)
         unit = float(own.diagonal().max(initial=0)) or 1.0
         dtype = precision(m * m * min(m, q), double=self._magnification > 1e3)
         low_rank = q < 0.6 * m and own.nnz == np.count_nonzero(own.diagonal())
@@ -274,8 +289,7 @@ class WoodburyInverse(Inverse):
                 start = self.features.columns(group).start + facet * p
                 factor = (self.S[start : start + p].T / np.sqrt(variance or 1.0)).astype(precision(p**3))
                 weights = np.full(len(factor), -variance)
-                triangular = self._is_triangular and len(factor) == p
-                return group.F, QuadraticForm(np.full(p, variance), factor, weights, triangular)
+                return group.F, QuadraticForm(np.full(p, variance), factor, weights, triangular=len(factor) == p)
         return None
 
 
