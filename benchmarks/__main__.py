@@ -8,7 +8,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import bayes, budgets, cores, crosses, herds, portal, precision, races, scale, seasons
+from benchmarks import bayes, cores, crosses, everyday, folds, herds, portal, precision, races, scale, seasons, starting
 from benchmarks.data import Setting
 from benchmarks.measuring import Row
 
@@ -17,8 +17,9 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(races.scan, races.per_marker, races.gemma, races.ten_traits, races.least_squares),
-        *(races.validation, races.wheat_splits, budgets.wheat_ols, budgets.multitrait, budgets.soybean),
-        *(budgets.scoring, budgets.large_ols, budgets.learning_curve),
+        *(races.validation, races.wheat_splits, everyday.wheat_ols, everyday.multitrait, everyday.soybean),
+        *(everyday.scoring, everyday.large_ols, everyday.learning_curve, everyday.leave_one_chromosome_out),
+        *(starting.starting, folds.mouse_folds, folds.soybean_folds),
         *(seasons.multitrait_plots, seasons.hybrids, seasons.spatial_trials, seasons.factor_analytic, seasons.clones),
         *(herds.holstein, herds.herd, herds.two_traits, herds.million),
         *(herds.relationships, herds.single_step, herds.wide_single_step),

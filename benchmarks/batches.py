@@ -1,4 +1,4 @@
-"""The figures of docs/batches.md: `python -m benchmarks.batches [coding] [mice] [reliability]`.
+"""The figures of docs/accuracy.md: `python -m benchmarks.batches [coding] [mice] [reliability]`.
 
 KINFOLD_SHARED_DIR names the folder with the public data. Jobs run in this process.
 """

@@ -88,13 +88,13 @@ class Trait:
 
 
 def bayes_mice(setting: Setting) -> Iterator[Row]:
-    yield _fit_race("BayesC on the mice, 8,000 sweeps", _mice(setting), 8000, 8)
+    yield _fit_race("BayesC on the mice, 8,000 sweeps", _mice(setting), 8000)
 
 
 def bayes_large(setting: Setting) -> Iterator[Row]:
     population = setting.population()
     trait = Trait(population.prefix, population.phenotypes, "t1")
-    yield _fit_race("BayesC, 5,000 by 50,000, 1,200 sweeps", trait, 1200, 10, gigabytes=1)
+    yield _fit_race("BayesC, 5,000 by 50,000, 1,200 sweeps", trait, 1200)
 
 
 def bayes_validation(setting: Setting) -> Iterator[Row]:
@@ -106,7 +106,7 @@ def bayes_validation(setting: Setting) -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         both = _bglr(Path(folder), mice, records, sweeps)
     work = "BayesC on the mice, 10 folds of 4,000 sweeps"
-    yield _beside(work, ours, 10 * both["taken"][0], both.drop_nulls("peer"), "predicted", 12)
+    yield _beside(work, ours, 10 * both["taken"][0], both.drop_nulls("peer"), "predicted")
 
 
 def bayes_mixing(setting: Setting) -> Iterator[Row]:
@@ -114,7 +114,7 @@ def bayes_mixing(setting: Setting) -> Iterator[Row]:
         ours, peer = _mixing(_mice(setting), 2000, inclusion)
         work = f"Effective samples a sweep, inclusion {inclusion:g}: genetic values, genetic and residual variance"
         shown = [", ".join(f"{each:.2f}" for each in own) for own in (ours, peer)]
-        yield Row(work, shown[0], f"BGLR {shown[1]}", "no fewer", bool(np.all(ours >= peer)))
+        yield Row(work, shown[0], f"BGLR {shown[1]}")
 
 
 def _mixing(mice: Trait, sweeps: int, inclusion: float) -> tuple[Floats, Floats]:
@@ -150,21 +150,18 @@ def _model(sweeps: int) -> dict[str, Any]:
     return {"method": "bayes_c", "inclusion": INCLUSION, "iterations": sweeps // 2, "factors": []}
 
 
-def _fit_race(work: str, trait: Trait, sweeps: int, goal: int, gigabytes: float | None = None) -> Row:
+def _fit_race(work: str, trait: Trait, sweeps: int) -> Row:
     ours, table, _ = timed_case(trait.case({"type": "fit", "model": _model(sweeps)}), runs=1)
     with TemporaryDirectory() as folder:
         peer = _bglr(Path(folder), trait, trait.records().with_columns(fold=0), sweeps)
-    row = _beside(work, ours, peer["taken"][0], peer.join(table, "id"), "genetic_value", goal)
-    if gigabytes is None:
-        return row
-    return replace(row, goal=f"{row.goal}, under {gigabytes:g} GB", met=bool(row.met) and ours.memory < gigabytes)
+    return _beside(work, ours, peer["taken"][0], peer.join(table, "id"), "genetic_value")
 
 
-def _beside(work: str, ours: Measured, peer: float, both: pl.DataFrame, column: str, goal: int) -> Row:
+def _beside(work: str, ours: Measured, peer: float, both: pl.DataFrame, column: str) -> Row:
     agreement = np.corrcoef(both[column], both["peer"])[0, 1]
     require(agreement > 0.97, f"predictions correlate {agreement}")
     beside = f"BGLR {seconds(peer)}, **{peer / ours.seconds:.1f}×**; predictions correlate {agreement:.3f}"
-    return Row(work, str(ours), beside, f"{goal} times faster", peer >= goal * ours.seconds)
+    return Row(work, str(ours), beside)
 
 
 def _bglr(

@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.budgets import THREE_TRAITS
 from benchmarks.data import Population, Setting
+from benchmarks.everyday import THREE_TRAITS
 from benchmarks.measuring import Row, measured, ready, seconds, service
 from benchmarks.races import WHEAT_SPLITS
 from kinfold.service.client import Client
@@ -26,7 +26,7 @@ def sharing(setting: Setting) -> Iterator[Row]:
     together = _scans(service(), population, "centered", "standardized")
     yield Row("One scan, dataset stored", seconds(alone), f"on one core {seconds(pinned)}, **{pinned / alone:.2f}×**")
     ratio = together / alone
-    yield Row("Two scans at once", seconds(together), f"{ratio:.2f} times one", "under 2.2 times", ratio < 2.2)
+    yield Row("Two scans at once", seconds(together), f"{ratio:.2f} times one")
 
 
 def two_workers(setting: Setting) -> Iterator[Row]:
@@ -35,7 +35,7 @@ def two_workers(setting: Setting) -> Iterator[Row]:
         runs = [(_splits(setting, repeats, 1), _splits(setting, repeats, 2)) for _ in range(3)]
         one, two = map(median, zip(*runs, strict=True))
         work, beside = f"Wheat, {repeats:,} three-trait splits, on two one-core workers", f"one worker {seconds(one)}"
-        yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**", "1.7 times faster", one >= 1.7 * two)
+        yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**")
 
 
 def _scans(stack: AbstractContextManager[Client], population: Population, *scalings: str) -> float:

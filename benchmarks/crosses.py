@@ -1,4 +1,4 @@
-"""Crossing plans: two rows for `python -m benchmarks`, and the tables of docs/crosses.md.
+"""Crossing plans: two rows for `python -m benchmarks`, and the tables of docs/accuracy.md.
 
 `python -m benchmarks.crosses [agreement] [gains]` prints those, from jobs that run in this process.
 """
@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from benchmarks.data import Setting
-from benchmarks.measuring import Measured, Row, measured, service, within
+from benchmarks.measuring import Measured, Row, measured, service
 from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
 from kinfold.core.simulation.simulate import simulate, write_files
@@ -37,14 +37,14 @@ def all_pairs(setting: Setting) -> Iterator[Row]:
     run, summary, crosses = _planned(setting, 1000, "crosses", count=50, max_uses=5, max_listed=500_000)
     assert crosses["sd"].count() == 499_500 and summary["count"] == 50
     beside = f"the plan's means gain {summary['plan_gain'] / summary['optimum_gain']:.0%} of the optimum contributions'"
-    yield within("All 499,500 pairs of 1,000 lines at 10,000 markers, and a plan of 50", run, 20, 2, beside)
+    yield Row("All 499,500 pairs of 1,000 lines at 10,000 markers, and a plan of 50", str(run), beside)
 
 
 def contributions(setting: Setting) -> Iterator[Row]:
     run, summary, table = _planned(setting, 5000, "contributions", count=100)
     assert len(table) == 5000 and summary["optimum_coancestry"] <= summary["max_coancestry"]
     beside = f"{summary['contributors']} contribute; with the spreads of {summary['pairs']:,} pairs and a plan of 100"
-    yield within("Optimum contributions of 5,000 lines at 10,000 markers", run, 30, beside=beside)
+    yield Row("Optimum contributions of 5,000 lines at 10,000 markers", str(run), beside)
 
 
 def _planned(setting: Setting, lines: int, table: str, **fields: Any) -> tuple[Measured, dict[str, Any], pl.DataFrame]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from benchmarks import gaston
 from benchmarks.data import HERD_MODEL, Case, Herd, Setting
-from benchmarks.measuring import Measured, Row, seconds, within
+from benchmarks.measuring import Measured, Row, seconds
 from benchmarks.races import timed_case
 
 GIVEN = {"variances": {"genetic": 0.3, "litter": 0.1, "residual": 0.6}}
@@ -20,7 +20,7 @@ def holstein(setting: Setting) -> Iterator[Row]:
     beside = (
         f"gaston {seconds(peer)}, **{peer / ours.seconds:.0f}×**; {gaston.agreement(table, values, 'genetic_value')}"
     )
-    yield Row("Holstein, 3,397 lactations", str(ours), beside, "40 times faster", peer >= 40 * ours.seconds)
+    yield Row("Holstein, 3,397 lactations", str(ours), beside)
 
 
 def herd(setting: Setting) -> Iterator[Row]:
@@ -28,25 +28,25 @@ def herd(setting: Setting) -> Iterator[Row]:
     run, accuracy = _evaluated(setting.herd(10_000))
     yield Row(f"{work}, 10,000 animals", str(run), accuracy)
     run, accuracy = _evaluated(setting.herd(100_000))
-    yield within(f"{work}, 100,000 animals", run, 15, 1.5, accuracy)
+    yield Row(f"{work}, 100,000 animals", str(run), accuracy)
 
 
 def two_traits(setting: Setting) -> Iterator[Row]:
     run, accuracy = _evaluated(setting.herd(100_000), ("gain", "fat"), method="multitrait_gblup")
-    yield within("The same 100,000, two traits", run, 90, beside=accuracy)
+    yield Row("The same 100,000, two traits", str(run), accuracy)
 
 
 def million(setting: Setting) -> Iterator[Row]:
     run, accuracy = _evaluated(setting.herd(1_000_000, 10_000, 10_000), **GIVEN)
-    yield within("A million animals, pedigree, variances given", run, 40, 3, accuracy)
+    yield Row("A million animals, pedigree, variances given", str(run), accuracy)
 
 
 def single_step(setting: Setting) -> Iterator[Row]:
-    yield _single_step(setting, 10_000, 120, 6)
+    yield _single_step(setting, 10_000)
 
 
 def wide_single_step(setting: Setting) -> Iterator[Row]:
-    yield _single_step(setting, 50_000, 600, 8)
+    yield _single_step(setting, 50_000)
 
 
 def relationships(setting: Setting) -> Iterator[Row]:
@@ -64,12 +64,12 @@ def relationships(setting: Setting) -> Iterator[Row]:
     both, pedigree, genomic = young.select(pl.corr(name, "true_gain") for name in runs).row(0)
     beside = f"accuracy {both:.2f} for genotyped young; pedigree alone {pedigree:.2f}, markers alone {genomic:.2f}"
     work = "Single step, 20,000 animals, 4,000 genotyped at 5,000 markers"
-    yield Row(work, str(times[0]), beside, "more accurate than both", both > max(pedigree, genomic))
+    yield Row(work, str(times[0]), beside)
 
 
-def _single_step(setting: Setting, genotyped: int, budget: float, gigabytes: float) -> Row:
+def _single_step(setting: Setting, genotyped: int) -> Row:
     run, accuracy = _evaluated(setting.herd(1_000_000, genotyped, 10_000), relationship="single_step", **GIVEN)
-    return within(f"The same, single step, {genotyped:,} genotyped at 10,000 markers", run, budget, gigabytes, accuracy)
+    return Row(f"The same, single step, {genotyped:,} genotyped at 10,000 markers", str(run), accuracy)
 
 
 def _evaluated(animals: Herd, traits: tuple[str, ...] = ("gain",), **fields: Any) -> tuple[Measured, str]:

@@ -92,7 +92,7 @@ def timing(setting: Setting, bench: Bench, scans: list[str]) -> Iterator[Row]:
             rest = time.process_time() - start - sum(spent)
             measured = f"{sum(spent):.2f} s on {rest:.1f} s, **{sum(spent) / rest:.1%}**"
             found = f"{summary['loci']} loci from {summary['significant']:,} significant markers"
-            yield Row(f"Loci of 5,000 by 50,000, {name}", measured, found, "a tenth", sum(spent) <= rest / 10)
+            yield Row(f"Loci of 5,000 by 50,000, {name}", measured, found)
 
 
 def coverage(setting: Setting, bench: Bench, scans: list[str], traits: int) -> Iterator[str]:

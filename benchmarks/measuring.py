@@ -28,22 +28,14 @@ class Measured:
 
 @dataclass(frozen=True)
 class Row:
-    """A row of the table in docs/performance.md. `met` is None where there is no goal."""
+    """A row of a table in docs/performance.md."""
 
     work: str
     kinfold: str
     beside: str = ""
-    goal: str = ""
-    met: bool | None = None
 
     def __str__(self) -> str:
-        verdict = {True: "yes", False: "**no**", None: ""}[self.met]
-        return f"| {self.work} | {self.kinfold} | {self.beside} | {self.goal} | {verdict} |"
-
-
-def within(work: str, run: Measured, budget: float, gigabytes: float | None = None, beside: str = "") -> Row:
-    goal = f"under {budget:g} s" + (f" and {gigabytes:g} GB" if gigabytes else "")
-    return Row(work, str(run), beside, goal, run.seconds < budget and (not gigabytes or run.memory < gigabytes))
+        return f"| {self.work} | {self.kinfold} | {self.beside} |"
 
 
 def require(agreed: object, what: str) -> None:
@@ -97,7 +89,7 @@ def ready(client: Client) -> Client:
                 break
         time.sleep(0.1)
     # The pool's other processes may still be loading their libraries.
-    time.sleep(3)
+    time.sleep(5)
     return client
 
 

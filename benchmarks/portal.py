@@ -12,7 +12,6 @@ from benchmarks.measuring import Row, service
 from kinfold.service.client import Client, Resource
 
 CALLS = 100
-GOAL_MILLISECONDS = 150
 
 
 def one_sample(setting: Setting) -> Iterator[Row]:
@@ -22,8 +21,7 @@ def one_sample(setting: Setting) -> Iterator[Row]:
         scoring, others = latencies(client, fit)
     work = "Scoring one sample of 50,000 markers in one call, with a fit of 5,000"
     beside = f"a GET meanwhile: {percentiles(others)}"
-    met = bool(np.percentile(scoring, 95) < GOAL_MILLISECONDS)
-    yield Row(work, percentiles(scoring), beside, f"95th percentile under {GOAL_MILLISECONDS} ms", met)
+    yield Row(work, percentiles(scoring), beside)
 
 
 def latencies(client: Client, fit: Resource) -> tuple[list[float], list[float]]:

@@ -11,7 +11,7 @@ from scipy.linalg import eigh
 from scipy.optimize import minimize_scalar
 
 from benchmarks.data import Population, Setting
-from benchmarks.measuring import Row, service
+from benchmarks.measuring import Row, require, service
 from kinfold.core.base.arrays import Floats
 
 TRAITS = [f"t{k}" for k in range(1, 11)]
@@ -85,5 +85,6 @@ def _row(work: str, table: pl.DataFrame, exact: Floats) -> Row:
     """A value may move by 0.1% or by 0.001, whichever is more."""
     moved = np.abs(table["neg_log10_p"].to_numpy() - exact)
     share = float((moved / np.maximum(exact, 1)).max() / 1e-3)
+    require(share < 1, f"{work} is off the formula by {share:.0%} of the allowance")
     beside = f"{len(exact):,} values up to {exact.max():.0f}"
-    return Row(work, f"{share:.1%} of the allowance", beside, "under 100%", share < 1)
+    return Row(work, f"{share:.1%} of the allowance", beside)

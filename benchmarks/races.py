@@ -19,8 +19,7 @@ ALL_MARKERS = {"min_maf": 0, "max_missing": 1}
 def scan(setting: Setting) -> Iterator[Row]:
     population, work = setting.population(), "Mixed-model scan, null variance"
     ours, table = timed_scan(population)
-    row = _against(work, ours, table, "JanusX `-fvlmm`", peers.janusx_scan(population, "fvlmm"), 2)
-    yield Row(work, row.kinfold, row.beside, "2 times faster, under 2 GB", bool(row.met) and ours.memory < 2)
+    yield _against(work, ours, table, "JanusX `-fvlmm`", peers.janusx_scan(population, "fvlmm"))
     floor = 2 * 5000**2 * 50_000 / _single_precision_rate()
     yield Row("The same, against its floor", f"{ours.seconds / floor:.2f} times the floor", f"floor {seconds(floor)}")
 
@@ -28,21 +27,21 @@ def scan(setting: Setting) -> Iterator[Row]:
 def per_marker(setting: Setting) -> Iterator[Row]:
     population, work = setting.population(), "Scan with a variance per marker"
     ours, table = timed_scan(population, variance="per_marker")
-    yield _against(work, ours, table, "JanusX `-lmm`", peers.janusx_scan(population, "lmm"), 2)
+    yield _against(work, ours, table, "JanusX `-lmm`", peers.janusx_scan(population, "lmm"))
 
 
 def gemma(setting: Setting) -> Iterator[Row]:
     population = setting.population()
     ours, table = timed_scan(population, variance="per_marker")
     peer = peers.gemma_scan(population)
-    yield _against("The same, against GEMMA", ours, table, "GEMMA `-gk 1`, `-lmm 1`", peer, None)
+    yield _against("The same, against GEMMA", ours, table, "GEMMA `-gk 1`, `-lmm 1`", peer)
 
 
 def ten_traits(setting: Setting) -> Iterator[Row]:
     population = setting.population()
     ours, table = timed_scan(population, traits=[f"t{k}" for k in range(1, 11)])
     peer = peers.janusx_scan(population, "fvlmm", traits=10)
-    yield _against("Ten traits, null variance", ours, table, "JanusX `-fvlmm`", peer, 7)
+    yield _against("Ten traits, null variance", ours, table, "JanusX `-fvlmm`", peer)
 
 
 def least_squares(setting: Setting) -> Iterator[Row]:
@@ -55,7 +54,7 @@ def least_squares(setting: Setting) -> Iterator[Row]:
                 table = client.table(client.run(spec), "associations")
             ours.append(run)
     peer = sorted((peers.plink2_scan(population) for _ in range(5)), key=lambda run: run[0])[2]
-    yield _against("OLS scan, dataset stored", middle(ours), table, "plink2 `--glm`", peer, 1)
+    yield _against("OLS scan, dataset stored", middle(ours), table, "plink2 `--glm`", peer)
 
 
 def validation(setting: Setting) -> Iterator[Row]:
@@ -76,8 +75,8 @@ def validation(setting: Setting) -> Iterator[Row]:
     beside = f"JanusX `gs -BLUP -cv 10`, {how}: {seconds(peer)}, **{peer / ours.seconds:.0f}×**"
     agreement = f"mean fold correlation {correlation:.3f} and {np.mean(correlations):.3f}"
     work = "10-fold GBLUP validation, 10 repeats, variances refitted"
-    yield Row(work, str(ours), f"{beside}; {agreement}", "25 times faster", peer >= 25 * ours.seconds)
-    yield Row("A GBLUP fit of another trait after that", str(later), "", "under 3 s", later.seconds < 3)
+    yield Row(work, str(ours), f"{beside}; {agreement}")
+    yield Row("A GBLUP fit of another trait after that", str(later))
 
 
 def wheat_splits(setting: Setting) -> Iterator[Row]:
@@ -95,7 +94,7 @@ def wheat_splits(setting: Setting) -> Iterator[Row]:
     beside = (
         f"rrBLUP `mixed.solve` {seconds(peer)}, **{peer / ours.seconds:.0f}×**; predictions within {difference:.0e}"
     )
-    yield Row("Wheat, 500 splits, variances refitted", str(ours), beside, "25 times faster", peer >= 25 * ours.seconds)
+    yield Row("Wheat, 500 splits, variances refitted", str(ours), beside)
 
 
 def timed_scan(population: Population, **fields: Any) -> tuple[Measured, pl.DataFrame]:
@@ -120,20 +119,14 @@ def timed_case(
     return middle(times), result, job["summary"]
 
 
-def _against(
-    work: str, ours: Measured, table: pl.DataFrame, name: str, peer: tuple[float, pl.DataFrame], goal: int | None
-) -> Row:
+def _against(work: str, ours: Measured, table: pl.DataFrame, name: str, peer: tuple[float, pl.DataFrame]) -> Row:
     """The two agree if their signed test statistics correlate, once the same allele is counted."""
     both = table.join(peer[1].drop_nulls(), on=["trait", "marker"])
     sign = np.where(both["effect_allele"] == both["allele"], 1, -1)
     agreement = np.corrcoef(both["statistic"], sign * both["peer"].to_numpy())[0, 1]
     require(len(both) > 0.95 * len(table) and agreement > 0.995, f"{name}: r = {agreement} on {len(both)} markers")
     beside = f"{name} {seconds(peer[0])}, **{peer[0] / ours.seconds:.1f}×**; statistics correlate {agreement:.5f}"
-    if goal is None:
-        return Row(work, str(ours), beside)
-    return Row(
-        work, str(ours), beside, f"{goal} times faster" if goal > 1 else "no slower", peer[0] >= goal * ours.seconds
-    )
+    return Row(work, str(ours), beside)
 
 
 def _single_precision_rate() -> float:

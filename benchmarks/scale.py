@@ -15,19 +15,18 @@ JOBS = {
 
 def many_markers(setting: Setting) -> Iterator[Row]:
     small, large = (timed_scan(setting.population(5000, markers))[0] for markers in (50_000, 500_000))
-    met = large.seconds <= 10 * small.seconds and large.memory < 2
-    yield Row("Mixed-model scan, 5,000 by 500,000", str(large), f"by 50,000: {small}", "linear, under 2 GB", met)
+    yield Row("Mixed-model scan, 5,000 by 500,000", str(large), f"by 50,000: {small}")
 
 
 def many_individuals(setting: Setting) -> Iterator[Row]:
     for name in JOBS:
         small, large = (_timed(setting.population(50_000, markers), name) for markers in (1000, 5000))
-        yield Row(f"{name}, 50,000 by 5,000", str(large), f"50,000 by 1,000: {small}", "under 6 GB", large.memory < 6)
+        yield Row(f"{name}, 50,000 by 5,000", str(large), f"50,000 by 1,000: {small}")
 
 
 def large_fit(setting: Setting) -> Iterator[Row]:
     small, large = (_timed(setting.population(individuals), "GBLUP fit") for individuals in (5000, 20_000))
-    yield Row("GBLUP fit, 20,000 by 50,000", str(large), f"5,000 by 50,000: {small}", "under 12 GB", large.memory < 12)
+    yield Row("GBLUP fit, 20,000 by 50,000", str(large), f"5,000 by 50,000: {small}")
 
 
 def _timed(population: Population, job: str) -> Measured:

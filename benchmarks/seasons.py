@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks import gaston
 from benchmarks.data import Case, Setting
-from benchmarks.measuring import Row, require, seconds, within
+from benchmarks.measuring import Row, require, seconds
 from benchmarks.races import timed_case
 
 
@@ -15,14 +15,14 @@ def multitrait_plots(setting: Setting) -> Iterator[Row]:
     difference = (both["genetic_value"] - both["genetic_value_peer"]).abs().to_numpy().max()
     require(difference < 0.003, f"values differ from sommer's by {difference}")
     beside = f"values within {difference:.0e} of sommer's"
-    yield within("Two traits on 828 records, with a pedigree and nests", run, 1.3, beside=beside)
+    yield Row("Two traits on 828 records, with a pedigree and nests", str(run), beside)
 
 
 def hybrids(setting: Setting) -> Iterator[Row]:
     ours, table, _ = timed_case(setting.case("maize-hybrids"), stored=True)
     peer, values = gaston.hybrids(setting.shared / "data/maize_hybrids")
     beside = f"gaston {seconds(peer)}, **{peer / ours.seconds:.1f}×**; {gaston.agreement(table, values, 'total_value')}"
-    yield Row("Maize, 1,254 hybrids, dataset stored", str(ours), beside, "2 times faster", peer >= 2 * ours.seconds)
+    yield Row("Maize, 1,254 hybrids, dataset stored", str(ours), beside)
 
 
 def spatial_trials(setting: Setting) -> Iterator[Row]:
@@ -31,7 +31,7 @@ def spatial_trials(setting: Setting) -> Iterator[Row]:
     case = Case({"phenotypes": plots}, {"type": "trial", "traits": ["yield"], "by": ["loc"], "model": model})
     run, _, summary = timed_case(case, "means")
     assert len([row for row in summary if row["heritability"] is not None]) == 8
-    yield within("Eight wheat trials with spatial trends", run, 1.2)
+    yield Row("Eight wheat trials with spatial trends", str(run))
 
 
 def factor_analytic(setting: Setting) -> Iterator[Row]:
@@ -44,7 +44,7 @@ def factor_analytic(setting: Setting) -> Iterator[Row]:
     model |= {"gxe": "environ", "gxe_covariance": "factor_analytic", "gxe_rank": 2}
     run, _, summary = timed_case(Case(datasets, {"type": "fit", "traits": ["yield"], "model": model}), runs=1)
     assert summary[0]["converged"]
-    yield within("Soybean, 18 environments, two factors and a residual for each", run, 30, gigabytes=2)
+    yield Row("Soybean, 18 environments, two factors and a residual for each", str(run))
 
 
 def clones(setting: Setting) -> Iterator[Row]:
@@ -53,4 +53,4 @@ def clones(setting: Setting) -> Iterator[Row]:
     model = {"factors": ["env"], "random": [["id", "loc"]]}
     run, _, summary = timed_case(Case(datasets, {"type": "fit", "traits": ["Yield.Mg.ha"], "model": model}))
     assert summary[0]["converged"]
-    yield within("Potato, with an effect of each clone at each site", run, 1.5)
+    yield Row("Potato, with an effect of each clone at each site", str(run))

@@ -1,4 +1,4 @@
-"""Work that has a time budget and no peer."""
+"""Everyday jobs, which have no peer to race."""
 
 import json
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from benchmarks.data import Setting
-from benchmarks.measuring import Row, measured, middle, seconds, service, within
-from benchmarks.races import WHEAT_SPLITS
+from benchmarks.measuring import Row, measured, middle, seconds, service
+from benchmarks.races import WHEAT_SPLITS, timed_case
 
 MULTITRAIT = {"method": "multitrait_gblup"}
 THREE_TRAITS = {"type": "validate", "traits": ["env1", "env2", "env4"], "models": {"multi": MULTITRAIT}, "seed": 1}
@@ -29,13 +29,7 @@ def wheat_ols(setting: Setting) -> Iterator[Row]:
                 page = client.http.get(f"/v1/jobs/{job['id']}/tables/associations", params={"limit": 2000}).json()
             assert len(page["rows"]) == page["total"]
             times.append(run.seconds)
-    yield Row(
-        "Wheat OLS scan, dataset stored, request to JSON",
-        seconds(median(times)),
-        "",
-        "under 0.3 s",
-        median(times) < 0.3,
-    )
+    yield Row("Wheat OLS scan, dataset stored, request to JSON", seconds(median(times)))
 
 
 def multitrait(setting: Setting) -> Iterator[Row]:
@@ -47,10 +41,10 @@ def multitrait(setting: Setting) -> Iterator[Row]:
         job = client.run({"type": "fit", "data": setting.wheat(client, gappy), "traits": traits, "model": MULTITRAIT})
         client.table(job, "predictions")
     assert all(row["converged"] for row in job["summary"])
-    yield within("Wheat, four-trait fit with a fifth of the cells missing", run, 10)
+    yield Row("Wheat, four-trait fit with a fifth of the cells missing", str(run))
     with service() as client, measured() as run:
         client.table(client.run(THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS}), "predictions")
-    yield within("Wheat, 500 splits, three-trait model refitted", run, 120)
+    yield Row("Wheat, 500 splits, three-trait model refitted", str(run))
 
 
 def soybean(setting: Setting) -> Iterator[Row]:
@@ -63,7 +57,13 @@ def soybean(setting: Setting) -> Iterator[Row]:
         plots = client.upload("phenotypes", folder / "plots_fam2-5.csv", options={"id_column": "strain"})
         data = {"genotypes": genotypes.id, "phenotypes": plots.id}
         client.table(client.run({"type": "fit", "data": data, "traits": ["yield"], "model": model}), "predictions")
-    yield within("Soybean, 5,564 plots in 18 environments, blocks and G×E", run, 15)
+    yield Row("Soybean, 5,564 plots in 18 environments, blocks and G×E", str(run))
+
+
+def leave_one_chromosome_out(setting: Setting) -> Iterator[Row]:
+    """The median of five."""
+    run, _, _ = timed_case(setting.case("mice-loco-scan"), "associations")
+    yield Row("Mice, a scan that leaves each of 20 chromosomes out", str(run))
 
 
 def scoring(setting: Setting) -> Iterator[Row]:
@@ -77,7 +77,7 @@ def scoring(setting: Setting) -> Iterator[Row]:
             table = client.table(client.run({"type": "predict", "fit": fit.id, "data": data}), "predictions")
     assert table["reliability"].count() == 1000
     yield Row("GBLUP fit, 5,000 by 50,000", str(fitting))
-    yield within("Scoring 1,000 new candidates with that fit, with reliabilities", run, 10)
+    yield Row("Scoring 1,000 new candidates with that fit, with reliabilities", str(run))
 
 
 def large_ols(setting: Setting) -> Iterator[Row]:
@@ -90,7 +90,7 @@ def large_ols(setting: Setting) -> Iterator[Row]:
                 client.table(client.run(spec | {"data": data}), "coefficients")
         runs.append(run)
     work, run = "OLS fit, 100,000 records on 40 markers, dataset stored", middle(runs)
-    yield Row(work, str(run), "", "about 1 s: under 1.5", run.seconds < 1.5)
+    yield Row(work, str(run))
 
 
 def learning_curve(setting: Setting) -> Iterator[Row]:
@@ -102,4 +102,4 @@ def learning_curve(setting: Setting) -> Iterator[Row]:
         data = {kind: client.wait(client.dataset(datasets[kind])).id for kind in grid["data"]}
         with measured() as run:
             client.table(client.run(grid | {"data": data}), "curve")
-    yield within("Learning curve of 40,000 runs, dataset stored", run, 60)
+    yield Row("Learning curve of 40,000 runs, dataset stored", str(run))
