@@ -1,8 +1,8 @@
 """Names for array types, and positions in arrays. Shapes are given in docstrings."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+OfArrays = TypeVar("OfArrays")
 
 
 def distinct(positions: Ints) -> Ints:
@@ -21,3 +22,9 @@ def distinct(positions: Ints) -> Ints:
 def consecutive(sizes: Iterable[int], start: int = 0) -> list[slice]:
     """Where parts of these sizes lie, one after another."""
     return [slice(first, stop) for first, stop in pairwise(accumulate(sizes, initial=start))]
+
+
+def fieldwise(function: Callable[..., Array], *parts: OfArrays) -> OfArrays:
+    """For dataclasses of arrays: one whose every field is the `function` of that field of all the `parts`."""
+    fields = {name: function(*(getattr(part, name) for part in parts)) for name in vars(parts[0])}
+    return type(parts[0])(**fields)

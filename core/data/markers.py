@@ -35,7 +35,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Markers:
-    """`used` are the rows of `genotypes` that passed the filters, in ascending order.
+    """`used` are the rows of `genotypes` that passed the filters, which are ascending, or any that were picked.
 
     `patches` hold imputed dosages. Everything here reads them, but for `calls`, `tally` and `Sample.called`.
     """

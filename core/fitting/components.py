@@ -18,7 +18,8 @@ from kinfold.core.fitting.reported import Component, Variances
 from kinfold.core.fitting.values import Values
 from kinfold.core.fitting.variances import Given
 from kinfold.core.mixed.covariances import ReducedRank
-from kinfold.core.mixed.reml import SINGULAR_BELOW, Estimate
+from kinfold.core.mixed.reml import Estimate
+from kinfold.core.mixed.separability import SINGULAR_BELOW
 from kinfold.core.mixed.solution import Likelihood
 from kinfold.core.mixed.solvers.iterative import IterativeSolution
 from kinfold.core.mixed.terms import Term

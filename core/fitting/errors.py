@@ -14,7 +14,8 @@ from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.factorisation import Factorisation, Factoriser, error_variances
-from kinfold.core.base.linear import QuadraticForm, block_diagonal
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import block_diagonal
 from kinfold.core.fitting.effects import inherited
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.terms import incidence_matrix

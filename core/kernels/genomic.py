@@ -71,9 +71,8 @@ class Features:
     @property
     def _imputed(self) -> Ints:
         """The places of the individuals that have imputed dosages."""
-        return np.flatnonzero(
-            np.isin(self.individuals, [i for patch in self.markers.patches for i in patch.individuals])
-        )
+        imputed = np.concatenate([self.individuals[:0], *(patch.individuals for patch in self.markers.patches)])
+        return np.flatnonzero(np.isin(self.individuals, imputed))
 
     def _between_many(self, other: "Features", workspace: Workspace) -> Floats:
         n = len(self.individuals)

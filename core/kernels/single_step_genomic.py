@@ -16,14 +16,8 @@ from scipy.linalg.blas import dger, dsymm, dsymv
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from kinfold.core.base.arrays import Floats
-from kinfold.core.base.linear import (
-    QuadraticForm,
-    inverse_cholesky,
-    precision,
-    row_squares,
-    slices,
-    sum_of_squares,
-)
+from kinfold.core.base.forms import QuadraticForm, sum_of_squares
+from kinfold.core.base.linear import inverse_cholesky, precision, row_squares, slices
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.kernels.base import InverseCost
 from kinfold.core.kernels.genomic import Features

@@ -15,7 +15,8 @@ from numpy.typing import DTypeLike
 
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.compiled import compiled
-from kinfold.core.base.linear import QuadraticForm, inverse_cholesky, precision, row_squares, slices
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import inverse_cholesky, precision, row_squares, slices
 from kinfold.core.base.threads import side_by_side
 from kinfold.core.base.workspace import Progress
 from kinfold.core.kernels.base import InverseCost

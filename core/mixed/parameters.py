@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
-from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints, consecutive
 from kinfold.core.mixed.terms import Covariances, MixedModel, Term
 
 
@@ -26,8 +25,7 @@ class Parameters:
     @cached_property
     def places(self) -> list[slice]:
         """Where each term's parameters lie."""
-        bounds = np.cumsum([0, *(len(term.covariance.constraint) for term in self.terms)])
-        return [slice(start, stop) for start, stop in pairwise(bounds.tolist())]
+        return consecutive(len(term.covariance.constraint) for term in self.terms)
 
     @cached_property
     def term(self) -> Ints:

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from kinfold.core.base.arrays import Bools, Floats
-from kinfold.core.base.errors import InputError, quoted
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.mixed.parameters import Parameters
+from kinfold.core.mixed.separability import check_separable
 from kinfold.core.mixed.solution import Likelihood, Solution, Solver
 from kinfold.core.mixed.step import best_step
 from kinfold.core.mixed.terms import Covariances
@@ -30,8 +30,6 @@ LEAST_RESIDUAL = 1e-6
 """As a share of the trait's variance. V may be singular without it."""
 VANISHED = 1e-6
 """A variance within this share of its limit lies on the boundary."""
-SINGULAR_BELOW = 1e-12
-"""For an eigenvalue of the information, scaled to a diagonal of 1."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Search:
         return np.asarray(self.nullities > self.vanished.sum(axis=1))
 
     @cached_property
-    def nullities(self) -> Floats:
+    def nullities(self) -> Ints:
         return np.asarray((np.linalg.eigvalsh(self.parameters.bounded(self.theta)) < self._limits).sum(axis=1))
 
     @property
@@ -173,32 +171,6 @@ def _scaled(solution: Solution, parameters: Parameters, theta: Floats, likelihoo
     information = solution.degrees(likelihood) / (2 * theta[None] ** 2)
     search = Search(parameters, theta, np.zeros(1), information, np.ones(1, bool), np.zeros(1), converged=True)
     return Estimate(solution.solver.solve(parameters.covariances(theta)), search)
-
-
-def check_separable(parameters: Parameters, information: Floats, informed: Bools, resolution: float) -> None:
-    """A covariance may be unknown. A variance may not, nor may it be known only together with other parameters."""
-    needed = (informed | parameters.is_needed) & ~parameters.is_lumped
-    unit = np.where(informed, np.diag(information), np.inf)[needed] ** -0.5
-    values, vectors = np.linalg.eigh(information[np.ix_(needed, needed)] * np.outer(unit, unit))
-    confounded = np.square(vectors[:, values < max(SINGULAR_BELOW, 10 * resolution)]).sum(axis=1) > 1e-4
-    if not (confounded & parameters.is_variance[needed]).any():
-        return
-    terms = [parameters.terms[index] for index in np.unique(parameters.term[needed][confounded])]
-    names = [term.name for term in terms]
-    if parameters.model.is_residual.sum() > 1 and all(term.role == "residual" for term in terms):
-        raise InputError(
-            "inseparable_variances",
-            f"Beside the fixed effects, {quoted(names)} rests on too few records to be estimated, as when a site has "
-            "just one or two. Merge that class of `residual_by` with another, leave it out with `where`, or give "
-            "`variances`.",
-        )
-    raise InputError(
-        "inseparable_variances",
-        f"The records cannot tell the variance of {quoted(names)} from "
-        f"{'one another' if len(names) > 1 else 'the fixed effects'}. That happens when a random class has one level, "
-        "one record to a level or the levels of a factor, when `gxe` has one environment, and when individuals are "
-        "too few, or unrelated with one record each in an environment. Remove the term, or give `variances`.",
-    )
 
 
 def _curvature(

@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Bools, Floats, Ints, distinct
-from kinfold.core.base.linear import Matrix
+from kinfold.core.base.linear import Matrix, is_diagonal
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.covariances import Covariance
 from kinfold.core.mixed.fixed import Fixed
@@ -240,5 +240,4 @@ def _between(left: csr_array, K: Floats | None, right: csr_array) -> Matrix:
 
 
 def _is_identity(Z: csr_array) -> bool:
-    rows, columns = Z.shape
-    return bool(rows == columns == Z.nnz and (Z.indices == np.arange(rows)).all() and (Z.data == 1).all())
+    return is_diagonal(Z) and bool((Z.data == 1).all())

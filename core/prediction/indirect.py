@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinfold.core.base.arrays import Floats
-from kinfold.core.base.linear import QuadraticForm
+from kinfold.core.base.forms import QuadraticForm
 from kinfold.core.fitting.assembly import RELATED
 from kinfold.core.kernels.single_step import SingleStep
 from kinfold.core.kernels.single_step_genomic import Blend

@@ -12,7 +12,8 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Bools, Floats
-from kinfold.core.base.linear import QuadraticForm, form_of, slices
+from kinfold.core.base.forms import QuadraticForm, form_of
+from kinfold.core.base.linear import inverse_cholesky, slices
 from kinfold.core.base.workspace import Progress
 from kinfold.core.design.basis import MOST_DENSE
 from kinfold.core.design.training import Training
@@ -44,8 +45,22 @@ def absorbed(training: Training, null: Solution, content: Content, progress: Pro
     reported = _reported(training)
     root = basis.effects(null.root[: basis.rank])[reported]
     if isinstance(Z, csr_array):
-        return Absorbed(null.inverse.form(Z), Z.T @ null.A, reported, root)
+        form = null.inverse.form(Z)
+        return Absorbed(form, _loads(null, form, Z), reported, root)
     return Absorbed(*_by_blocks(content, lambda B: (null.P(B), null.A.T @ B), len(null.Py), progress), reported, root)
+
+
+def _loads(null: DenseSolution, form: QuadraticForm, Z: csr_array) -> Floats:
+    """Z'A. Of a marker that a covariate all but repeats, x'Px is a small difference, so both its terms need the same V.
+
+    Where each individual has one record, the loads can be taken from the form as single precision has rounded it.
+    """
+    one_record_each = Z.shape[0] == Z.shape[1] == Z.nnz
+    if form.factor.dtype == np.float64 or null.model.fixed.rank == 1 or not one_record_each:
+        return np.asarray(Z.T @ null.A)
+    B = Z.T @ (null.model.fixed.Q @ null.root)
+    TB = form.exactly_applied(B.T).T
+    return np.asarray(TB @ inverse_cholesky(B.T @ TB).T)
 
 
 def absorbing_cost(training: Training, solver: Solver) -> Cost:

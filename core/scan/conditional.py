@@ -20,7 +20,6 @@ from kinfold.core.data.markers import Markers
 from kinfold.core.scan.per_marker import RatioGrid
 from kinfold.core.scan.residuals import MarkerTests, Shape, marker_tests, shape_given
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, tests_of
-from kinfold.core.scan.significance import neg_log10_p
 
 LEAST_OWN = 0.05
 """A marker that the leads leave less of than this cannot be told from them."""
@@ -60,8 +59,7 @@ class Conditional:
 
     def by_t(self, tested: Ints, leads: Sequence[int]) -> Floats:
         """-log₁₀ p by the t test, and 0 for a marker that cannot be told from the leads."""
-        tests = self._t_tests(tested, leads)
-        return np.nan_to_num(neg_log10_p(tests.effect[0] / tests.se[0], self.scanner.df[0] - len(leads)))
+        return np.nan_to_num(self._t_tests(tested, leads).strength(self.scanner.df[0] - len(leads)))
 
     def tests(self, tested: Ints, leads: Sequence[int]) -> MarkerTests:
         """By the test that suits the residuals that the leads leave."""
@@ -76,7 +74,7 @@ class Conditional:
         xx = self.moments.xx[middle]
         return np.asarray(self._cross(lead)[middle] ** 2 / (xx * xx[lead]))
 
-    def beside(self, tested: Ints, lead: int, others: Sequence[int]) -> Floats | None:
+    def on_shared_calls(self, tested: Ints, lead: int, others: Sequence[int]) -> Floats | None:
         """As `by_t`, where only the individuals that have both calls tell a marker from the lead. None if all have."""
         missing = np.isnan(as_floats(self.markers.subset(tested).calls(self.scanner.individuals)))
         if not missing.any():
@@ -88,7 +86,7 @@ class Conditional:
         scanner = self._given(others)
         moments = Moments(np.sum(scanner.times(x) * x, axis=2), scanner.response @ x.T)
         tests = tests_of(moments, scanner.total[:, None], scanner.df[:, None])
-        return np.nan_to_num(neg_log10_p(tests.effect[0] / tests.se[0], scanner.df[0]))
+        return np.nan_to_num(tests.strength(scanner.df[0]))
 
     def _t_tests(self, tested: Ints, leads: Sequence[int]) -> Tests:
         models = self.ratios.scanner if self.ratios else self.scanner

@@ -9,11 +9,10 @@ from kinfold.core.scan.absorbed import absorbing_cost, reported_count
 from kinfold.core.scan.content import content_of
 from kinfold.core.scan.genome import GenomeScan
 from kinfold.core.scan.nulls import GROUP_BYTES, shares_a_spectrum
+from kinfold.core.scan.per_marker import LOG_RATIOS
 
 ROUNDS = 3
 """What `multi_locus` usually takes. Each fits the null models and tests every marker."""
-RATIOS = 47
-"""The null models that `per_marker` holds for each trait."""
 
 
 def scan_cost(scan: GenomeScan) -> Cost:
@@ -28,7 +27,7 @@ def scan_cost(scan: GenomeScan) -> Cost:
     solutions = nulls.variances.solutions * traits * grid
     chosen = solver_for(Assembly([training]), solutions)
     solver = chosen.cost
-    thin = 32 * m * rank * traits * (RATIOS if nulls.per_marker else grid)
+    thin = 32 * m * rank * traits * (len(LOG_RATIOS) if nulls.per_marker else grid)
     # For each dosage: a row of a triangular product, or of a full one for a rotation, and the fixed effects.
     whitening = min(m, 2 * markers) * (2 if nulls.per_marker or traits * grid > 1 else 1) if kernel else 0
     tests = float(m * markers * (whitening + 50 + 2 * rank * traits))

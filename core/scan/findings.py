@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from kinfold.core.base.arrays import Bools
 from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.base.exclusions import excluded, gather
-from kinfold.core.data.markers import Markers
+from kinfold.core.data.markers import Markers, Sample
 from kinfold.core.fitting.reported import variance_table
 from kinfold.core.scan.joint import NO_FIT, Joint, joint_fit
 from kinfold.core.scan.loci import NO_SETS, credible_sets, without_echoes
 from kinfold.core.scan.locus_tables import limit_notices, locus_tables
 from kinfold.core.scan.null import Null
 from kinfold.core.scan.passes import tests_in
-from kinfold.core.scan.residuals import near_normal
+from kinfold.core.scan.residuals import TEST_NAME, near_normal
 from kinfold.core.scan.selection import Choice
 from kinfold.core.scan.significance import familywise_error, inflation, q_values
 
@@ -28,39 +29,28 @@ class Findings:
 
 
 def findings_of(
-    null: Null, markers: Markers, tests: pl.DataFrame, sets: pl.DataFrame | None, alpha: float, lower_is_better: bool
+    null: Null,
+    markers: Markers,
+    sample: Sample,
+    tests: pl.DataFrame,
+    sets: pl.DataFrame | None,
+    alpha: float,
+    lower_is_better: bool,
 ) -> Findings:
-    """`tests` has a row for each of the `markers` under this null model, in their order. `sets` are the credible sets,
-    if each chromosome has found its own.
+    """`sample` and `tests` describe each of the `markers` under this null model, in their order.
+
+    `sets` are the credible sets, if each chromosome has found its own.
     """
     converged = null.variances.converged and tests["converged"].all()
     own = tests_in(tests)
     tests = _with_cofactors(tests, null.choice)
-    sample = markers.among(null.analysed)
-    testable, left_out = markers.testable(sample, null.trait)
-    explained = testable & tests["se"].is_nan().to_numpy()
-    reason = "the model's fixed effects already explain it"
-    left_out = gather([left_out, excluded("marker", markers.table["marker"].filter(explained), reason, null.trait)])
-    tested = testable & ~explained
-    if not tested.any():
-        reasons = "; ".join(left_out["reason"].unique(maintain_order=True))
-        advice = "Relax `markers`, add records, or use fewer fixed terms."
-        raise InputError("no_markers", f"No marker can be tested for {quoted([null.trait])}: {reasons}. {advice}")
-    described = markers.table.select(
-        "marker",
-        "chromosome",
-        "position",
-        "effect_allele",
-        "other_allele",
-        frequency=sample.frequency,
-        n=pl.lit(null.records, pl.Int64),
-        called=sample.called,
-    )
+    tested, left_out = _tested(null, markers, sample, tests)
+    described = _described(null, markers, sample)
     shares = null.genetic_share(tests["effect"].to_numpy() ** 2 * sample.variance)
     tests = tests.with_columns(genetic_variance_share=shares)
     associations = described.filter(tested).hstack(_significance(tests.filter(tested), alpha, converged))
-    further = markers.subset(tested).subset((associations["significant"] & ~associations["cofactor"]).to_numpy())
-    joint = joint_fit(null, further) if associations["significant"].any() else NO_FIT
+    hits = markers.subset(tested).subset((associations["significant"] & ~associations["cofactor"]).to_numpy())
+    joint = joint_fit(null, hits) if associations["significant"].any() else NO_FIT
     summary = _summary(null, associations, joint, alpha, converged)
     if not associations["significant"].any():
         sets = NO_SETS
@@ -79,6 +69,33 @@ def findings_of(
     }
     notices = [*_null_notices(null, converged), *_test_notices(null), *joint.notices, *limit_notices(null, sets)]
     return Findings(tables, [*notices, *_inflation_notices(null, summary)])
+
+
+def _tested(null: Null, markers: Markers, sample: Sample, tests: pl.DataFrame) -> tuple[Bools, pl.DataFrame]:
+    """The markers that have a test, and the others with their reasons."""
+    testable, left_out = markers.testable(sample, null.trait)
+    explained = testable & tests["se"].is_nan().to_numpy()
+    reason = "the model's fixed effects already explain it"
+    left_out = gather([left_out, excluded("marker", markers.table["marker"].filter(explained), reason, null.trait)])
+    tested = testable & ~explained
+    if not tested.any():
+        reasons = "; ".join(left_out["reason"].unique(maintain_order=True))
+        advice = "Relax `markers`, add records, or use fewer fixed terms."
+        raise InputError("no_markers", f"No marker can be tested for {quoted([null.trait])}: {reasons}. {advice}")
+    return tested, left_out
+
+
+def _described(null: Null, markers: Markers, sample: Sample) -> pl.DataFrame:
+    return markers.table.select(
+        "marker",
+        "chromosome",
+        "position",
+        "effect_allele",
+        "other_allele",
+        frequency=sample.frequency,
+        n=pl.lit(null.records, pl.Int64),
+        called=sample.called,
+    )
 
 
 def _with_cofactors(tests: pl.DataFrame, choice: Choice | None) -> pl.DataFrame:
@@ -104,7 +121,7 @@ def _significance(tests: pl.DataFrame, alpha: float, converged: bool) -> pl.Data
         residual_variance="residual_variance",
         significant=(p <= alpha / len(p)) & converged,
         genetic_variance_share="genetic_variance_share",
-        test=pl.when("saddlepoint").then(pl.lit("saddlepoint")).otherwise(pl.lit("t")),
+        test=TEST_NAME,
         cofactor="cofactor",
     )
 

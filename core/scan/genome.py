@@ -1,7 +1,7 @@
 """A scan of the whole genome: its null models, its tests in shares, and what is reported of them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -9,7 +9,7 @@ from kinfold.core.base.arrays import Bools
 from kinfold.core.base.exclusions import gather
 from kinfold.core.base.shares import Share
 from kinfold.core.base.workspace import Workspace
-from kinfold.core.data.markers import Markers
+from kinfold.core.data.markers import Markers, Sample
 from kinfold.core.design.design import Design
 from kinfold.core.design.links import markers_of
 from kinfold.core.fitting.settling import trainings_of
@@ -39,6 +39,7 @@ class GenomeScan:
     leave_one_chromosome_out: bool
     alpha: float
     lower_is_better: Collection[str] = ()
+    _last_sample: dict[bytes, Sample] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def design(self) -> Design:
@@ -73,12 +74,21 @@ class GenomeScan:
                 own = by_null[null.trait, null.grid_value].sort("row")
                 sets = rows_of(scanned.sets, null) if self.leave_one_chromosome_out else None
                 lower_is_better = null.trait in self.lower_is_better
-                found[null.trait].append(findings_of(null, markers, own, sets, self.alpha, lower_is_better))
+                found[null.trait].append(
+                    findings_of(null, markers, self._sample(null), own, sets, self.alpha, lower_is_better)
+                )
                 outliers.setdefault(null.trait, null.outliers)
             del group, null
         findings = _together([each for parts in found.values() for each in parts], design)
         findings.tables["outliers"] = outlier_table(each for trait in found for each in outliers[trait])
         return findings
+
+    def _sample(self, null: Null) -> Sample:
+        """It may take a pass over the calls, and the next null model is mostly of the same individuals."""
+        if (key := null.analysed.tobytes()) not in self._last_sample:
+            self._last_sample.clear()
+            self._last_sample[key] = self.markers.among(null.analysed)
+        return self._last_sample[key]
 
     def _by_block(self, group: Sequence[Null], share: Share, workspace: Workspace) -> Scanned:
         own = share.of(len(self.markers))
@@ -91,7 +101,7 @@ class GenomeScan:
         # The filters may have left this share no chromosome, and its table must still have columns.
         tables = [scan_markers(group, self.markers.subset(slice(0)), workspace)]
         sets = [keyed(NO_SETS, group[0])]
-        testable = {null.trait: self.markers.testable(self.markers.among(null.analysed))[0] for null in group}
+        testable = {null.trait: self.markers.testable(self._sample(null))[0] for null in group}
         for k, code in enumerate(own):
             chromosome = self.markers.subset(codes == code)
             turn = workspace.within(k / len(own), (k + 1) / len(own))

@@ -12,7 +12,7 @@ import polars as pl
 
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import Notice, quoted
-from kinfold.core.base.linear import QuadraticForm, independent_columns, inverse_cholesky, row_squares
+from kinfold.core.base.linear import independent_columns, inverse_cholesky, row_squares
 from kinfold.core.data.markers import Markers
 from kinfold.core.scan.null import Null
 from kinfold.core.scan.significance import coefficient_table
@@ -57,7 +57,7 @@ def _refit(null: Null, hits: Markers) -> Joint:
     scanner, form = null.scanner, null.scanner.form
     x = hits.centred(scanner.individuals)
     loads = x @ scanner.fixed[0]
-    xx = QuadraticForm(form.diagonal[0], form.factor, form.weights[0]).between(x) - loads @ loads.T
+    xx = form.row(0).between(x) - loads @ loads.T
     lengths = np.sqrt(np.diag(xx))
     tolerance = 1e-8 if form.factor.dtype == np.float64 else 1e-5
     kept = independent_columns(xx / np.outer(lengths, lengths), tolerance, rounding=tolerance)

@@ -50,13 +50,18 @@ def credible_sets(null: Null, markers: Markers, tests: MarkerTests, threshold: f
     return pl.concat([NO_SETS, *sets])
 
 
+def leads_of(sets: pl.DataFrame) -> pl.DataFrame:
+    """Their own rows, the strongest first."""
+    return sets.filter(pl.col("row") == pl.col("lead")).sort(-pl.col("neg_log10_p"), "lead")
+
+
 def without_echoes(null: Null, markers: Markers, sets: pl.DataFrame, threshold: float) -> pl.DataFrame:
     """Of sets that were found for each chromosome by itself, without those that repeat another chromosome's.
 
     The lead of such a set is linked to stronger ones elsewhere, as a misplaced marker is, and given those it is not
     significant under `null`, the model of the whole genome.
     """
-    rows = sets.filter(pl.col("row") == pl.col("lead")).sort(-pl.col("neg_log10_p"), "lead")["lead"].to_numpy()
+    rows = leads_of(sets)["lead"].to_numpy()
     if len(rows) < 2:
         return sets
     leads = replace(markers, used=rows)

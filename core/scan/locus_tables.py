@@ -8,14 +8,14 @@ import polars as pl
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.data.markers import Markers
-from kinfold.core.scan.loci import MOST_LOCI, MOST_MARKERS
+from kinfold.core.scan.loci import MOST_LOCI, MOST_MARKERS, leads_of
 from kinfold.core.scan.null import Null
+from kinfold.core.scan.residuals import TEST_NAME
 
 
 def locus_tables(null: Null, markers: Markers, sets: pl.DataFrame, lower_is_better: bool) -> dict[str, pl.DataFrame]:
     """Loci are numbered from the strongest."""
-    leads = sets.filter(pl.col("row") == pl.col("lead")).sort(-pl.col("neg_log10_p"), "lead")
-    leads = leads.with_columns(locus=pl.int_range(1, pl.len() + 1))
+    leads = leads_of(sets).with_columns(locus=pl.int_range(1, pl.len() + 1))
     own = replace(markers, used=leads["lead"].to_numpy())
     sets = sets.join(leads.select("lead", "locus"), on="lead")
     members = _members(
@@ -83,7 +83,7 @@ def _loci(null: Null, markers: Markers, leads: pl.DataFrame, members: pl.DataFra
         se=leads["se"],
         p_value=10.0 ** -leads["neg_log10_p"].to_numpy(),
         neg_log10_p=leads["neg_log10_p"],
-        test=pl.when(leads["saddlepoint"]).then(pl.lit("saddlepoint")).otherwise(pl.lit("t")),
+        test=leads.select(TEST_NAME).to_series(),
         favourable_allele=pl.when(counted_is_better).then("effect_allele").otherwise("other_allele"),
         favourable_frequency=np.where(counted_is_better, sample.frequency, 1 - sample.frequency),
         genetic_variance_share=null.genetic_share(effect**2 * sample.variance),
@@ -92,9 +92,9 @@ def _loci(null: Null, markers: Markers, leads: pl.DataFrame, members: pl.DataFra
 
 def _genotypes(null: Null, leads: Markers) -> pl.DataFrame:
     # About a mean of -1, only a missing call reads as 0.
-    dosage = np.rint(leads.centred(null.phenotypes.individuals, means=np.full(len(leads), -1.0))).astype(np.int64) - 1
+    dosage = np.rint(leads.centred(null.mean_records.individuals, means=np.full(len(leads), -1.0))).astype(np.int64) - 1
     locus, individual = np.nonzero(dosage >= 0)
-    table = pl.DataFrame({"locus": locus + 1, "dosage": dosage[dosage >= 0], "y": null.phenotypes.values[individual]})
+    table = pl.DataFrame({"locus": locus + 1, "dosage": dosage[dosage >= 0], "y": null.mean_records.values[individual]})
     y = pl.col("y")
     quartiles = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
     classes = table.group_by("locus", "dosage").agg(

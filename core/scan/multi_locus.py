@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kinfold.core.base.arrays import fieldwise
 from kinfold.core.base.errors import InputError, Notice, quoted
 from kinfold.core.design.training import Training
 from kinfold.core.scan.loci import credible_sets
@@ -45,9 +46,7 @@ def with_leads(training: Training, null: Null, alpha: float, refit: Refit) -> Nu
 
 def _stronger(tests: MarkerTests, earlier: MarkerTests) -> MarkerTests:
     later = tests.neg_log10_p > np.nan_to_num(earlier.neg_log10_p)
-    return MarkerTests(
-        **{name: np.where(later, values, getattr(earlier, name)) for name, values in vars(tests).items()}
-    )
+    return fieldwise(lambda own, other: np.asarray(np.where(later, own, other)), tests, earlier)
 
 
 def _stopped(null: Null, reason: str) -> Null:

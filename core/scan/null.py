@@ -16,7 +16,7 @@ from kinfold.core.screening.outliers import Outlier
 
 
 @dataclass(frozen=True)
-class Phenotypes:
+class MeanRecords:
     """The mean record of each of these columns of the genotypes, adjusted for the factors and covariates."""
 
     individuals: Ints
@@ -49,7 +49,7 @@ class Null:
     genetic_variance: float
     choice: Choice | None
     outliers: list[Outlier]
-    phenotypes: Phenotypes
+    mean_records: MeanRecords
 
     @property
     def cofactors(self) -> int:

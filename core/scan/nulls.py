@@ -4,31 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.linear import slices
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly
-from kinfold.core.fitting.components import Components
-from kinfold.core.fitting.reported import Variances, variance_notices
-from kinfold.core.fitting.settling import SETTLED, TRAITS_WORTH_A_SPECTRUM, decompose, settle, settling_progress
+from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, decompose, settle, settling_progress
 from kinfold.core.fitting.variances import VarianceRule
-from kinfold.core.mixed.reml import Estimate
-from kinfold.core.mixed.solution import Likelihood
 from kinfold.core.mixed.solvers.kronecker import kronecker_solvers
-from kinfold.core.mixed.terms import incidence_matrix
-from kinfold.core.scan.absorbed import absorbed
-from kinfold.core.scan.content import Content, content_of
+from kinfold.core.scan.content import content_of
 from kinfold.core.scan.multi_locus import with_leads
-from kinfold.core.scan.null import Null, Phenotypes
+from kinfold.core.scan.null import Null
 from kinfold.core.scan.padding import everyone_in, nearly_complete, padded_model
 from kinfold.core.scan.per_marker import ratio_grid
-from kinfold.core.scan.residuals import TestChoice, shape_of
-from kinfold.core.scan.scanner import scanner_of
+from kinfold.core.scan.reduction import null_of
+from kinfold.core.scan.residuals import TestChoice
 from kinfold.core.scan.selection import Choice, choose_markers
-from kinfold.core.screening.outliers import outliers_of
 
 GROUP_BYTES = 2**28
 """What the null models of a group may hold beside the matrices that they share, unless one trait needs more."""
@@ -60,12 +50,10 @@ class Nulls:
             del group
         if again and (relationship := self.design.relationship):
             double = relationship.in_double_precision()
-            yield from replace(self, design=self.design.with_relationship(double))._groups(
-                [
-                    replace(each, design=each.design.with_relationship(double))
-                    for each in trainings
-                    if each.trait in again
-                ]
+            precise = replace(self, design=self.design.with_relationship(double))
+            unresolved = (each for each in trainings if each.trait in again)
+            yield from precise._groups(
+                [replace(each, design=each.design.with_relationship(double)) for each in unresolved]
             )
 
     def _groups(self, trainings: Sequence[Training]) -> Iterator[list[Null]]:
@@ -150,59 +138,3 @@ def shares_a_spectrum(training: Training) -> bool:
     """Whether the eigenvectors of K serve all the null models on these records."""
     kernel = training.design.relationship
     return training.plain and kernel is not None and not (kernel.in_marker_space or training.design.terms.uses_pedigree)
-
-
-def null_of(
-    assembly: Assembly, estimate: Estimate, likelihood: Likelihood, test: TestChoice, padded_to: Ints | None = None
-) -> Null:
-    (training,) = assembly.trainings
-    design, solution, basis = training.design, estimate.solution, training.basis
-    variances = Components(assembly, estimate, likelihood).of_trait(0)
-    analysed = content = content_of(training)
-    everyone = training.individuals if padded_to is None else padded_to
-    if padded_to is not None:
-        identity = incidence_matrix(np.arange(len(everyone)), len(everyone))
-        content = Content(design.population.genotype_rows[everyone], identity)
-    sums = absorbed(training, solution, content, design.study.workspace.within(SETTLED, 1).progress)
-    scanner = scanner_of(solution, content, sums)
-    if training.one_record_each and design.terms.relationship != "single_step":
-        diagonal = scanner.diagonals[1] / solution.residual_variance
-        outliers = outliers_of(assembly, solution, np.searchsorted(everyone, training.individuals), diagonal)
-    else:
-        outliers = outliers_of(assembly, solution)
-    beta = basis.effects(solution.beta[: basis.rank])
-    return Null(
-        trait=training.trait,
-        grid_value=None,
-        records=len(training.records),
-        analysed=analysed.individuals,
-        variances=variances,
-        terms=[design.columns[j].name for j in np.flatnonzero(sums.reported)],
-        beta=beta[sums.reported],
-        root=sums.root / np.sqrt(solution.residual_variance),
-        fixed_markers=design.genotype_terms.products,
-        scanner=scanner,
-        ratios=None,
-        notices=(*training.notices, *variance_notices(variances, training.trait)),
-        unresolved=estimate.unresolved,
-        shape=shape_of(scanner, training.y, test),
-        genetic_variance=_genetic_variance(training, beta, variances),
-        choice=None,
-        outliers=outliers,
-        phenotypes=_phenotypes(training, beta),
-    )
-
-
-def _phenotypes(training: Training, beta: Floats) -> Phenotypes:
-    background = training.design.background[training.records]
-    fitted = background @ np.nan_to_num(beta[: background.shape[1]])
-    means = training.Z.T @ (training.y - fitted + fitted.mean()) / training.Z.sum(axis=0)
-    rows = training.design.population.genotype_rows[training.individuals]
-    return Phenotypes(rows[rows >= 0], means[rows >= 0])
-
-
-def _genetic_variance(training: Training, beta: Floats, variances: Variances) -> float:
-    """d σg², and the variance of what parent groups, components and fixed markers add. NaN for least squares."""
-    scores = training.design.scores[training.individuals]
-    fixed = scores @ (beta[len(beta) - scores.shape[1] :] * training.design.genotype_terms.additive)
-    return float(variances.genetic_sd**2 + fixed.var())

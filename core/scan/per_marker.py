@@ -17,17 +17,18 @@ from scipy.interpolate import BSpline, make_interp_spline
 from scipy.linalg import eigh, solve_triangular
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import QuadraticForm, precision, product
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import precision, product
 from kinfold.core.design.training import Training
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.solvers import cheapest, dense_solvers
 from kinfold.core.mixed.solvers.gls import DenseSolver
 from kinfold.core.scan.scanner import Moments, Scanner, Tests, tests_of
 
-REACH, SPACING, REFINEMENT = 11.5, 0.5, 10
-"""The grid of log(γ d) takes the heritability within 1e-5 of 0 and of 1. The spline is searched at a tenth of its
-spacing.
-"""
+LOG_RATIOS = np.linspace(-11.5, 11.5, 47)
+"""The grid of log(γ d), which takes the heritability within 1e-5 of 0 and of 1."""
+REFINEMENT = 10
+"""The points at which the spline is searched, for each of the grid's."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class RatioGrid:
 def ratio_grid(training: Training, null: Solution, individuals: Ints) -> RatioGrid:
     d, H, c, outside = _diagonalise(training, null)
     unit = null.model.terms[0].spread * training.design.weights[training.records].mean()
-    w = 1 / (1 + np.exp(np.arange(-REACH, REACH + SPACING / 2, SPACING))[:, None] / unit * d)
+    w = 1 / (1 + np.exp(LOG_RATIOS)[:, None] / unit * d)
     weighted = w[:, :, None] * c
     L = np.linalg.cholesky(c.T @ weighted + outside)
     # The last column of V⁻¹[X y]L⁻ᵀ is Py / √(y'Py), and the others are A.

@@ -14,17 +14,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import polars as pl
 
-from kinfold.core.base.arrays import Bools, Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints, fieldwise
 from kinfold.core.base.linear import slices
 from kinfold.core.data.markers import Markers
 from kinfold.core.scan.saddlepoint import Cumulants, Sums, sums_of, two_sided
 from kinfold.core.scan.scanner import Scanner, Tests, scan
-from kinfold.core.scan.significance import neg_log10_p
 
 Test = Literal["t", "saddlepoint"]
 TestChoice = Literal["auto", "t", "saddlepoint"]
 
+TEST_NAME = pl.when("saddlepoint").then(pl.lit("saddlepoint")).otherwise(pl.lit("t"))
+"""For a table of `MarkerTests`."""
 MOST_SKEWNESS = 0.7
 MOST_KURTOSIS = 2.0
 RETESTED_BELOW = 0.05
@@ -61,7 +63,7 @@ class MarkerTests:
     saddlepoint: Bools
 
     def subset(self, which: Bools | Ints) -> "MarkerTests":
-        return MarkerTests(**{name: values[which] for name, values in vars(self).items()})
+        return fieldwise(lambda values: values[which], self)
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ def marker_tests(
 ) -> MarkerTests:
     """`tests` are those of `scanner` alone, or have variances `per_marker`, which the saddlepoint test cannot use."""
     effect, se = tests.effect[0], tests.se[0]
-    strength = neg_log10_p(effect / se, scanner.df[0])
+    strength = tests.strength(scanner.df[0])
     saddlepoint = (strength > -np.log10(RETESTED_BELOW)) & (shape.test == "saddlepoint")
     if len(candidates := np.flatnonzero(saddlepoint)):
         residuals = _residuals(scanner)

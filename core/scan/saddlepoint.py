@@ -20,7 +20,7 @@ from scipy import special
 from scipy.interpolate import CubicSpline
 from scipy.optimize.elementwise import find_root
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints, fieldwise
 
 RESIDUAL_STEP = 0.01
 """Residuals this close together count as one value, their mean."""
@@ -70,7 +70,7 @@ class Sums:
 
     @classmethod
     def joined(cls, parts: Sequence["Sums"]) -> "Sums":
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+        return fieldwise(lambda *values: np.concatenate(values), *parts)
 
 
 def sums_of(c: Floats, residual_variance: float) -> Sums:

@@ -13,13 +13,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import QuadraticForm, precision, product
+from kinfold.core.base.arrays import Floats, Ints, fieldwise
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import precision, product
 from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.scan.absorbed import Absorbed
 from kinfold.core.scan.content import Content
+from kinfold.core.scan.significance import neg_log10_p
 
 PASS_OPERATIONS = 200
 """Merely to fetch a dosage and sum it takes as long as this many operations of a matrix product."""
@@ -62,12 +64,7 @@ class Scanner:
 
     def times(self, x: Floats) -> Floats:
         """Z'PZx (s, b, m) for the rows of x (b, m)."""
-        form = self.form
-        Px = x * form.diagonal[:, None] - x @ self.fixed @ self.fixed.transpose(0, 2, 1)
-        if form.factor.size:
-            weighted = form.weights[:, None] * product(form.factor, x.T).T
-            Px += product(form.factor.T, weighted.reshape(-1, len(form.factor)).T).T.reshape(Px.shape)
-        return np.asarray(Px)
+        return np.asarray(self.form.applied(x) - x @ self.fixed @ self.fixed.mT)
 
     @property
     def least_share(self) -> float:
@@ -93,7 +90,11 @@ class Tests:
     residual_variance: Floats
 
     def of(self, model: int) -> "Tests":
-        return Tests(**{name: values[model : model + 1] for name, values in vars(self).items()})
+        return fieldwise(lambda values: values[model : model + 1], self)
+
+    def strength(self, df: float) -> Floats:
+        """-log₁₀ p by the t test, under the first model."""
+        return neg_log10_p(self.effect[0] / self.se[0], df)
 
 
 def scanner_of(null: Solution, content: Content, sums: Absorbed) -> Scanner:
@@ -134,11 +135,11 @@ def tests_of(moments: Moments, total: Floats, df: Floats) -> Tests:
 
 
 def stacked(parts: Sequence[Tests], axis: int) -> Tests:
-    return Tests(**{name: np.concatenate([getattr(part, name) for part in parts], axis) for name in vars(parts[0])})
+    return fieldwise(lambda *values: np.concatenate(values, axis), *parts)
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _Pass:
     """`linear` is Z'Py / √(y'Py) for each null model and then the columns of each Z'A, in the precision to work in."""
 
     scanner: Scanner
@@ -167,8 +168,8 @@ def scan(
     dtype = precision(m * len(markers) * max(len(factor), PASS_OPERATIONS)) if factor.itemsize == 8 else factor.dtype
     length = np.sqrt(scanner.total)[:, None]
     linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)])
-    exact = _Sums(scanner, scanner.form, linear)
-    quick = _Sums(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
+    exact = _Pass(scanner, scanner.form, linear)
+    quick = _Pass(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
     tests = []
     for block in markers.blocks(max(m, s * r), dtype, light=not factor.size):
         progress(block.start / len(markers), "testing markers")

@@ -115,19 +115,25 @@ class Stepwise:
         return leads, regions
 
     def _region(self, lead: int, others: list[int]) -> Region:
-        linked = np.flatnonzero(self.conditional.r_squared(lead) >= LINKED_FROM)
-        alone = self.conditional.tests(np.array([lead]), others)
+        conditional = self.conditional
+        linked = np.flatnonzero(conditional.r_squared(lead) >= LINKED_FROM)
+        alone = conditional.tests(np.array([lead]), others)
         own = np.nan_to_num(alone.neg_log10_p[0])
-        by_t = self.conditional.by_t(linked, others)
-        near = linked[(by_t > max(own / 2 - NEGLIGIBLE, 0)) | (linked == lead)]  # Missing calls may cost one that much.
+        by_t = conditional.by_t(linked, others)
+        # Missing calls may cost a marker half of its strength.
+        near = linked[_rivals(by_t, own / 2) | (linked == lead)]
         if len(near) == 1:
             return Region(lead, near, alone, np.array([own]))
-        if (fair := self.conditional.beside(near, lead, others)) is None:
-            markers = linked[(by_t > max(own - NEGLIGIBLE, 0)) | (linked == lead)]
-            tests = self.conditional.tests(markers, others)
-            return Region(lead, markers, tests, np.nan_to_num(tests.neg_log10_p))
-        evidence = fair * own / max(fair[near == lead].item(), 1e-9)
-        kept = (evidence > max(own - NEGLIGIBLE, 0)) | (near == lead)
+        if (strength := conditional.on_shared_calls(near, lead, others)) is not None:
+            return self._by_shared_calls(lead, others, near, strength, own)
+        markers = linked[_rivals(by_t, own) | (linked == lead)]
+        tests = conditional.tests(markers, others)
+        return Region(lead, markers, tests, np.nan_to_num(tests.neg_log10_p))
+
+    def _by_shared_calls(self, lead: int, others: list[int], near: Ints, strength: Floats, own: float) -> Region:
+        """The `strength` on the calls that each marker shares with the lead is scaled to give the lead its `own`."""
+        evidence = strength * own / max(strength[near == lead].item(), 1e-9)
+        kept = _rivals(evidence, own) | (near == lead)
         return Region(lead, near[kept], self.conditional.tests(near[kept], others), evidence[kept])
 
     def _strongest(self, markers: Ints, strength: Floats, allowed: Bools) -> int | None:
@@ -135,3 +141,7 @@ class Stepwise:
         if not passing.any():
             return None
         return int(markers[passing & (strength >= (1 - TIED) * strength[passing].max())].min())
+
+
+def _rivals(strength: Floats, of_lead: float) -> Bools:
+    return strength > max(of_lead - NEGLIGIBLE, 0)

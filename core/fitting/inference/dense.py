@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import QuadraticForm, form_of, row_squares, slices
+from kinfold.core.base.forms import QuadraticForm, form_of
+from kinfold.core.base.linear import row_squares, slices
 from kinfold.core.base.workspace import content_key
 from kinfold.core.fitting.errors import KernelErrors
 from kinfold.core.fitting.inference.base import Inference

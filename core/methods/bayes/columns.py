@@ -7,13 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csc_array
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints, consecutive
 from kinfold.core.base.compiled import fused
 from kinfold.core.base.linear import dense
 from kinfold.core.design.random import RandomTerm
@@ -41,7 +40,7 @@ class Columns:
 
     @cached_property
     def of_terms(self) -> list[slice]:
-        return _places([len(levels) for levels in self.levels], 0)
+        return consecutive(len(levels) for levels in self.levels)
 
     @cached_property
     def term(self) -> Ints:
@@ -89,9 +88,9 @@ def columns_of(training: Training, terms: Sequence[RandomTerm], order: Ints, ind
     Z = csc_array(sparse.hstack(parts, format="csc"))
     Z.indices, Z.indptr = Z.indices.astype(np.int64), Z.indptr.astype(np.int64)
     sizes = [len(own) for own in levels]
-    classes = [place for term, place in zip(terms, _places(sizes, 0), strict=True) if term.role == "class"]
+    classes = [place for term, place in zip(terms, consecutive(sizes), strict=True) if term.role == "class"]
     factors = [len(np.unique(factor.codes(design.study.records)[records])) for factor in design.record_terms.factors]
-    groups = classes + _places(factors, sum(sizes) + 1)
+    groups = classes + consecutive(factors, sum(sizes) + 1)
     return Columns(Z, terms, levels, groups, dense(basis.scaling[:, slopes]) * signs)
 
 
@@ -127,7 +126,3 @@ def draw_columns(
 
 def _filled(Z: csc_array) -> Ints:
     return np.flatnonzero(np.diff(Z.indptr))
-
-
-def _places(sizes: Sequence[int], start: int) -> list[slice]:
-    return [slice(first, first + size) for first, size in zip(accumulate(sizes, initial=start), sizes, strict=False)]

@@ -18,7 +18,8 @@ from kinfold.core.base.arrays import Floats
 from kinfold.core.fitting.settling import settling_progress, solver_for
 from kinfold.core.methods.threshold.scores import LEAST_WEIGHT, Scored, State, Working, moved
 from kinfold.core.mixed.parameters import Parameters
-from kinfold.core.mixed.reml import Search, check_separable, covariance_derivatives, derivatives, snapped
+from kinfold.core.mixed.reml import Search, covariance_derivatives, derivatives, snapped
+from kinfold.core.mixed.separability import check_separable
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.step import best_step
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinfold.core.base.arrays import Floats
-from kinfold.core.base.linear import QuadraticForm
+from kinfold.core.base.forms import QuadraticForm
 from kinfold.core.kernels.single_step import SingleStep
 from kinfold.core.kernels.single_step_markers import ThroughMarkers
 from kinfold.core.mixed.reliabilities.ancestry import Ancestry

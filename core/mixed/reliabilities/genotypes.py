@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats
-from kinfold.core.base.linear import QuadraticForm
+from kinfold.core.base.forms import QuadraticForm
 from kinfold.core.base.workspace import Progress
 from kinfold.core.kernels.single_step import SingleStep
 from kinfold.core.kernels.single_step_pedigree import AmongGenotyped

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.forms import QuadraticForm, form_of
 from kinfold.core.base.linear import (
-    QuadraticForm,
-    form_of,
     inverse_cholesky,
     inverse_from,
+    is_diagonal,
     is_heavy,
     row_squares,
     slices,
@@ -171,8 +171,8 @@ class CholeskyInverse(Inverse):
         return traces
 
     def form(self, Z: csr_array) -> QuadraticForm:
-        N, m = Z.shape
-        if N == m == Z.nnz and (Z.indices == np.arange(m)).all() and np.ptp(Z.data) == 0:
+        m = Z.shape[1]
+        if is_diagonal(Z) and np.ptp(Z.data) == 0:
             return QuadraticForm(np.zeros(m), self.H, np.full(m, Z.data[0] ** 2 / self.unit), triangular=True)
         largest = float(np.abs(Z.data).max(initial=0)) or 1.0
         HZ = (Z / largest).T.astype(self.H.dtype) @ self.H.T

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Floats
-from kinfold.core.base.linear import Matrix, compact, dense, slices
+from kinfold.core.base.arrays import Floats, consecutive
+from kinfold.core.base.linear import Matrix, compact, dense, is_diagonal, slices
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.solution import Factors
 from kinfold.core.mixed.terms import Covariances, Draw, Incidence
@@ -153,9 +153,9 @@ class StackedFeatures:
     @cached_property
     def spans(self) -> list[Span]:
         each = [group for group in self.groups for _ in range(group.facets)]
-        levels = pairwise(np.cumsum([0, *(len(group.incidence.levels) for group in each)]).tolist())
-        features = pairwise(np.cumsum([0, *(group.count for group in each)]).tolist())
-        return [Span(slice(*a), slice(*b), group) for a, b, group in zip(levels, features, each, strict=True)]
+        levels = consecutive(len(group.incidence.levels) for group in each)
+        features = consecutive(group.count for group in each)
+        return list(map(Span, levels, features, each))
 
     @property
     def count(self) -> int:
@@ -192,15 +192,11 @@ class StackedFeatures:
         T = np.empty((self.count, self.count))
         for left, right in combinations_with_replacement(self.spans, 2):
             block = M[left.levels, right.levels]
-            own = _weighted_gram(left.group, block.diagonal()) if left is right and _is_diagonal(block) else None
+            own = _weighted_gram(left.group, block.diagonal()) if left is right and is_diagonal(block) else None
             T[left.features, right.features] = _between(left.group.F, block, right.group.F) if own is None else own
             if left is not right:
                 T[right.features, left.features] = T[left.features, right.features].T
         return T
-
-
-def _is_diagonal(M: csr_array) -> bool:
-    return bool((np.diff(M.indptr) == 1).all() and (M.indices == np.arange(M.shape[0])).all())
 
 
 def _weighted_gram(group: Group, weights: Floats) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats
-from kinfold.core.base.linear import QuadraticForm, inverse_cholesky
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import inverse_cholesky
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost, Likelihood, Solution, Solver
 from kinfold.core.mixed.terms import Covariances

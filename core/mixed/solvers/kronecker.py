@@ -11,23 +11,15 @@ The solver's coordinates are the n·t cells, eigenvector by eigenvector.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Bools, Floats, Ints
-from kinfold.core.base.linear import (
-    QuadraticForm,
-    inverse_cholesky,
-    inverse_from,
-    product,
-    slices,
-    square_bytes,
-    square_root,
-    sum_of_squares,
-)
+from kinfold.core.base.arrays import Bools, Floats, Ints, consecutive
+from kinfold.core.base.forms import QuadraticForm, sum_of_squares
+from kinfold.core.base.linear import inverse_cholesky, inverse_from, product, slices, square_bytes, square_root
 from kinfold.core.kernels.base import DECOMPOSITION, Spectrum
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost, Factors
@@ -90,8 +82,7 @@ class Kronecker(DenseSolver):
     @cached_property
     def gaps(self) -> list[tuple[int, slice]]:
         """Each trait that has missing cells, and its rows of `E`."""
-        bounds = pairwise([0, *np.cumsum(self.missing.sum(axis=0))])
-        return [(j, slice(start, stop)) for j, (start, stop) in enumerate(bounds) if stop > start]
+        return [(j, rows) for j, rows in enumerate(consecutive(self.missing.sum(axis=0))) if rows.stop > rows.start]
 
     @cached_property
     def factors(self) -> list[Factors]:

@@ -17,7 +17,8 @@ from scipy.linalg.blas import dtrmm
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import QuadraticForm, dense, inverse_cholesky, product, row_squares
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import dense, inverse_cholesky, product, row_squares
 from kinfold.core.kernels.base import DECOMPOSITION, Spectrum
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost, Factors

@@ -15,17 +15,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import (
-    Matrix,
-    QuadraticForm,
-    compact,
-    dense,
-    form_of,
-    inverse_cholesky,
-    precision,
-    row_squares,
-    slices,
-)
+from kinfold.core.base.forms import QuadraticForm, form_of
+from kinfold.core.base.linear import Matrix, compact, dense, inverse_cholesky, precision, row_squares, slices
 from kinfold.core.kernels.base import DECOMPOSITION
 from kinfold.core.mixed.blocks import BlockMatrix, Blocks, Partition
 from kinfold.core.mixed.covariances import symmetric_root

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.base.array_files import Arrays, Json
-from kinfold.core.base.linear import Matrix, QuadraticForm
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import Matrix
 from kinfold.core.fitting.errors import EquationErrors, Errors, KernelErrors, TabulatedErrors, ValueErrors
 
 

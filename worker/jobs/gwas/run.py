@@ -94,7 +94,7 @@ def _scan(spec: GwasSpec, context: Context, workspace: Workspace) -> GenomeScan:
         test=spec.test,
         multi_locus=spec.alpha if spec.multi_locus else None,
     )
-    lower_is_better = [trait for trait, direction in spec.direction.items() if direction == "lower"]
+    lower_is_better = list(filter(spec.lower_is_better, spec.traits))
     return GenomeScan(nulls, spec.leave_one_chromosome_out, spec.alpha, lower_is_better)
 
 
