@@ -7,7 +7,8 @@ import numpy as np
 
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.errors import InputError, quoted
-from kinfold.core.base.linear import QuadraticForm, product, row_squares
+from kinfold.core.base.forms import QuadraticForm
+from kinfold.core.base.linear import product, row_squares
 from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.design.basis import basis_of
