@@ -24,6 +24,7 @@ from kinfold.core.methods.method import TraitFit
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.solvers import best_solver
 from kinfold.core.mixed.solvers.iterative import Iterative
+from kinfold.core.mixed.solvers.spectral import Spectral
 
 MOST_ITERATIONS = 100
 LEAST_SHARE = 0.02
@@ -56,8 +57,12 @@ class Reweighting:
 
     @classmethod
     def of(cls, fit: TraitFit) -> "Reweighting":
+        """Rotating there and back would take most of the time of each product with P."""
         assert fit.inference
-        return cls(Assembly([fit.training]), fit.inference.solution, fit.covariances[fit.training.trait,])
+        solution = fit.inference.solution
+        if isinstance(solution.solver, Spectral):
+            solution = solution.solver.on_observations.solve(solution.covariances)
+        return cls(Assembly([fit.training]), solution, fit.covariances[fit.training.trait,])
 
     @cached_property
     def R(self) -> Floats:
