@@ -25,9 +25,9 @@ def precision(operations: float, double: bool = False) -> np.dtype[Any]:
     return np.dtype(np.float32 if is_heavy(operations) and not double else np.float64)
 
 
-def square_bytes(size: int, double: bool = False) -> int:
+def square_bytes(size: int) -> int:
     """Of one matrix of that many rows, in the precision in which it would be factorised."""
-    return size**2 * precision(size**3, double).itemsize
+    return size**2 * precision(size**3).itemsize
 
 
 def slices(count: int, size: int) -> Iterator[slice]:

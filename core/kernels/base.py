@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Array, Floats, Ints
-from kinfold.core.base.linear import precision, product, slices, square_bytes
+from kinfold.core.base.linear import precision, product, slices
 from kinfold.core.base.workspace import Workspace, content_key
 
 DECOMPOSITION = 12
@@ -97,9 +97,14 @@ class Relationship(ABC):
         return self.feature_count is not None
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the block that is kept."""
+        return precision(len(self.members) ** 3, self.double)
+
+    @property
     def footprint(self) -> int:
         """The bytes of the block that is kept, for a solver that asks for K itself."""
-        return 0 if self.in_marker_space else square_bytes(len(self.members), self.double)
+        return 0 if self.in_marker_space else len(self.members) ** 2 * self.dtype.itemsize
 
     @property
     def is_identity(self) -> bool:
@@ -215,8 +220,7 @@ class Relationship(ABC):
         return self._compute_members()
 
     def _compute_members(self) -> Floats:
-        dtype = precision(len(self.members) ** 3, self.double)
-        return self._compute(self.members, self.members).astype(dtype, copy=False)
+        return self._compute(self.members, self.members).astype(self.dtype, copy=False)
 
     @cached_property
     def _place(self) -> Ints:

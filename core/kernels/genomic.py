@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -149,6 +149,12 @@ class GenomicRelationship(Relationship):
     def feature_count(self) -> int | None:
         return len(self.markers) if len(self.markers) < 0.6 * len(self.members) else None
 
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """A part of the genome has a K only because every chromosome has, and their work counts together."""
+        count = self.whole.markers.table["chromosome"].n_unique() if self.whole else 1
+        return precision(count * len(self.members) ** 3, self.double)
+
     def of(self, rows: Ints) -> Features:
         return Features(self.markers, self.scales, rows)
 
@@ -200,10 +206,11 @@ class GenomicRelationship(Relationship):
 
     def _subtract_from(self, whole: "GenomicRelationship") -> Floats:
         gone = ~np.isin(whole.markers.used, self.markers.used)
-        K = Features(whole.markers.subset(gone), whole.scales[gone], self.members).among(self.workspace.within(0, 0.4))
+        left_out = Features(whole.markers.subset(gone), whole.scales[gone], self.members)
+        K = left_out.among(self.workspace.within(0, 0.4))
         np.subtract(whole._among_members, K, out=K)
-        K *= (self.scales[0] / whole.scales[~gone][0]) ** 2
-        return K
+        K *= float(self.scales[0] / whole.scales[~gone][0]) ** 2
+        return K.astype(self.dtype, copy=False)
 
 
 def genomic_relationship(

@@ -18,7 +18,6 @@ from kinfold.core.base.linear import (
     inverse_cholesky,
     inverse_from,
     is_diagonal,
-    is_heavy,
     row_squares,
     slices,
     triangular_product,
@@ -50,7 +49,7 @@ class Cholesky(DenseSolver):
     def _may_be_single(self) -> bool:
         """Covariances among facets are often singular, and single precision could not follow them there."""
         kernels = [draw.term.kernel for draw in self._draws if not draw.term.kernel.is_identity]
-        heavy = all(is_heavy(len(kernel.members) ** 3) and not kernel.double for kernel in kernels)
+        heavy = all(kernel.dtype == np.float32 for kernel in kernels)
         return bool(kernels) and heavy and all(term.facets == 1 for term in self.model.terms)
 
     @property

@@ -105,7 +105,8 @@ def _saved_groups(context: Context) -> Iterator[list[Null]]:
 def _shard_count(spec: GwasSpec, operations: float, context: Context) -> int:
     genotypes = context.inputs[spec.data.given["genotypes"]].summary
     most = min(MOST_SHARDS, genotypes["chromosomes" if spec.leave_one_chromosome_out else "markers"])
-    return context.shard_count(operations, most, least=2)
+    # Threads share one long product well, and the many short factorisations of the chromosomes poorly.
+    return context.shard_count(operations, most, least=1 if spec.leave_one_chromosome_out else 2)
 
 
 def _result(findings: Findings, context: Context) -> Result:
