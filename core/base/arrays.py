@@ -5,13 +5,16 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 OfArrays = TypeVar("OfArrays")
+
+LINE = 64
+"""Bytes in a line of the processor's cache."""
 
 
 def distinct(positions: Ints) -> Ints:
@@ -28,3 +31,11 @@ def fieldwise(function: Callable[..., Array], *parts: OfArrays) -> OfArrays:
     """For dataclasses of arrays: one whose every field is the `function` of that field of all the `parts`."""
     fields = {name: function(*(getattr(part, name) for part in parts)) for name in vars(parts[0])}
     return type(parts[0])(**fields)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """They start on a line of the cache, so that no load straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    room = np.zeros(size + LINE, np.uint8)
+    start = -room.ctypes.data % LINE
+    return room[start : start + size].view(dtype).reshape(shape)

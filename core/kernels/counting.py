@@ -9,8 +9,8 @@ import numpy as np
 from numba import uint64
 from numpy.typing import DTypeLike
 
-from kinfold.core.base.arrays import Array, Floats, Ints
-from kinfold.core.base.compiled import compiled, count_ones
+from kinfold.core.base.arrays import Array, Floats, Ints, aligned_zeros
+from kinfold.core.base.compiled import compiled, count_ones, fused
 from kinfold.core.base.linear import mirror_lower, slices
 from kinfold.core.base.threads import side_by_side
 from kinfold.core.base.workspace import Progress
@@ -61,7 +61,8 @@ def _add_block(A: Floats, calls: Array, m: Floats) -> None:
     bits = np.zeros((2, (len(m) + 63) // 64, len(A)), np.uint64)
     offset = np.zeros(len(A))
     _pack(calls, m, bits, offset)
-    homozygous, high = np.ascontiguousarray(bits.swapaxes(1, 2))
+    homozygous, high = by_individual = aligned_zeros((2, len(A), bits.shape[1]), np.uint64)
+    by_individual[:] = bits.swapaxes(1, 2)
     missing = high & ~homozygous
     means = m.astype(A.dtype)
 
@@ -89,17 +90,26 @@ def _pack(calls: Array, m: Floats, bits: Array, offset: Floats) -> None:
 
 @compiled
 def _add_counts(A: Floats, first: int, stop: int, homozygous: Array, high: Array, offset: Floats) -> None:
-    """Adds DD' below the diagonal and half of it on the diagonal, which comes to the same in A + A'."""
+    """Adds DD' below the diagonal and half of it on the diagonal, which comes to the same in A + A'.
+
+    Two rows are counted at a time, which saves a quarter of the loads.
+    """
     for k in range(stop):
-        homozygous_k, high_k = homozygous[k], high[k]
-        for i in range(max(first, k), stop):
-            homozygous_i = homozygous[i]
-            high_i = high[i]
-            count = 0
-            for w in range(len(high_i)):
-                both = homozygous_i[w] & homozygous_k[w]
-                count += count_ones(both) - 2 * count_ones(both & (high_i[w] ^ high_k[w]))
-            A[i, k] += (count - offset[i] - offset[k]) * (0.5 if i == k else 1)
+        for i in range(max(first, k), stop, 2):
+            j = min(i + 1, stop - 1)
+            with_i = with_j = 0
+            for w in range(high.shape[1]):
+                with_i += _product(homozygous[i, w] & homozygous[k, w], high[i, w] ^ high[k, w])
+                with_j += _product(homozygous[j, w] & homozygous[k, w], high[j, w] ^ high[k, w])
+            A[i, k] += (with_i - offset[i] - offset[k]) * (0.5 if i == k else 1)
+            if j > i:
+                A[j, k] += with_j - offset[j] - offset[k]
+
+
+@fused
+def _product(both_homozygous: int, unlike: int) -> int:
+    """Σ CiCk over the markers of a word."""
+    return int(count_ones(both_homozygous) - 2 * count_ones(both_homozygous & unlike))
 
 
 @compiled

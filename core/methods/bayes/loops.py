@@ -10,15 +10,13 @@ import math
 
 import numpy as np
 
-from kinfold.core.base.arrays import Array, Floats, Ints
+from kinfold.core.base.arrays import LINE, Array, Floats, Ints
 from kinfold.core.base.compiled import compiled, fused, prefetch
 
 BLOCK = 4
 OVERSHOOT = -0.5
 """An effect that stays in its class is drawn with this correlation to its last value, given the others (Adler 1981).
 It keeps its distribution, and the errors of successive sweeps partly cancel."""
-LINE = 64
-"""Bytes in a line of the processor's cache."""
 AHEAD = 3
 STRETCH = 512
 """While a block is read, that `AHEAD` of it is sent for, a `STRETCH` of individuals at a time. Sent for all at once, it

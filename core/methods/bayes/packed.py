@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import DTypeLike
 
-from kinfold.core.base.arrays import Array, Floats, Ints
+from kinfold.core.base.arrays import LINE, Array, Floats, Ints, aligned_zeros
 from kinfold.core.base.linear import slices
 from kinfold.core.base.threads import side_by_side
 from kinfold.core.base.workspace import Progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.methods.bayes import loops
-from kinfold.core.methods.bayes.loops import BLOCK, LINE
+from kinfold.core.methods.bayes.loops import BLOCK
 
 CELLS_AT_ONCE = 2**20
 MOST_WHOLE_BYTES = 2**23
@@ -46,7 +45,7 @@ class Packed:
 
     def padded(self, values: Floats | float) -> Floats:
         """A value for each individual, as a row in single precision."""
-        row = _aligned((self.words.shape[1],), np.float32)
+        row = aligned_zeros((self.words.shape[1],), np.float32)
         row[: self.individuals] = values
         return row
 
@@ -84,7 +83,7 @@ def packed(markers: Markers, order: Ints, individuals: Ints, progress: Progress)
     bits = bits_for(markers, len(individuals))
     steps = (2**bits - 2) // ploidy
     in_a_word = 32 // bits
-    words = _aligned((-(-len(order) // in_a_word), -(-len(individuals) // LINE) * LINE), np.uint32)
+    words = aligned_zeros((-(-len(order) // in_a_word), -(-len(individuals) // LINE) * LINE), np.uint32)
     centres = np.zeros(-(-len(order) // BLOCK) * BLOCK, np.float32)
     signs = np.zeros(len(order))
 
@@ -99,11 +98,3 @@ def packed(markers: Markers, order: Ints, individuals: Ints, progress: Progress)
     means = centres[: len(order)].astype(np.float64) / steps
     offsets = np.where(signs > 0, means, ploidy - means) - markers.means[order]
     return Packed(words, bits, len(individuals), order, steps * signs, centres, offsets)
-
-
-def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Zeros that start on a line of the cache, so that no load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    room = np.zeros(size + LINE, np.uint8)
-    start = -room.ctypes.data % LINE
-    return room[start : start + size].view(dtype).reshape(shape)
