@@ -1,12 +1,10 @@
-"""Ten-fold validation of models that are fitted anew to each training set. Each row is the median of five."""
+"""Ten-fold validation of models that are fitted anew to each training set. Each row is the median of three."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from benchmarks.data import Case, Setting
-from benchmarks.measuring import Row
-from benchmarks.races import timed_case
+from benchmarks.measuring import Row, measured, middle, seconds, service
 
 MOUSE_MODELS: dict[str, dict[str, Any]] = {
     "GBLUP": {},
@@ -39,8 +37,16 @@ def soybean_folds(setting: Setting) -> Iterator[Row]:
 
 
 def _ten_folds(work: str, case: Case, model: dict[str, Any]) -> Row:
-    spec = case.spec | {"type": "validate", "models": {"model": model}, "seed": 1}
-    run, _, summary = timed_case(replace(case, spec=spec), "metrics", stored=True)
-    assert summary[0]["splits"] == 10
-    assert summary[0]["predictive_ability"] > 0
-    return Row(f"{work}, datasets stored", str(run))
+    """The first job of a new service, and then one with other folds, which finds K in the cache."""
+    spec = case.spec | {"type": "validate", "models": {"model": model}}
+    first, second = [], []
+    for _ in range(3):
+        with service() as client:
+            data = case.upload(client)
+            for seed, runs in enumerate((first, second)):
+                with measured() as run:
+                    job = client.run(spec | {"data": data, "seed": seed})
+                    client.table(job, "metrics")
+                runs.append(run)
+                assert job["summary"][0]["splits"] == 10 and job["summary"][0]["predictive_ability"] > 0
+    return Row(f"{work}, datasets stored", str(middle(first)), f"with `K` cached: {seconds(middle(second).seconds)}")
