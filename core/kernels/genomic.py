@@ -90,24 +90,28 @@ class Features:
             K = multiply(1.0, left, right, beta=1.0, c=K, trans_b=True, overwrite_c=True)
         return K.T
 
-    def among(self, workspace: Workspace, double: bool = False) -> Floats:
-        """FF': counted if it is much work and the calls allow, or else summed by updates of one triangle."""
+    def among(self, workspace: Workspace, double: bool = False, count: int = 1) -> Floats:
+        """FF': counted if it is much work and the calls allow, or else summed by updates of one triangle.
+
+        The job makes `count` such matrices, whose work together decides the precision.
+        """
         n, p = len(self.individuals), len(self.markers)
+        kept = precision(count * n**3, double)
         if self.are_dosages and is_heavy(n * n * p) and np.ptp(self.scales) == 0 and countable(self.markers):
-            K = counted_products(self.markers, self.individuals, precision(n**3, double), workspace.progress)
+            K = counted_products(self.markers, self.individuals, kept, workspace.progress)
             K *= float(self.scales[0]) ** 2
             if len(imputed := self._imputed):
                 K[imputed] = replace(self, individuals=self.individuals[imputed]).between(self, workspace.within(1, 1))
                 K[:, imputed] = K[imputed].T
             return K
-        dtype = precision(n * n * max(n, p), double)
+        dtype = precision(count * n * n * max(n, p), double)
         K = np.zeros((n, n), dtype, order="F")
         update = get_blas_funcs("syrk", dtype=dtype)
         for block in self.markers.blocks(min(n, 5000), dtype):
             workspace.progress(block.start / p, "computing the relationship matrix")
             K = update(1.0, self.transposed(block, dtype).T, beta=1.0, c=K, lower=True, overwrite_c=True)
         mirror_lower(K)
-        return K.T.astype(precision(n**3, double), copy=False)
+        return K.T.astype(kept, copy=False)
 
     def cross_products(self, progress: Progress) -> Floats:
         """F'F."""
@@ -149,11 +153,14 @@ class GenomicRelationship(Relationship):
     def feature_count(self) -> int | None:
         return len(self.markers) if len(self.markers) < 0.6 * len(self.members) else None
 
-    @cached_property
+    @property
     def dtype(self) -> np.dtype[Any]:
-        """A part of the genome has a K only because every chromosome has, and their work counts together."""
-        count = self.whole.markers.table["chromosome"].n_unique() if self.whole else 1
-        return precision(count * len(self.members) ** 3, self.double)
+        return precision(self._count * len(self.members) ** 3, self.double)
+
+    @cached_property
+    def _count(self) -> int:
+        """Of matrices like this in the job: one without each chromosome, or this alone."""
+        return self.whole.markers.table["chromosome"].n_unique() if self.whole else 1
 
     def of(self, rows: Ints) -> Features:
         return Features(self.markers, self.scales, rows)
@@ -192,7 +199,7 @@ class GenomicRelationship(Relationship):
     def _compute(self, rows: Ints, columns: Ints) -> Floats:
         workspace = self.workspace.within(0, 0.4)
         if np.array_equal(rows, columns):
-            return self.of(rows).among(workspace, self.double)
+            return self.of(rows).among(workspace, self.double, self._count)
         return self.of(rows).between(self.of(columns), workspace)
 
     def _compute_times(self, rows: Ints, columns: Ints, a: Floats) -> Floats:
@@ -207,10 +214,10 @@ class GenomicRelationship(Relationship):
     def _subtract_from(self, whole: "GenomicRelationship") -> Floats:
         gone = ~np.isin(whole.markers.used, self.markers.used)
         left_out = Features(whole.markers.subset(gone), whole.scales[gone], self.members)
-        K = left_out.among(self.workspace.within(0, 0.4))
+        K = left_out.among(self.workspace.within(0, 0.4), count=self._count)
         np.subtract(whole._among_members, K, out=K)
         K *= float(self.scales[0] / whole.scales[~gone][0]) ** 2
-        return K.astype(self.dtype, copy=False)
+        return K
 
 
 def genomic_relationship(
