@@ -44,10 +44,14 @@ class Records:
     @property
     def readable_columns(self) -> list[str]:
         """To look through unasked: not the ids, a name that both tables have, or a column with spreadsheet errors."""
-        passed_over = set(repeated(self.columns))
-        for table in filter(None, (self.phenotypes, self.covariates)):
-            passed_over |= {table.id_column, *table.columns_with_errors}
+        ids = [table.id_column for table in filter(None, (self.phenotypes, self.covariates))]
+        passed_over = {*ids, *repeated(self.columns), *self.columns_with_errors}
         return [column for column in self.columns if column not in passed_over]
+
+    @property
+    def columns_with_errors(self) -> list[str]:
+        tables = filter(None, (self.phenotypes, self.covariates))
+        return sorted(column for table in tables for column in table.columns_with_errors)
 
     def subset(self, which: Bools | Ints) -> "Records":
         return replace(self, rows=self.rows[which])

@@ -71,6 +71,8 @@ class Omission:
 
 def omissions(study: Study, terms: Terms, before_fit: BeforeFit) -> list[Omission]:
     """The strongest first, and each judged with those before it in the model."""
+    for column in filter(_has_design_name, study.records.columns_with_errors):
+        study.records.text(column)  # It raises, since such a column cannot be judged and may well be omitted.
     columns = [column for column in design_columns(study) if column not in terms.columns]
     found: list[Omission] = []
     while columns:
@@ -94,12 +96,15 @@ def design_columns(study: Study) -> Iterator[str]:
     records = study.records
     individual = records.id_text
     for column in records.readable_columns:
-        words = _words(column)
-        if column in study.traits or _GENETIC_NAME.search(words):
+        if column in study.traits or _GENETIC_NAME.search(_words(column)):
             continue
-        text = records.text(column)
-        if _DESIGN_NAME.search(_SAYS_NOTHING.sub("", words)) or _is_text_that_varies(text, individual):
+        if _has_design_name(column) or _is_text_that_varies(records.text(column), individual):
             yield column
+
+
+def _has_design_name(column: str) -> bool:
+    words = _words(column)
+    return bool(_DESIGN_NAME.search(_SAYS_NOTHING.sub("", words))) and not _GENETIC_NAME.search(words)
 
 
 def _words(name: str) -> str:

@@ -68,7 +68,7 @@ def _found(
     project: Project,
     id: Annotated[str, Path(description="The id that POST gave, or `@` and an alias.")],
 ) -> Resource:
-    collection: Collection = "jobs" if request.scope["route"].path.startswith("/v1/jobs/") else "datasets"
+    collection: Collection = request.scope["route"].path.split("/")[2]  # /v1/<collection>/{id}
     with state.backend.database.read() as session:
         return find(session, project, collection, id)
 

@@ -7,9 +7,11 @@ from scipy import special, stats
 
 from kinfold.core.base.errors import InputError
 from kinfold.core.design.terms import Terms
+from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.bayes.chains import Scalars
 from kinfold.core.methods.bayes.convergence import effective_samples
 from kinfold.core.methods.bayes.liabilities import truncated_normals
+from kinfold.core.methods.threshold import Threshold
 from tests.bayes.studies import designed, fitted, genetic_values, given, method, unrelated, values_of
 
 
@@ -101,10 +103,11 @@ def test_the_thresholds_of_ten_categories_mix_and_are_found():
     assert effective_samples(Scalars.of(chain.scalars, regression).thresholds[:, 1:]).min() > 100
 
 
-def test_a_category_without_training_records_has_no_probability():
+@pytest.mark.parametrize("how", [method("bayes_c", 600), Threshold(VarianceRule())], ids=["bayes_c", "gblup"])
+def test_a_category_without_training_records_has_no_probability(how):
     dosages, y = scored(np.random.default_rng(3), [-1.2, -0.5, 0, 0.5, 1.2])
     design = designed(dosages, {"y": y}, ordinal=True)
-    fit = fitted(method("bayes_c", 600), design, np.where(np.isin(y, [0, 3, 5]), np.nan, y))
+    fit = fitted(how, design, np.where(np.isin(y, [0, 3, 5]), np.nan, y))
     probabilities = fit.probabilities(fit.training.records).mean(axis=0)
     assert not probabilities[[0, 3, 5]].any()
     assert_allclose(

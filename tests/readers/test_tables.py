@@ -336,4 +336,5 @@ def test_a_spreadsheets_error_is_no_level_of_a_factor(bench):
     model = {"relationship": "identity"}
     refusal = bench.refusal("fit", data, traits=["y"], model=model | {"factors": ["site"]})
     assert refusal.startswith("spreadsheet_error: Column 'site' has a bad value in row 4")
-    assert bench.run("fit", data, traits=["y"], model=model)["summary"]["n"].to_list() == [30]
+    assert bench.refusal("fit", data, traits=["y"], model=model) == refusal
+    assert bench.run("fit", data, traits=["y"], model=model | {"factors": []})["summary"]["n"].to_list() == [30]

@@ -43,7 +43,7 @@ def of_individuals(column: str, pedigree: Pedigree | None, records: Records | No
         return pl.DataFrame({"id": pedigree.ids, "text": pedigree.columns[column]}).drop_nulls()
     assert records
     table = records.covariates if records.covariates and column in records.covariates.columns else records.phenotypes
-    values = pl.DataFrame({"id": table.ids, "text": table.table[column]}).drop_nulls().unique(maintain_order=True)
+    values = pl.DataFrame({"id": table.ids, "text": table.text(column)}).drop_nulls().unique(maintain_order=True)
     if len(twice := values.filter(pl.col("id").is_duplicated()).sort("id", maintain_order=True).head(2)):
         raise InputError(
             "column_varies",
