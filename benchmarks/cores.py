@@ -31,11 +31,9 @@ def sharing(setting: Setting) -> Iterator[Row]:
 
 def two_workers(setting: Setting) -> Iterator[Row]:
     """The median of three each, taken in turn."""
-    for repeats in (500, 2000):
-        runs = [(_splits(setting, repeats, 1), _splits(setting, repeats, 2)) for _ in range(3)]
-        one, two = map(median, zip(*runs, strict=True))
-        work, beside = f"Wheat, {repeats:,} three-trait splits, on two one-core workers", f"one worker {seconds(one)}"
-        yield Row(work, seconds(two), f"{beside}, **{one / two:.2f}×**")
+    one, two = map(median, zip(*((_splits(setting, 1), _splits(setting, 2)) for _ in range(3)), strict=True))
+    beside = f"one worker {seconds(one)}, **{one / two:.2f}×**"
+    yield Row("Wheat, 500 three-trait splits, on two one-core workers", seconds(two), beside)
 
 
 def _scans(stack: AbstractContextManager[Client], population: Population, *scalings: str) -> float:
@@ -47,10 +45,10 @@ def _scans(stack: AbstractContextManager[Client], population: Population, *scali
     return run.seconds
 
 
-def _splits(setting: Setting, repeats: int, workers: int) -> float:
+def _splits(setting: Setting, workers: int) -> float:
     """Memory is not watched: that would be free beside one worker, and take time from two."""
     with _one_core_workers(workers) as client:
-        spec = THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS | {"repeats": repeats}}
+        spec = THREE_TRAITS | {"data": setting.wheat(client), "scheme": WHEAT_SPLITS}
         start = time.perf_counter()
         client.table(client.run(spec), "predictions")
         return time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""Estimated effects, as they are read from a solution and kept. They add up, which is what bagging needs."""
+"""Estimated effects, as they are read from a solution and kept."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -41,10 +41,6 @@ class Loads:
         values[np.searchsorted(levels, self.levels)] = self.values
         return replace(self, levels=levels, values=values)
 
-    def __add__(self, other: "Loads") -> "Loads":
-        levels = np.union1d(self.levels, other.levels)
-        return replace(self, levels=levels, values=self.among(levels).values + other.among(levels).values)
-
     def at(self, codes: Ints) -> Floats:
         """The effects of some levels of a class. One without training records has 0."""
         place = np.searchsorted(self.levels, codes).clip(max=len(self.levels) - 1)
@@ -77,14 +73,6 @@ class Effects:
 
     fixed: Floats
     random: Mapping[str, Loads]
-
-    def __add__(self, other: "Effects") -> "Effects":
-        random = {name: loads + other.random[name] for name, loads in self.random.items()}
-        return Effects(self.fixed + other.fixed, random)
-
-    def __truediv__(self, count: float) -> "Effects":
-        random = {name: replace(loads, values=loads.values / count) for name, loads in self.random.items()}
-        return Effects(self.fixed / count, random)
 
     def of(self, *roles: Role) -> dict[str, Loads]:
         return {name: loads for name, loads in self.random.items() if loads.role in roles}
@@ -193,7 +181,8 @@ def effects_of(assembly: Assembly, solution: Solution, j: int, beta: Floats | No
         if term.role in ("class", "spatial") or (term.role == "individual" and values.individual.weights):
             random[term.name] = replace(of_terms(index), values=of_terms(index).values[:, j])
     fixed = assembly.trainings[j].basis.effects(beta[assembly.columns(j)])
-    return Effects(fixed, random) / float(1 / assembly.scales[j])
+    scale = float(assembly.scales[j])
+    return Effects(scale * fixed, {name: replace(own, values=scale * own.values) for name, own in random.items()})
 
 
 def _of_related_terms(values: Values, of_terms: TermLoads) -> dict[str, Loads]:

@@ -47,12 +47,11 @@ class Spectrum:
     vectors: Floats
 
 
-def spectrum_of(matrix: Callable[[], Floats], key: str, workspace: Workspace, double: bool = False) -> Spectrum:
+def spectrum_of(matrix: Callable[[], Floats], key: str, workspace: Workspace, dtype: np.dtype[Any]) -> Spectrum:
     """The matrix is asked for only if the cache has nothing under `key`."""
 
     def decompose() -> dict[str, Array]:
-        K = matrix()
-        K = np.array(K, precision(len(K) ** 3, double), order="C")
+        K = np.array(matrix(), dtype, order="C")
         workspace.progress(0.4, "decomposing the relationship matrix")
         values, vectors = eigh(K.T, driver="evd", overwrite_a=True, check_finite=False)
         return {"values": np.maximum(values, 0, dtype=np.float64), "rotation": vectors.T}
@@ -99,7 +98,15 @@ class Relationship(ABC):
     @property
     def dtype(self) -> np.dtype[Any]:
         """Of the block that is kept."""
-        return precision(len(self.members) ** 3, self.double)
+        return self._precision_for(self.members)
+
+    @property
+    def _count(self) -> int:
+        """Of the matrices like this one that the job makes. Their work together decides the precision."""
+        return 1
+
+    def _precision_for(self, rows: Ints) -> np.dtype[Any]:
+        return precision(self._count * len(rows) ** 3, self.double)
 
     @property
     def footprint(self) -> int:
@@ -156,7 +163,7 @@ class Relationship(ABC):
 
         This one lets go of its matrices to make room, and fetches them again if it is asked for them.
         """
-        self._spectra.clear()
+        self.forget_spectrum()
         vars(self).pop("_among_members", None)
         return replace(self, double=True, workspace=Workspace(self.workspace.progress))
 
@@ -193,7 +200,7 @@ class Relationship(ABC):
         """The eigendecomposition of K[rows, rows], kept for the next trait or job."""
         key = self._spectrum_key(rows)
         if key not in self._spectra:
-            spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace, self.double)
+            spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace, self._precision_for(rows))
             self._spectra.clear()
             self._spectra[key] = rows, spectrum
         return self._spectra[key][1]
@@ -202,6 +209,9 @@ class Relationship(ABC):
     def decomposed(self) -> Ints | None:
         """The rows whose spectrum is at hand."""
         return next((rows for rows, _ in self._spectra.values()), None)
+
+    def forget_spectrum(self) -> None:
+        self._spectra.clear()
 
     def has_spectrum(self, rows: Ints) -> bool:
         """Whether this job has asked for it. What other jobs left in the cache must not choose this one's route."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -153,13 +153,9 @@ class GenomicRelationship(Relationship):
     def feature_count(self) -> int | None:
         return len(self.markers) if len(self.markers) < 0.6 * len(self.members) else None
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return precision(self._count * len(self.members) ** 3, self.double)
-
     @cached_property
     def _count(self) -> int:
-        """Of matrices like this in the job: one without each chromosome, or this alone."""
+        """A K without one chromosome has a fellow for each of the others."""
         return self.whole.markers.table["chromosome"].n_unique() if self.whole else 1
 
     def of(self, rows: Ints) -> Features:

@@ -63,7 +63,9 @@ class StudentT(Method):
         nu = self.df
         s_squared = plain.R * (nu - 2) / nu
         individuals = len(plain.assembly.trainings[0].individuals)
-        tolerance = max(1e-7, 3e3 * float(np.finfo(precision(individuals**3)).eps))
+        # Each repetition has the rounding of the plain solver, or of one that solves anew.
+        resolution = max(plain.solution.solver.resolution, float(np.finfo(precision(individuals**3)).eps))
+        tolerance = max(1e-7, 3e3 * resolution)
         f = start.copy()
         weights = np.full(y.shape, np.inf)
         for _ in range(MOST_ITERATIONS):

@@ -32,6 +32,8 @@ def revisions(setup: Setup, plan: Plan, predictions: pl.DataFrame, with_errors: 
         for traits, model in whole.by_traits():
             setup.refits.sharing(done / len(setup.models), done / len(setup.models))
             share_relationships(model)
+            if kernel := model.design.relationship:
+                kernel.forget_spectrum()  # Shards would have left none, and sharding must not choose the solver.
             setup.refits.refitting(done / len(setup.models), f"fitting {name} to every season")
             rows = [predictions.filter(model=name, trait=setup.study.traits[trait]) for trait in traits]
             with blaming(name):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Bools, Floats, Ints
-from kinfold.core.base.linear import inverse_cholesky, product, row_squares, slices
+from kinfold.core.base.linear import inverse_cholesky, precision, product, row_squares, slices
 from kinfold.core.base.workspace import content_key, no_progress
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.variances import VarianceRule
@@ -224,7 +224,8 @@ class ByEigenvectors(ExactGblup):
             return self.relationship.spectrum(self.whole.individuals)
         members = self.relationship.members  # They decide the precision in which K is held.
         key = content_key("spectrum of records", self.relationship.key, members, self.whole.individual, self.root)
-        return spectrum_of(self._between_records, key, self.relationship.workspace)
+        dtype = precision(len(self.whole.records) ** 3)
+        return spectrum_of(self._between_records, key, self.relationship.workspace, dtype)
 
     def _between_records(self) -> Floats:
         Z = self.whole.Z.multiply(self.root[:, None]).tocsr()

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from kinfold.core.base import linear
 from kinfold.core.methods import reweighting
 from tests.harness.textbook import Panel
 
@@ -43,3 +44,16 @@ def test_iterating_changes_no_value(bench, monkeypatch, method, terms):
     assert len(solved) > 2 * needed
     assert_allclose(iterated["predictions"]["genetic_value"], exact["predictions"]["genetic_value"], atol=1e-5)
     assert_allclose(iterated["residuals"]["fitted"], exact["residuals"]["fitted"], atol=1e-5, rtol=0)
+
+
+def test_student_settles_on_part_of_a_kernel_in_single_precision(bench, monkeypatch):
+    rng = np.random.default_rng(0)
+    panel = Panel.of(rng, 1000, 1200, missing=0)
+    records = panel.table().select("id").with_columns(y=panel.genetic_values(rng) + rng.standard_t(4, 1000))[:750]
+    data = {"genotypes": bench.upload("genotypes", panel.table()), "phenotypes": bench.upload("phenotypes", records)}
+    double = bench.run("fit", data, traits=["y"], model={"method": "t_gblup"})
+    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 850**3)
+    single = bench.run("fit", data, traits=["y"], model={"method": "t_gblup"})
+    assert "not_converged" not in single.warnings
+    values = double.column("predictions", "genetic_value")
+    assert_allclose(single.column("predictions", "genetic_value"), values, atol=0.01 * values.std())

@@ -144,3 +144,14 @@ def test_other_terms_take_scores_too(bench, model):
     )
     assert fit["summary"]["converged"].item()
     assert np.corrcoef(fit["predictions"]["total_value"], linear["predictions"]["total_value"])[0, 1] > 0.97
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("given", [{}, {"variances": {"genetic": 1, "residual": 2}}], ids=["estimated", "given"])
+def test_a_threshold_that_a_factor_separates_stops_nothing(bench, seed, given):
+    """One site scores 0 or 10 and the other 10 or 20, so the second threshold and the site run off together."""
+    binary = scores([0.5], seed)[0]
+    shifted = binary.with_columns(y=pl.col("y") + 10 * (pl.col("site") == 2))
+    model = {"factors": ["site"], "individual_effect": False} | given
+    plain, done = (bench.run("fit", data_of(bench, own), model=model, **ORDINAL) for own in (binary, shifted))
+    assert np.corrcoef(plain["predictions"]["genetic_value"], done["predictions"]["genetic_value"])[0, 1] > 0.95

@@ -244,7 +244,8 @@ def test_single_precision_moves_no_p_value_visibly(bench, fields, heritability, 
     ],
     ids=str,
 )
-def test_nor_when_the_residual_variance_goes_to_zero(bench, fields, monkeypatch):
+@pytest.mark.parametrize("heavy", [-1, 1.5 * 150**3], ids=["all work", "the chromosomes together"])
+def test_nor_when_the_residual_variance_goes_to_zero(bench, fields, heavy, monkeypatch):
     rng = np.random.default_rng(2)
     panel = Panel.of(rng, 150, 200)
     pure = panel.K() @ panel.filled[:, 0]
@@ -257,7 +258,7 @@ def test_nor_when_the_residual_variance_goes_to_zero(bench, fields, monkeypatch)
     # Under `auto`, a marker at p = 0.05 could fall on either side of the change of test.
     spec = {"traits": ["noise", "pure", "mixed"], "test": "t"} | fields
     double = bench.run("gwas", data, **spec)
-    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", -1)
+    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", heavy)
     single = bench.run("gwas", data, **spec)
     assert double["variance_components"].filter(trait="pure", component="residual")["boundary"].item()
     assert single["associations"].select("trait", "marker").equals(double["associations"].select("trait", "marker"))

@@ -53,7 +53,9 @@ def joint_mode(scored: Scored, covariances: Covariances, state: State) -> Mode:
         slope, information, crossed = scored.about_thresholds(interval, sd)
         B = crossed / working.w[:, None]
         fitted = B - solution.P(B) / working.w[:, None] if B.size else B
-        information = information - crossed.T @ fitted
+        # Where a factor separates two categories, the difference is all rounding. A ridge does not move the mode.
+        ridge = max(1e-7, 100 * solution.resolution) * np.diag(np.diag(information))
+        information = information - crossed.T @ fitted + ridge
         at_these_thresholds = working.z - solution.Py / working.w - state.liability
         of_thresholds = np.linalg.solve(information, slope - crossed.T @ at_these_thresholds)
         of_liability = at_these_thresholds - fitted @ of_thresholds
