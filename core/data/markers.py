@@ -12,12 +12,15 @@ from kinfold.core.base.arrays import Array, Bools, Floats, Ints
 from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.base.exclusions import excluded, gather
 from kinfold.core.base.linear import slices
+from kinfold.core.base.threads import side_by_side
 from kinfold.core.data import loops
 from kinfold.core.data.genotypes import Genotypes
 from kinfold.core.data.patches import Patch
 
 BLOCK_BYTES = 2**25
 """Large enough for BLAS to reach its full speed, and a small part of any job's memory."""
+SHARED_ABOVE = 2**28
+"""Bytes. So many dosages at once are worth filling in on all the cores."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,15 @@ class Markers:
         out = np.empty((len(self), len(individuals)), dtype)
         scales = np.ones(len(self), dtype) if scales is None else scales.astype(dtype)
         means = (self.means if means is None else means).astype(dtype)
-        loops.centre(*self._loop_arguments(individuals), means, scales, out)
+        calls, rows, columns = self._loop_arguments(individuals)
+
+        def fill(part: slice) -> None:
+            loops.centre(calls, rows[part], columns, means[part], scales[part], out[part])
+
+        if out.nbytes > SHARED_ABOVE:
+            list(side_by_side(fill, self.blocks(len(individuals), dtype)))
+        else:
+            fill(slice(None))
         for patch in self.patches:
             loops.overlay(patch.dosages, *patch.places(self.used, individuals), means, scales, out)
         return out

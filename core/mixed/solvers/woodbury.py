@@ -263,9 +263,10 @@ class WoodburyInverse(Inverse):
         unit = float(own.diagonal().max(initial=0)) or 1.0
         dtype = precision(m * m * min(m, q), double=self._magnification > 1e3)
         low_rank = q < 0.6 * m and own.nnz == np.count_nonzero(own.diagonal())
-        factor = np.empty((q, m), dtype if low_rank else np.float64)
+        factor = np.empty((q, m), dtype if low_rank else np.float64, order="F")
+        scaled = crossed / np.sqrt(unit)
         for part, lifted in self._lifted():
-            factor[part] = (crossed @ lifted).T / np.sqrt(unit)
+            factor[part] = (scaled @ lifted).T
         if low_rank:
             return QuadraticForm(own.diagonal(), factor, np.full(q, -unit))
         return form_of(dense(own) / unit - factor.T @ factor, dtype).times(unit)
