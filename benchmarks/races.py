@@ -76,7 +76,7 @@ def validation(setting: Setting) -> Iterator[Row]:
     agreement = f"mean fold correlation {correlation:.3f} and {np.mean(correlations):.3f}"
     work = "10-fold GBLUP validation, 10 repeats, variances refitted"
     yield Row(work, str(ours), f"{beside}; {agreement}")
-    yield Row("A GBLUP fit of another trait after that", str(later))
+    yield Row("A GBLUP fit of another trait, with `K` cached", str(later))
 
 
 def wheat_splits(setting: Setting) -> Iterator[Row]:
