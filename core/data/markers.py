@@ -102,10 +102,10 @@ class Markers:
             loops.overlay(patch.dosages, *patch.places(self.used, individuals), means, scales, out)
         return out
 
-    def blocks(self, individuals: int, dtype: DTypeLike, light: bool = False) -> Iterator[slice]:
-        """Runs of markers. For `light` work, which does little with each dosage, they fit the processor's cache."""
+    def blocks(self, individuals: int, dtype: DTypeLike, light: bool = False, least: int = 1) -> Iterator[slice]:
+        """Runs of at `least` so many. For `light` work, which does little with each dosage, they fit the CPU cache."""
         size = BLOCK_BYTES // 8 if light else BLOCK_BYTES
-        return slices(len(self), size // (max(individuals, 1) * np.dtype(dtype).itemsize))
+        return slices(len(self), max(size // (max(individuals, 1) * np.dtype(dtype).itemsize), least))
 
     def tally(self, individuals: Ints) -> Floats:
         """For each marker, over these individuals' stored calls: their count, Σx and Σx²."""

@@ -201,7 +201,7 @@ class Relationship(ABC):
         key = self._spectrum_key(rows)
         if key not in self._spectra:
             spectrum = spectrum_of(lambda: self.block(rows, rows), key, self.workspace, self._precision_for(rows))
-            self._spectra.clear()
+            self.forget_spectrum()
             self._spectra[key] = rows, spectrum
         return self._spectra[key][1]
 

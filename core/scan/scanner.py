@@ -6,7 +6,7 @@ Markers belong to individuals, so the records are summed away once: x'Px = x'(Z'
 then costs one matrix product, which several null models can share.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from kinfold.core.base.arrays import Floats, Ints, fieldwise
 from kinfold.core.base.forms import QuadraticForm
-from kinfold.core.base.linear import precision, product, slices
+from kinfold.core.base.linear import precision, product
 from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.mixed.solution import Solution
@@ -172,7 +172,10 @@ def scan(
     exact = _Pass(scanner, scanner.form, linear)
     quick = _Pass(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
     tests = []
-    for block in _blocks(markers, max(m, s * r), factor, dtype):
+    width = max(m, s * r)
+    # Each block reads the whole factor, so beside a large one it may be as large as an eighth of it.
+    least = min(LEAST_BLOCK, factor.size // width // 8)
+    for block in markers.blocks(width, dtype, light=not factor.size, least=least):
         progress(block.start / len(markers), "testing markers")
         xx, xy, whole, largest = sums = quick.of(markers.subset(block))
         if dtype == np.float32 and (doubtful := (xx - xy**2 < DOUBTFUL * largest).any(axis=0)).any():
@@ -180,9 +183,3 @@ def scan(
         moments = Moments(np.where(xx > scanner.least_share * whole, xx, np.nan), xy * length)
         tests.append(test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None]))
     return stacked(tests, axis=1) if tests else Tests(*np.zeros((4, s, 0)))
-
-
-def _blocks(markers: Markers, width: int, factor: Floats, dtype: DTypeLike) -> Iterator[slice]:
-    """Each block reads the whole factor, so beside a large one it is larger than usual: up to an eighth of its size."""
-    usual = next(markers.blocks(width, dtype, light=not factor.size), slice(1)).stop
-    return slices(len(markers), max(usual, min(LEAST_BLOCK, factor.size // width // 8)))

@@ -13,12 +13,11 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import eigh
-from scipy.linalg.blas import dtrmm
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Floats, Ints, consecutive
 from kinfold.core.base.forms import QuadraticForm
-from kinfold.core.base.linear import dense, inverse_cholesky, product, row_squares
+from kinfold.core.base.linear import dense, inverse_cholesky, product, row_squares, triangular_product
 from kinfold.core.kernels.base import DECOMPOSITION, Spectrum
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost, Factors
@@ -225,11 +224,9 @@ class Spectral(DenseSolver):
     def loadings(self) -> Floats:
         """(terms, columns): what it adds to G."""
         loadings = np.zeros((len(self.model.terms), self.columns))
-        start = 0
-        for group in self.groups:
+        for group, columns in zip(self.groups, consecutive(group.count for group in self.groups), strict=True):
             for draw in group.draws:
-                loadings[draw.index, start : start + group.count] = group.d(draw)
-            start += group.count
+                loadings[draw.index, columns] = group.d(draw)
         return loadings
 
     @cached_property
@@ -292,7 +289,7 @@ class SpectralInverse(Inverse):
 
     def traces(self) -> list[Floats]:
         solver = self.solver
-        explained = row_squares(dtrmm(1.0, self.S, solver.Φ.T, lower=True).T)
+        explained = row_squares(triangular_product(self.S, solver.Φ.T).T)
         on_coordinates = 1 / self.D - explained / self.D**2
         traces = solver.diagonals @ on_coordinates + solver.loadings @ self._on_features()
         return list(traces[:, None, None])
