@@ -152,7 +152,7 @@ def test_scattered_missing_calls_are_imputed_only_on_request(program):
     assert errors["auto"] == pytest.approx(truth.var(axis=0).mean(), rel=0.1) and errors["all"] < errors["auto"] / 4
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(40))
 def test_any_pattern_of_gaps_gives_possible_dosages(seed):
     rng = np.random.default_rng(seed)

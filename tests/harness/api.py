@@ -2,6 +2,7 @@
 
 import json
 import time
+import weakref
 from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
@@ -39,7 +40,10 @@ class Api:
     def __init__(self, url, key=None):
         self.url = url
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.http = httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False)
+        transport = httpx.HTTPTransport(trust_env=False)
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, transport=transport, trust_env=False)
+        # Tests make clients freely. Sockets left open would warn in whichever later test collects them.
+        weakref.finalize(self.http, transport.close)
 
     def get(self, resource, **request):
         answer = self.http.get(path_of(resource), **request)
