@@ -118,13 +118,14 @@ def test_progress_rises_on_the_callers_thread_and_can_cancel():
     assert threading.active_count() == running
 
 
-def test_windows_have_the_variance_of_their_markers_and_find_the_locus():
+@pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
+def test_windows_have_the_variance_of_their_markers_and_find_the_locus(unit):
     rng = np.random.default_rng(2)
     dosages = unrelated(rng, 300, 46)
     markers = pl.DataFrame({"marker": [f"m{j}" for j in range(46)], "chromosome": ["9"] * 23 + ["10"] * 23})
     markers = markers.with_columns(position=np.tile(np.arange(23.0), 2))
     shuffled = rng.permutation(46)
-    y = dosages[:, 30] / dosages[:, 30].std() + rng.normal(size=300)
+    y = unit * (dosages[:, 30] / dosages[:, 30].std() + rng.normal(size=300))
     fit = fitted(method("bayes_c", window=10), designed(dosages[:, shuffled], {"y": y}, markers=markers[shuffled]))
     windows = fit.tables["windows"]
     assert windows["markers"].to_list() == [10, 10, 3] * 2

@@ -13,6 +13,7 @@ from kinfold.core.methods.bayes.convergence import effective_samples
 from kinfold.core.methods.bayes.liabilities import truncated_normals
 from kinfold.core.methods.threshold import Threshold
 from tests.bayes.studies import designed, fitted, genetic_values, given, method, unrelated, values_of
+from tests.harness.textbook import Panel
 
 
 def scored(rng, cuts, individuals=300, markers=40, heritability=0.5):
@@ -55,7 +56,7 @@ def test_a_chain_agrees_with_the_posterior_of_the_probit_model_without_liabiliti
         priors = [
             stats.norm.logpdf(b, scale=np.sqrt(variance)),
             stats.t.logpdf(contrast, 3, scale=np.sqrt(2)),
-            log_widths,
+            log_widths * (not estimated),
             stats.f.logpdf(np.exp(log_ratio), 5, 5) + log_ratio,
         ]
         return np.hstack([np.log(above - below), *priors]).sum(axis=1)
@@ -78,6 +79,30 @@ def test_the_heritability_of_a_liability_is_found_from_one_binary_record_each(tr
         fit = fitted(method(prior, 800, chains=1), designed(dosages, {"y": y}, ordinal=True))
         estimates.append(fit.variances.heritability)
     assert np.mean(estimates) == pytest.approx(truth, abs=0.05)
+
+
+def heritability_given(liability, K):
+    """Its posterior mean on a grid, under a score's priors: F(5, 5) for σg² / σe², and a flat one for the mean / σe."""
+    values, vectors = np.linalg.eigh(K / K.diagonal().mean())
+    squares = (vectors.T @ (liability - liability.mean())) ** 2
+    heritability = np.linspace(0.005, 0.995, 100)
+    V = 1 + np.outer(heritability / (1 - heritability), values)
+    log_likelihood = -(np.log(V).sum(axis=1) + len(K) * np.log(np.sum(squares / V, axis=1))) / 2
+    return special.softmax(log_likelihood + stats.beta.logpdf(heritability, 2.5, 2.5)) @ heritability
+
+
+@pytest.mark.parametrize(("individuals", "truth"), [(40, 0.5), (150, 0.7)])
+def test_nine_categories_give_the_heritability_that_the_liabilities_themselves_would(individuals, truth):
+    """The mean of the six differences has an sd of about 0.02."""
+    sampler, differences = method("bayesian_ridge", 1000, chains=1), []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        panel = Panel.of(rng, individuals, 200)
+        liability = np.sqrt(truth) * panel.genetic_values(rng) + rng.normal(0, np.sqrt(1 - truth), individuals)
+        score = np.digitize(liability, np.linspace(-1.6, 1.6, 8))
+        fit = fitted(sampler, designed(panel.dosages, {"y": score}, ordinal=True))
+        differences.append(fit.variances.heritability - heritability_given(liability, panel.K()))
+    assert np.mean(differences) == pytest.approx(0, abs=0.05)
 
 
 def test_many_small_fixed_groups_do_not_inflate_the_heritability():
@@ -123,6 +148,7 @@ def test_a_level_with_one_outcome_has_a_finite_effect_even_as_the_reference(leve
     fit = fitted(method("bayesian_ridge"), design)
     assert fit.variances.converged
     assert np.abs(fit.effects.fixed).max() < 8
+    assert [(notice.code, f"site[{level}]" in notice.message) for notice in fit.notices] == [("one_outcome", True)]
     assert fit.probabilities(np.flatnonzero(site == level))[:, 1].mean() > 0.97
     others = fitted(method("bayesian_ridge"), design, np.where(site == level, np.nan, y))
     assert np.corrcoef(genetic_values(fit), genetic_values(others))[0, 1] > 0.99

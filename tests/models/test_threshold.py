@@ -117,6 +117,30 @@ def test_a_level_with_one_outcome_leaves_the_rest_as_it_was(bench):
     assert second["residuals"].filter(spoilt["site"] == 2)["fitted"].max() < 1
 
 
+@pytest.mark.parametrize("cuts", [[0.5], [-0.5, 0.3, 1]])
+@pytest.mark.parametrize(("inside", "outside"), [(1, 0), (3, 7)])
+def test_a_covariate_that_marks_one_outcome_is_fitted_as_such_a_level_is(bench, cuts, inside, outside):
+    records = scores(cuts)[0].with_columns(x=pl.when(pl.col("site") == 2).then(inside).otherwise(outside))
+    data = data_of(bench, records.with_columns(y=pl.col("y") * (pl.col("site") < 2)))
+    level, slope = (
+        bench.run("fit", data, model={"individual_effect": False} | terms, **ORDINAL)
+        for terms in ({"factors": ["x"]}, {"factors": [], "covariates": ["x"]})
+    )
+    assert "'x'" in slope.warnings["one_outcome"]
+    assert_allclose(slope["predictions"]["genetic_value"], level["predictions"]["genetic_value"], atol=1e-4)
+    assert_allclose(slope["residuals"]["fitted"], level["residuals"]["fitted"], atol=1e-4)
+
+
+def test_a_fixed_marker_whose_carriers_all_have_one_outcome_has_a_finite_effect(bench):
+    records, line = scores([0])
+    marker = int(np.argmin(np.abs(PANEL.dosages.mean(axis=0) - 0.5)))
+    records = records.with_columns(y=pl.col("y") * pl.Series(PANEL.dosages[line, marker] == 0))
+    model = {"factors": [], "fixed_markers": [PANEL.names[marker]], "individual_effect": False}
+    fit = bench.run("fit", data_of(bench, records), model=model, **ORDINAL)
+    assert PANEL.names[marker] in fit.warnings["one_outcome"] and fit["summary"]["converged"].item()
+    assert -5 < fit["coefficients"]["estimate"][1] < -2
+
+
 def test_the_categories_are_those_of_the_usable_records(bench):
     records = scores([0.5])[0]
     model = {"factors": ["site"], "individual_effect": False}

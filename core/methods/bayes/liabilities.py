@@ -1,6 +1,9 @@
 """The liabilities behind a score (Albert and Chib 1993): category k is seen if tk-1 < η + e ≤ tk, for e ~ N(0, 1 / w).
 
 Given the liabilities a threshold could hardly move, since they crowd it from both sides. So they move with it.
+
+The prior of each width between thresholds is flat, or flat in its logarithm where the variances are estimated. Widths
+grow with the liability's spread, so there a flat one would reward large variances, and from six categories without end.
 """
 
 import math
@@ -21,7 +24,8 @@ ROUNDS = 20
 class Liabilities:
     """Every category has records, and the first threshold is 0. `values` and `thresholds` change in place.
 
-    `stiffness` is about the precision that the counts of its two categories give each threshold.
+    `stiffness` is about the precision that the counts of its two categories give each threshold. `powers` are those of
+    each category's width in the posterior: its count, less 1 if the prior is flat in the logarithm.
     """
 
     category: Ints
@@ -29,14 +33,16 @@ class Liabilities:
     values: Floats
     thresholds: Floats
     stiffness: Floats
+    powers: Ints
 
     @classmethod
-    def of(cls, category: Ints, weights: Floats) -> "Liabilities":
+    def of(cls, category: Ints, weights: Floats, estimates: bool) -> "Liabilities":
         """To start from: a mean and thresholds that give the categories their shares, and each value at that mean."""
         counts = np.bincount(category)
         cuts = special.ndtri(np.cumsum(counts)[:-1] / len(category)) * np.sqrt(2 * np.mean(1 / weights))
         of_widths = counts / np.diff(cuts, prepend=-np.inf, append=np.inf) ** 2
-        return cls(category, weights, np.full(len(category), -cuts[0]), cuts - cuts[0], of_widths[:-1] + of_widths[1:])
+        stiffness = of_widths[:-1] + of_widths[1:]
+        return cls(category, weights, np.full(len(category), -cuts[0]), cuts - cuts[0], stiffness, counts - estimates)
 
     def draw(self, rng: Generator, errors: Floats) -> float:
         """Draws the values and the thresholds, updates the `errors`, and gives what is to be added to the intercept."""
@@ -49,7 +55,7 @@ class Liabilities:
         self.values[:] = eta + errors
         steps = (ROUNDS, len(self.thresholds))
         noise = rng.standard_normal(steps), rng.standard_exponential(steps)
-        _stretch(self.category, self.weights, self.stiffness, *noise, self.thresholds, self.values, errors)
+        _stretch(self.category, self.weights, self.stiffness, self.powers, *noise, self.thresholds, self.values, errors)
         shift = -float(self.thresholds[0])
         self.thresholds[:] += shift
         self.values[:] += shift
@@ -69,6 +75,7 @@ def _stretch(
     category: Ints,
     weights: Floats,
     stiffness: Floats,
+    powers: Ints,
     normals: Floats,
     exponentials: Floats,
     thresholds: Floats,
@@ -77,12 +84,11 @@ def _stretch(
 ) -> None:
     """Moves the thresholds by Δ, and the liabilities by BΔ so that each keeps its place within its category.
 
-    The log density of Δ is -Δ'HΔ / 2 - Δ'B'We + Σk nk log(width of k), with the tridiagonal H = B'WB. So after one pass
-    over the records, a Metropolis step for each of `normals` (rounds, thresholds) costs next to nothing.
+    The log density of Δ is -Δ'HΔ / 2 - Δ'B'We + Σk powerk log(width of k), with the tridiagonal H = B'WB. So after one
+    pass over the records, a Metropolis step for each of `normals` (rounds, thresholds) costs next to nothing.
     """
     last = len(thresholds) - 1
     upper = np.zeros(len(category))
-    counts = np.zeros(last + 2)
     # A threshold's place in these is one further on, so that those at both ends have neighbours too.
     slope = np.zeros(last + 3)
     diagonal = np.zeros(last + 3)
@@ -93,7 +99,6 @@ def _stretch(
             upper[i] = (liabilities[i] - thresholds[k - 1]) / (thresholds[k] - thresholds[k - 1])
         elif k == 0:
             upper[i] = 1
-        counts[k] += 1
         slope[k] += weights[i] * (1 - upper[i]) * errors[i]
         slope[k + 1] += weights[i] * upper[i] * errors[i]
         diagonal[k] += weights[i] * (1 - upper[i]) ** 2
@@ -107,7 +112,7 @@ def _stretch(
             if min(below, above) <= 0:
                 continue
             pull = slope[k + 1] + beside[k] * moved[k] + beside[k + 1] * moved[k + 2]
-            gain = counts[k] * math.log(below) + counts[k + 1] * math.log(above)
+            gain = powers[k] * math.log(below) + powers[k + 1] * math.log(above)
             if step * (pull + diagonal[k + 1] * (moved[k + 1] + step / 2)) - gain < exponentials[turn, k]:
                 moved[k + 1] += step
                 thresholds[k] += step

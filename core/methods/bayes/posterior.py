@@ -21,6 +21,7 @@ from kinfold.core.methods.bayes.convergence import disagreement, pooled, r_hat
 from kinfold.core.methods.bayes.regression import Regression
 from kinfold.core.methods.bayes.windows import window_table
 from kinfold.core.methods.method import TraitFit
+from kinfold.core.methods.threshold.separation import Separated
 from kinfold.core.screening.outliers import Outlier, outlier_table, outliers_among
 
 LEAST_UNEXPLAINED = 0.05
@@ -40,12 +41,13 @@ class Posterior:
         """All that a prediction needs. A marker's effect is the mean of its expectations, which is the less noisy."""
         training, variances = self.regression.training, self._variances()
         means = np.mean([np.append(chain.expected[1], chain.means) for chain in self.chains], axis=0)
+        of_scores = Separated.of(training).notices if self.regression.is_ordinal else []
         return TraitFit(
             training,
             effects=self._effects(means[:, None], first=True),
             variances=variances,
             covariances={(training.trait,): {name: np.array([[each]]) for name, each in variances.by_name.items()}},
-            notices=(*training.notices, *self._notices()),
+            notices=(*training.notices, *of_scores, *self._notices()),
             link=self._link(),
             diagnostics={
                 "r_hat": self._r_hat,

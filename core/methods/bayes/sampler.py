@@ -32,7 +32,7 @@ class Sampler:
         self._column_variances = np.full(len(self.effects), np.inf)
         self._degrees = DEGREES + np.concatenate([[0], np.bincount(columns.term), np.bincount(regression.group)])
         if regression.is_ordinal:
-            self.liabilities = Liabilities.of(regression.y.astype(np.int64), regression.weights)
+            self.liabilities = Liabilities.of(regression.y.astype(np.int64), regression.weights, regression.estimates)
             self.effects[columns.intercept] = self.liabilities.values[0]
             self.errors[:] = 0
             self._column_variances[columns.intercept + 1 :] = WEAK_VARIANCE
@@ -131,10 +131,10 @@ class Sampler:
         if regression.ratio is not None:
             self._draw_at_ratio(regression.ratio, squares[1], degrees[1])
         elif self.liabilities:
-            # The priors of the fixed effects and thresholds are in residual standard deviations.
+            # The priors of the fixed effects and the intercept are in residual standard deviations.
             fixed = self.effects[columns.intercept + 1 :]
             squares[-1] += np.sum(fixed**2 / self._column_variances[columns.intercept + 1 :])
-            degrees[-1] += len(fixed) + len(self.liabilities.thresholds)
+            degrees[-1] += len(fixed) + 1
             self.variances = squares / self.rng.chisquare(degrees)
             self._to_unit_residual(self.liabilities)
         else:

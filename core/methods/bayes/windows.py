@@ -38,11 +38,11 @@ def window_table(
     places = np.flatnonzero(np.diff(window, prepend=-1))[:, None] + np.arange(size)
     ends = np.cumsum(np.bincount(window))[:, None]
     members, is_member = order[np.minimum(places, ends - 1)], places < ends
-    variances, shares_with_effect = np.zeros((2, len(members)))
+    shares, shares_with_effect = np.zeros((2, len(members)))
     for part in slices(len(members), CELLS_AT_ONCE // (size * len(individuals))):
         progress(part.start / len(members), "summing the windows")
-        b = draws[members[part]] * is_member[part, :, None]
-        variances[part] = _mean_variances(markers.subset(members[part].ravel()), individuals, b)
+        b = draws[members[part]] / np.float32(total**0.5 or 1) * is_member[part, :, None]
+        shares[part] = _mean_variances(markers.subset(members[part].ravel()), individuals, b)
         shares_with_effect[part] = b.any(axis=1).mean(axis=1)
     windows = table.group_by("window", maintain_order=True).agg(
         pl.col("chromosome").first(),
@@ -54,7 +54,7 @@ def window_table(
         chance=pl.col("chance").max(),
     )
     return windows.with_columns(
-        genetic_variance_share=variances / (total or np.nan),
+        genetic_variance_share=shares if total else np.nan,
         inclusion_probability=np.maximum(shares_with_effect, windows["chance"].to_numpy()),
     ).drop("chance")
 

@@ -65,7 +65,7 @@ class Threshold(Method):
             entry_mean_heritability=np.nan,
             converged=fit.variances.converged and mode.converged,
         )
-        notices = [*fit.notices, *scored.notices]
+        notices = [*fit.notices, *scored.separated.notices]
         if estimate.search and is_at_the_most(estimate.search):
             variances = replace(variances, heritability_se=np.nan)
             message = (

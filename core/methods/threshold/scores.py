@@ -8,16 +8,16 @@ from scipy import special
 from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.errors import Notice, quoted
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.liability import Interval
+from kinfold.core.methods.threshold.separation import Separated
 from kinfold.core.mixed.covariances import Known
 from kinfold.core.mixed.terms import MixedModel, incidence_matrix
 
 LEAST_WEIGHT = 1e-5
 ONE_OUTCOME_SD = 2.5
-"""Of the prior on the liability of a level whose records are all in the first category, or all in the last."""
+"""Of the prior on the liability of the records that show a separated effect, together."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Scored:
         return slope, (lower.T @ by_lower + upper.T @ by_upper).toarray(), -(by_lower + by_upper).toarray()
 
     def working(self, z: Floats, w: Floats) -> Working:
-        """With the prior of any level that has only one outcome."""
+        """With the prior of any separated effect."""
         precision = self.prior_precision
         z = (w * z + precision * self.prior_mean) / (w + precision)
         return Working([self.training], lambda _: Known(), z=z, w=w + precision)
@@ -101,38 +101,19 @@ class Scored:
         return float(self.start().liability[0])
 
     @cached_property
-    def prior_precision(self) -> Floats:
-        """Of each record's liability. Without it, the effect of a level with only one outcome would be infinite."""
-        X, counts = self._one_outcome[1:]
-        return np.asarray(X @ (1 / (counts * ONE_OUTCOME_SD**2)))
+    def separated(self) -> Separated:
+        return Separated.of(self.training)
 
     @cached_property
-    def _one_outcome(self) -> tuple[list[str], csr_array, Floats]:
-        """Those levels' names, their columns of X and their numbers of records."""
-        design = self.training.design
-        columns = design.record_terms.columns
-        X = design.background[self.training.records]
-        counts = X.sum(axis=0)
-        at_ends = (X.T @ (self.category == end) for end in (0, len(self.present) - 1))
-        is_level = np.array([column.level or column.unlinked for column in columns])
-        chosen = np.flatnonzero(is_level & (counts > 0) & (np.maximum(*at_ends) == counts))
-        return [columns[j].name for j in chosen], X[:, chosen], counts[chosen]
+    def prior_precision(self) -> Floats:
+        """Of each record's liability. Without it, a separated effect would be infinite."""
+        records = self.separated.records
+        return np.asarray(records @ (1 / (records.sum(axis=0) * ONE_OUTCOME_SD**2)))
 
     @property
     def flat_effects(self) -> int:
         """The fixed effects that have no prior."""
-        return max(self.training.basis.rank - len(self._one_outcome[0]), 0)
-
-    @property
-    def notices(self) -> list[Notice]:
-        if not (names := self._one_outcome[0]):
-            return []
-        message = (
-            f"For {quoted([self.training.trait])}, the records of {len(names):,} levels all have the lowest score or "
-            f"all the highest: {quoted(names)}. They say next to nothing of genetic values, and a weak prior keeps "
-            "their effects finite."
-        )
-        return [Notice("one_outcome", message)]
+        return max(self.training.basis.rank - len(self.separated.names), 0)
 
     def among_all_categories(self, thresholds: Floats) -> Floats:
         """A category without records gets no width."""
