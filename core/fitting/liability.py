@@ -1,6 +1,6 @@
 """Scores as intervals of a liability: a record is in category k if t[k-1] < η + e ≤ t[k], with e ~ N(0, sd²)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -17,7 +17,15 @@ class Link:
 
     categories: Floats
     thresholds: Floats
-    sd: float = 1.0
+    sd: Floats | float = 1.0
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{category:.12g}" for category in self.categories]
+
+    def of_records(self, weights: Floats, unseen: Floats) -> "Link":
+        """A weight divides the residual variance, and random levels without records add their `unseen` variance."""
+        return replace(self, sd=np.sqrt(self.sd**2 - 1 + 1 / weights + unseen))
 
     def probabilities(self, liability: Floats) -> Floats:
         """(records, categories)."""
@@ -33,11 +41,11 @@ class Link:
         return np.where(np.isnan(liability), np.nan, self.categories[category])
 
     def columns(self, liability: Floats, prefix: str = "probability") -> dict[str, Floats]:
-        names = (f"{prefix}_{category:g}" for category in self.categories)
+        names = (f"{prefix}_{label}" for label in self.labels)
         return dict(zip(names, self.probabilities(liability).T, strict=True))
 
     def _at_most(self, liability: Floats) -> Floats:
-        return np.asarray(special.ndtr((self.thresholds - liability[:, None]) / self.sd))
+        return np.asarray(special.ndtr((self.thresholds - liability[:, None]) / np.reshape(self.sd, (-1, 1))))
 
 
 @dataclass(frozen=True)
