@@ -1,8 +1,10 @@
-"""WW' for diploid calls, by counting bits instead of multiplying numbers.
+"""WW' and W'W for diploid calls, by counting bits instead of multiplying numbers.
 
 Code a call as C = -1, 0 or 1, with 0 for a missing one, and let m be its marker's mean code. Then W = D + S, where
 D = C - m, and S is m at a missing call and 0 elsewhere. So WW' = A + A', for A = DD'/2 + S(D + S/2)'. DD' follows from
 CC', which is counted exactly, 64 markers to a word. The other term has work to do only where a call is missing.
+
+With E for whether there is a call, W = C - E diag(m). So W'W follows from C'C, C'E and E'E, which are all counted.
 """
 
 import numpy as np
@@ -25,12 +27,15 @@ MOST_IMPUTED = 0.1
 """The share of individuals whose imputed dosages may have to be multiplied out afterwards."""
 
 
+def are_diploid_calls(markers: Markers) -> bool:
+    return markers.genotypes.ploidy == 2 and markers.genotypes.calls.dtype == np.uint8
+
+
 def countable(markers: Markers) -> bool:
     genotypes = markers.genotypes
     missing = 1 - markers.table["called"].to_numpy().mean() / len(genotypes.ids)
     imputed = sum(len(patch.individuals) for patch in markers.patches) / len(genotypes.ids)
-    whole = genotypes.ploidy == 2 and genotypes.calls.dtype == np.uint8
-    return whole and bool(missing < MOST_MISSING) and imputed < MOST_IMPUTED
+    return are_diploid_calls(markers) and bool(missing < MOST_MISSING) and imputed < MOST_IMPUTED
 
 
 def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, progress: Progress) -> Floats:
@@ -51,10 +56,31 @@ def counted_products(markers: Markers, individuals: Ints, dtype: DTypeLike, prog
     return A
 
 
+def counted_cross_products(markers: Markers, individuals: Ints, progress: Progress) -> Floats:
+    """W'W (markers, markers), from the stored calls alone."""
+    bits = aligned_zeros((3, len(markers), (len(individuals) + 511) // 512 * 8), np.uint64)
+    for block in markers.blocks(len(individuals), np.uint8, light=True):
+        calls = markers.subset(block).calls(individuals)
+        packed = np.packbits([(calls == 0) | (calls == 2), calls == 0, calls != MISSING], axis=2)
+        bits.view(np.uint8)[:, block, : packed.shape[2]] = packed
+    total = np.empty((len(markers),) * 2)
+    m = markers.means - 1
+
+    def count(rows: slice) -> float:
+        _count_between_markers(total, rows.start, rows.stop, bits, m)
+        return (int(rows.stop) / len(markers)) ** 2
+
+    for done in side_by_side(count, slices(len(markers), ROWS_AT_ONCE)):
+        progress(done, "computing the markers' cross-products")
+    mirror_lower(total)
+    return total
+
+
 def warm_up() -> None:
     """Load or compile the loops, so that the first large job does not wait for them."""
     for dtype in (np.float32, np.float64):
         _add_block(np.zeros((1, 1), dtype), np.zeros((1, 1), np.uint8), np.zeros(1))
+    _count_between_markers(np.zeros((1, 1)), 0, 1, np.zeros((3, 1, 1), np.uint64), np.zeros(1))
 
 
 def _add_block(A: Floats, calls: Array, m: Floats) -> None:
@@ -106,9 +132,24 @@ def _add_counts(A: Floats, first: int, stop: int, homozygous: Array, high: Array
                 A[j, k] += with_j - offset[j] - offset[k]
 
 
+@compiled
+def _count_between_markers(total: Floats, first: int, stop: int, bits: Array, m: Floats) -> None:
+    """Fills some rows of the lower triangle of W'W."""
+    homozygous, low, called = bits[0], bits[1], bits[2]
+    for k in range(stop):
+        for j in range(max(first, k), stop):
+            CC = CE = EC = EE = 0
+            for w in range(bits.shape[2]):
+                CC += _product(homozygous[j, w] & homozygous[k, w], low[j, w] ^ low[k, w])
+                CE += _product(homozygous[j, w] & called[k, w], low[j, w])
+                EC += _product(called[j, w] & homozygous[k, w], low[k, w])
+                EE += count_ones(called[j, w] & called[k, w])
+            total[j, k] = CC - m[k] * CE - m[j] * EC + m[j] * m[k] * EE
+
+
 @fused
 def _product(both_homozygous: int, unlike: int) -> int:
-    """Σ CiCk over the markers of a word."""
+    """The sum over a word of the products of two codes."""
     return int(count_ones(both_homozygous) - 2 * count_ones(both_homozygous & unlike))
 
 

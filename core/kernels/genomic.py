@@ -14,7 +14,7 @@ from kinfold.core.base.linear import is_heavy, mirror_lower, precision, row_squa
 from kinfold.core.base.workspace import Progress, Workspace, content_key
 from kinfold.core.data.markers import Markers
 from kinfold.core.kernels.base import Relationship
-from kinfold.core.kernels.counting import countable, counted_products
+from kinfold.core.kernels.counting import are_diploid_calls, countable, counted_cross_products, counted_products
 from kinfold.core.kernels.few import FEW, weighted_sums
 
 Scaling = Literal["centered", "standardized"]
@@ -114,7 +114,10 @@ class Features:
         return K.T.astype(kept, copy=False)
 
     def cross_products(self, progress: Progress) -> Floats:
-        """F'F."""
+        """F'F: counted if it is much work and the calls allow."""
+        are_calls = self.are_dosages and are_diploid_calls(self.markers) and not len(self._imputed)
+        if are_calls and is_heavy(len(self.individuals) * len(self.markers) ** 2):
+            return counted_cross_products(self.markers, self.individuals, progress) * np.outer(self.scales, self.scales)
         total = np.zeros((len(self.markers),) * 2)
         for part in slices(len(self.individuals), 4096):
             progress(part.start / len(self.individuals), "computing the markers' cross-products")
@@ -181,11 +184,12 @@ class GenomicRelationship(Relationship):
                 self.workspace.remembered(key, lambda: {"F'F": F.cross_products(self.workspace.progress)})
             )
 
-    def cross_products(self, rows: Ints) -> Floats | None:
-        """F'F over some of the members, if it is quicker to take the others away from what is kept."""
+    def cross_products(self, rows: Ints) -> Floats:
+        """F'F over some of the members. It may be quicker to take the others away from what is kept."""
+        progress = self.workspace.within(0, 0.4).progress
         if not self._kept or 2 * len(rows) < len(self.members):
-            return None
-        others = self.of(np.setdiff1d(self.members, rows)).cross_products(self.workspace.within(0, 0.4).progress)
+            return self.of(rows).cross_products(progress)
+        others = self.of(np.setdiff1d(self.members, rows)).cross_products(progress)
         return np.subtract(self._kept["F'F"], others, out=others)
 
     def without(self, left_out: Bools, progress: Progress) -> "GenomicRelationship":

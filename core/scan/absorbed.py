@@ -20,6 +20,7 @@ from kinfold.core.design.training import Training
 from kinfold.core.mixed.solution import Cost, Solution, Solver
 from kinfold.core.mixed.solvers.gls import DenseSolution, DenseSolver
 from kinfold.core.mixed.solvers.henderson import HendersonSolution
+from kinfold.core.scan.backsolved import Backsolved, backsolved
 from kinfold.core.scan.content import Content, content_of
 
 BLOCK_CELLS = 2**22
@@ -35,6 +36,7 @@ class Absorbed:
     loads: Floats
     reported: Bools
     root: Floats
+    backsolved: Backsolved | None = None
 
 
 def absorbed(training: Training, null: Solution, content: Content, progress: Progress) -> Absorbed:
@@ -46,7 +48,7 @@ def absorbed(training: Training, null: Solution, content: Content, progress: Pro
     root = basis.effects(null.root[: basis.rank])[reported]
     if isinstance(Z, csr_array):
         form = null.inverse.form(Z)
-        return Absorbed(form, _loads(null, form, Z), reported, root)
+        return Absorbed(form, _loads(null, form, Z), reported, root, backsolved(training, null))
     return Absorbed(*_by_blocks(content, lambda B: (null.P(B), null.A.T @ B), len(null.Py), progress), reported, root)
 
 

@@ -173,4 +173,5 @@ def without_effects(scanner: Scanner, root: Floats, beta: Floats) -> Scanner:
         response=scanner.response + scanner.fixed @ Ay,
         total=scanner.total + Ay @ Ay,
         df=scanner.df + len(beta),
+        backsolved=None,
     )

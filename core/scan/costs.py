@@ -30,6 +30,8 @@ def scan_cost(scan: GenomeScan) -> Cost:
     thin = 32 * m * rank * traits * (len(LOG_RATIOS) if nulls.per_marker else grid)
     # For each dosage: a row of a triangular product, or of a full one for a rotation, and the fixed effects.
     whitening = min(m, 2 * markers) * (2 if nulls.per_marker or traits * grid > 1 else 1) if kernel else 0
+    if kernel and kernel.in_marker_space and not (nulls.per_marker or scan.leave_one_chromosome_out):
+        whitening = 0  # The tests are back-solved.
     tests = float(m * markers * (whitening + 50 + 2 * rank * traits))
     if kernel is None:
         return Cost(solver.memory + thin, solver.operations(solutions), tests)

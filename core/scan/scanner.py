@@ -6,8 +6,8 @@ Markers belong to individuals, so the records are summed away once: x'Px = x'(Z'
 then costs one matrix product, which several null models can share.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ from kinfold.core.base.workspace import Progress, no_progress
 from kinfold.core.data.markers import Markers
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.scan.absorbed import Absorbed
+from kinfold.core.scan.backsolved import Backsolved
 from kinfold.core.scan.content import Content
 from kinfold.core.scan.significance import neg_log10_p
 
@@ -45,6 +46,7 @@ class Scanner:
     total: Floats
     df: Floats
     resolution: float
+    backsolved: Backsolved | None = field(default=None, kw_only=True)
 
     @cached_property
     def diagonals(self) -> tuple[Floats, Floats]:
@@ -71,6 +73,10 @@ class Scanner:
     def least_share(self) -> float:
         """What the fixed effects leave of a marker, or of an individual, must stand clear of the rounding error."""
         return max(1e-9, 500 * max(self.resolution, float(np.finfo(self.form.factor.dtype).eps)))
+
+    def moments(self, xx: Floats, xy: Floats, whole: Floats) -> "Moments":
+        """`whole` is x'V⁻¹x."""
+        return Moments(np.where(xx > self.least_share * whole, xx, np.nan), xy)
 
 
 @dataclass(frozen=True)
@@ -109,11 +115,14 @@ def scanner_of(null: Solution, content: Content, sums: Absorbed) -> Scanner:
         total=np.array([null.yPy * residual]),
         df=np.array([null.degrees("reml") - 1.0]),
         resolution=null.solver.resolution,
+        backsolved=sums.backsolved,
     )
 
 
 def together(scanners: Sequence[Scanner]) -> Scanner:
     """One pass for scanners whose forms have the same factor."""
+    if len(scanners) == 1:
+        return scanners[0]
     first = scanners[0].form
     rank = max(each.fixed.shape[2] for each in scanners)
     diagonal, weights = (np.vstack([getattr(each.form, name) for each in scanners]) for name in ("diagonal", "weights"))
@@ -165,13 +174,29 @@ def scan(
     test: Callable[[Moments], Tests] | None = None,
 ) -> Tests:
     """`test` turns a block's moments into its tests, where that is more than one test for each null model."""
+    tests = [
+        test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None])
+        for moments in _backsolved(scanner, markers) or _by_blocks(scanner, markers, progress)
+    ]
+    return stacked(tests, axis=1) if tests else Tests(*np.zeros((4, len(scanner.total), 0)))
+
+
+def _backsolved(scanner: Scanner, markers: Markers) -> list[Moments]:
+    """As one block, or none unless the solver held all these markers."""
+    known = scanner.backsolved
+    if known is None or not np.isin(markers.used, known.rows).all():
+        return []
+    own = np.searchsorted(known.rows, markers.used)[None]
+    return [scanner.moments(known.xx[own], known.xy[own], known.whole[own])]
+
+
+def _by_blocks(scanner: Scanner, markers: Markers, progress: Progress) -> Iterator[Moments]:
     (s, m, r), factor = scanner.fixed.shape, scanner.form.factor
     dtype = precision(m * len(markers) * max(len(factor), PASS_OPERATIONS)) if factor.itemsize == 8 else factor.dtype
     length = np.sqrt(scanner.total)[:, None]
     linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)])
     exact = _Pass(scanner, scanner.form, linear)
     quick = _Pass(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
-    tests = []
     width = max(m, s * r)
     # Each block reads the whole factor, so beside a large one it may be as large as an eighth of it.
     least = min(LEAST_BLOCK, factor.size // width // 8)
@@ -180,6 +205,4 @@ def scan(
         xx, xy, whole, largest = sums = quick.of(markers.subset(block))
         if dtype == np.float32 and (doubtful := (xx - xy**2 < DOUBTFUL * largest).any(axis=0)).any():
             sums[:, :, doubtful] = exact.of(markers.subset(block).subset(doubtful))
-        moments = Moments(np.where(xx > scanner.least_share * whole, xx, np.nan), xy * length)
-        tests.append(test(moments) if test else tests_of(moments, scanner.total[:, None], scanner.df[:, None]))
-    return stacked(tests, axis=1) if tests else Tests(*np.zeros((4, s, 0)))
+        yield scanner.moments(xx, xy * length, whole)

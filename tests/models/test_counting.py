@@ -41,6 +41,20 @@ def test_counting_gives_the_product_of_the_centred_dosages(n, p, missing, dtype,
         assert_allclose(counted, W @ W.T, rtol=0, atol=tolerance * (W**2).sum(axis=1).max())
 
 
+@pytest.mark.parametrize(("n", "p"), [(2, 9), (63, 33), (512, 31), (1100, 70)])
+@pytest.mark.parametrize("missing", [0, 0.02, 0.5])
+def test_counting_gives_the_cross_products_of_the_markers(n, p, missing):
+    rng = np.random.default_rng(n)
+    dosages = rng.binomial(2, rng.beta(0.5, 0.5, p), (n, p)).astype(float)
+    dosages[rng.random((n, p)) < missing] = np.nan
+    dosages[:2, 0] = 0, 2
+    markers = markers_of(dosages)
+    for individuals in (np.arange(n), rng.permutation(n), np.arange(n)[::2]):
+        W = centred(dosages, markers)[individuals]
+        counted = counting.counted_cross_products(markers, individuals, Workspace().progress)
+        assert_allclose(counted, W.T @ W, rtol=0, atol=1e-14 * n)
+
+
 def test_rare_alleles_lose_no_digits_to_the_count():
     """Almost every pair shares almost every homozygote, so the count is hundreds of times K."""
     dosages = np.random.default_rng(1).binomial(2, 0.002, (400, 9000)).astype(float)
@@ -77,8 +91,10 @@ def test_a_large_k_is_the_same_as_a_small_one(change, ploidy, scaling, countable
     monkeypatch.setattr(genomic, "counted_products", counted)
     relationship = genomic_relationship(markers, scaling, everyone, Workspace())
     small = relationship.of(everyone).among(Workspace())
+    few = relationship.of(everyone).cross_products(Workspace().progress)
     monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 0)
     large = relationship.of(everyone).among(Workspace(), double)
     assert counted.call_count == countable
     assert large.dtype == (np.float64 if double else np.float32)
     assert_allclose(large, small, rtol=0, atol=1e-13 if double else 2e-6)
+    assert_allclose(relationship.of(everyone).cross_products(Workspace().progress), few, rtol=0, atol=1e-13)

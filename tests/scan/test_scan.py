@@ -1,5 +1,7 @@
 """The scan against a separate regression for each marker."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,7 +12,7 @@ from scipy import stats
 from kinfold.core.base import linear
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.data import markers
-from kinfold.core.scan import nulls
+from kinfold.core.scan import absorbed, nulls, scanner
 from kinfold.core.scan.significance import neg_log10_p
 from tests.harness.textbook import FIXED, ROUTES, Panel, dense_model, routed
 
@@ -36,6 +38,18 @@ def test_each_marker_is_tested_by_generalised_least_squares(bench, route):
     assert_tests(
         done["associations"], panel, lambda j: dense.with_column(Z @ panel.filled[:, j]).last_effect(done.variances)
     )
+
+
+@pytest.mark.parametrize("change", [{}, {"heritability": 0}, {"heritability": 0.999}])
+def test_back_solving_gives_the_tests_of_a_pass_over_the_markers(bench, change, monkeypatch):
+    _, _, model, data = routed(bench, "marker space")
+    passes = Mock(wraps=scanner._by_blocks)
+    monkeypatch.setattr(scanner, "_by_blocks", passes)
+    quick = gwas(bench, data, model | change)
+    assert not passes.called
+    monkeypatch.setattr(absorbed, "backsolved", lambda *_: None)
+    assert_frame_equal(quick["associations"], gwas(bench, data, model | change)["associations"], rel_tol=1e-7)
+    assert passes.called
 
 
 @pytest.mark.parametrize("route", ["cholesky", "repeated, no individual effect"])

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from kinfold.core.base.arrays import Floats
 from kinfold.core.base.forms import QuadraticForm
 from kinfold.core.base.linear import inverse_cholesky
+from kinfold.core.kernels.base import Relationship
 from kinfold.core.mixed.blocks import BlockMatrix
 from kinfold.core.mixed.solution import Cost, Likelihood, Solution, Solver
 from kinfold.core.mixed.terms import Covariances
@@ -48,6 +49,10 @@ class Inverse(ABC):
 
     def on_markers(self, index: int, facet: int) -> tuple[Floats, QuadraticForm] | None:
         """If the term at `index` is held by its markers: F, and c'V⁻¹c for the c of their effects on that facet."""
+        return None
+
+    def of_features(self, kernel: Relationship, Z: csr_array) -> Floats | None:
+        """diag(F'Z'V⁻¹ZF), if a term with this Z is held by the features F of this kernel."""
         return None
 
 

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from kinfold.core.base.arrays import Floats, Ints
 from kinfold.core.base.forms import QuadraticForm, form_of
 from kinfold.core.base.linear import Matrix, compact, dense, inverse_cholesky, precision, row_squares, slices
-from kinfold.core.kernels.base import DECOMPOSITION
+from kinfold.core.kernels.base import DECOMPOSITION, Relationship
 from kinfold.core.mixed.blocks import BlockMatrix, Blocks, Partition
 from kinfold.core.mixed.covariances import symmetric_root
 from kinfold.core.mixed.solution import Cost, Factors
@@ -282,6 +282,13 @@ class WoodburyInverse(Inverse):
                 factor = (self.S[start : start + p].T / np.sqrt(variance or 1.0)).astype(precision(p**3))
                 weights = np.full(len(factor), -variance)
                 return group.F, QuadraticForm(np.full(p, variance), factor, weights, triangular=len(factor) == p)
+        return None
+
+    def of_features(self, kernel: Relationship, Z: csr_array) -> Floats | None:
+        for group in self.features.groups:
+            own = group.incidence.Z
+            if group.kernel is kernel and kernel.feature_count and own.shape == Z.shape and not (own != Z).nnz:
+                return self._on_features(group)[:, 0, 0]
         return None
 
 
