@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from kinfold.core.base.arrays import Floats, Ints
-from kinfold.core.base.linear import product, row_squares
+from kinfold.core.base.linear import inverse_cholesky, product, row_squares
 from kinfold.core.data.genotypes import as_floats
 from kinfold.core.data.markers import Markers
 from kinfold.core.scan.per_marker import RatioGrid
@@ -42,6 +42,15 @@ class _Given(Scanner):
 
 
 @dataclass(frozen=True)
+class _Lead:
+    """Px and x'Py under the null model, and x'P times each marker: under that model, and then under any ratios."""
+
+    Px: Floats
+    xy: float
+    crossed: Floats
+
+
+@dataclass(frozen=True)
 class Conditional:
     """`moments` are those of the `markers` under `scanner`, or under each of the `ratios` where each has its variances.
 
@@ -53,9 +62,13 @@ class Conditional:
     shape: Shape
     markers: Markers
     moments: Moments
-    _products: dict[int, Floats] = field(default_factory=dict)
-    _crossed: dict[int, Floats] = field(default_factory=dict)
+    _leads: dict[int, _Lead] = field(default_factory=dict)
     _last: dict[tuple[int, ...], Scanner] = field(default_factory=dict)
+
+    def foresee(self, lead: int, likely: Ints) -> None:
+        """A product with P takes hardly longer for several markers than for one, so the `likely` go with a new lead."""
+        if lead not in self._leads and not self.ratios:
+            self._multiply(sorted({lead, *likely.tolist()} - self._leads.keys()))
 
     def by_t(self, tested: Ints, leads: Sequence[int]) -> Floats:
         """-log₁₀ p by the t test, and 0 for a marker that cannot be told from the leads."""
@@ -72,7 +85,7 @@ class Conditional:
         """Of each marker with this one, in the metric of P, which takes out what mere kinship makes them share."""
         middle = len(self.moments.xx) // 2
         xx = self.moments.xx[middle]
-        return np.asarray(self._cross(lead)[middle] ** 2 / (xx * xx[lead]))
+        return np.asarray(self._between([lead], np.arange(len(xx)))[middle, 0] ** 2 / (xx * xx[lead]))
 
     def on_shared_calls(self, tested: Ints, lead: int, others: Sequence[int]) -> Floats | None:
         """As `by_t`, where only the individuals that have both calls tell a marker from the lead. None if all have."""
@@ -117,15 +130,16 @@ class Conditional:
 
     def _with_leads(self, leads: Sequence[int]) -> Scanner:
         scanner = self.scanner
-        X = self._dosages[list(leads)].astype(np.float64, copy=False)
-        PX = np.array([self._product(lead) for lead in leads])
-        H = np.linalg.inv(np.linalg.cholesky(X @ PX.T))
-        Bt = H @ PX
-        By = H @ (X @ scanner.response[0])
+        own = [self._lead(lead) for lead in leads]
+        H = inverse_cholesky(np.array([each.crossed[0, leads] for each in own]))
+        fixed = np.empty((scanner.fixed.shape[2] + len(leads), len(scanner.individuals)))
+        fixed[: -len(leads)] = scanner.fixed[0].T
+        Bt = np.matmul(H, [each.Px for each in own], out=fixed[-len(leads) :])
+        By = H @ [each.xy for each in own]
         return _Given(
             scanner.individuals,
             scanner.form,
-            fixed=np.vstack([scanner.fixed[0].T, Bt]).T[None],
+            fixed=fixed.T[None],
             response=scanner.response - By @ Bt,
             total=np.maximum(scanner.total - By @ By, LEAST_LEFT * scanner.total),
             df=scanner.df - len(leads),
@@ -137,19 +151,22 @@ class Conditional:
         """X'Px (s, leads, markers)."""
         between = np.empty((len(self.moments.xx), len(leads), len(markers)))
         for k, lead in enumerate(leads):
-            between[:, k] = self._cross(lead).take(markers, axis=1)
+            between[:, k] = self._lead(lead).crossed[-len(between) :].take(markers, axis=1)
         return between
 
-    def _cross(self, lead: int) -> Floats:
-        if lead not in self._crossed:
-            Px = self.ratios.scanner.times(self._dosages[[lead]])[:, 0] if self.ratios else self._product(lead)[None]
-            self._crossed[lead] = product(self._dosages, Px.T).T
-        return self._crossed[lead]
+    def _lead(self, lead: int) -> _Lead:
+        if lead not in self._leads:
+            self._multiply([lead])
+        return self._leads[lead]
 
-    def _product(self, lead: int) -> Floats:
-        if lead not in self._products:
-            self._products[lead] = self.scanner.times(self._dosages[[lead]])[0, 0]
-        return self._products[lead]
+    def _multiply(self, leads: list[int]) -> None:
+        x = self._dosages[leads]
+        Px = self.scanner.times(x)
+        if self.ratios:
+            Px = np.vstack([Px, self.ratios.scanner.times(x)])
+        crossed = product(self._dosages, Px.reshape(-1, x.shape[1]).T).T.reshape(len(Px), len(leads), -1)
+        for k, lead in enumerate(leads):
+            self._leads[lead] = _Lead(Px[0, k].copy(), float(x[k] @ self.scanner.response[0]), crossed[:, k])
 
     @cached_property
     def _dosages(self) -> Floats:

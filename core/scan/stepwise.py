@@ -25,6 +25,7 @@ NEGLIGIBLE = 4
 ROUNDS = 5
 """After these, leads can only be dropped, so that the search ends."""
 RETESTED_AT_ONCE = 16
+STRETCHES = 24
 TIED = 1e-5
 """Relative to -log₁₀ p. Of markers that only rounding tells apart, the first in the file leads."""
 
@@ -98,6 +99,7 @@ class Stepwise:
             some = ranked[part]
             strength = self.conditional.tests(some, leads).neg_log10_p
             if (best := self._strongest(some, strength, np.ones(len(some), bool))) is not None:
+                self.conditional.foresee(best, _best_of_stretches(ranked, len(self.candidates)))
                 return best
         return None
 
@@ -141,6 +143,11 @@ class Stepwise:
         if not passing.any():
             return None
         return int(markers[passing & (strength >= (1 - TIED) * strength[passing].max())].min())
+
+
+def _best_of_stretches(ranked: Ints, markers: int) -> Ints:
+    """The first of the `ranked` in each stretch of the markers. Most later leads are among them."""
+    return ranked[np.unique(ranked * STRETCHES // markers, return_index=True)[1]]
 
 
 def _rivals(strength: Floats, of_lead: float) -> Bools:
