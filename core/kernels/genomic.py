@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from scipy.linalg import get_blas_funcs
 
 from kinfold.core.base.arrays import Bools, Floats, Ints
-from kinfold.core.base.linear import is_heavy, mirror_lower, precision, row_squares, slices
+from kinfold.core.base.linear import mirror_lower, precision, row_squares, slices
 from kinfold.core.base.workspace import Progress, Workspace, content_key
 from kinfold.core.data.markers import Markers
 from kinfold.core.kernels.base import Relationship
@@ -18,6 +18,8 @@ from kinfold.core.kernels.counting import are_diploid_calls, countable, counted_
 from kinfold.core.kernels.few import FEW, weighted_sums
 
 Scaling = Literal["centered", "standardized"]
+COUNTED_ABOVE = 5e9
+"""Operations. A smaller product takes less time than loading the loops that count."""
 
 
 def marker_scales(markers: Markers, scaling: Scaling) -> Floats:
@@ -97,7 +99,7 @@ class Features:
         """
         n, p = len(self.individuals), len(self.markers)
         kept = precision(count * n**3, double)
-        if self.are_dosages and is_heavy(n * n * p) and np.ptp(self.scales) == 0 and countable(self.markers):
+        if self.are_dosages and n * n * p > COUNTED_ABOVE and np.ptp(self.scales) == 0 and countable(self.markers):
             K = counted_products(self.markers, self.individuals, kept, workspace.progress)
             K *= float(self.scales[0]) ** 2
             if len(imputed := self._imputed):
@@ -116,7 +118,7 @@ class Features:
     def cross_products(self, progress: Progress) -> Floats:
         """F'F: counted if it is much work and the calls allow."""
         are_calls = self.are_dosages and are_diploid_calls(self.markers) and not len(self._imputed)
-        if are_calls and is_heavy(len(self.individuals) * len(self.markers) ** 2):
+        if are_calls and len(self.individuals) * len(self.markers) ** 2 > COUNTED_ABOVE:
             return counted_cross_products(self.markers, self.individuals, progress) * np.outer(self.scales, self.scales)
         total = np.zeros((len(self.markers),) * 2)
         for part in slices(len(self.individuals), 4096):

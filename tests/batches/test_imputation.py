@@ -10,13 +10,13 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from kinfold.core.base import linear
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.data.genotypes import Genotypes, as_floats
 from kinfold.core.data.matching import least_overlap
 from kinfold.core.data.stored import open_genotypes
 from kinfold.core.imputation.completion import completed_markers
 from kinfold.core.imputation.ridge import Regression, leave_one_out_errors
+from kinfold.core.kernels import genomic
 from kinfold.core.kernels.genomic import Features, marker_scales
 from kinfold.core.prediction import candidates
 from kinfold.worker.analysis import Input
@@ -188,8 +188,9 @@ def test_a_counted_relationship_matrix_has_the_imputed_dosages(program, monkeypa
     markers = completed(dosages, np.ones(300))
     features = Features(markers, marker_scales(markers, "centered"), np.arange(2, 280))
     F = features.transposed(slice(None)).T
-    monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 1)
+    monkeypatch.setattr(genomic, "COUNTED_ABOVE", 0)
     assert_allclose(features.among(Workspace()), F @ F.T, atol=1e-5)
+    assert_allclose(features.cross_products(Workspace().progress), F.T @ F, atol=1e-5)
 
 
 def test_neither_the_cache_nor_scoring_in_parts_changes_a_result(bench, program, monkeypatch):

@@ -93,6 +93,7 @@ def test_a_large_k_is_the_same_as_a_small_one(change, ploidy, scaling, countable
     small = relationship.of(everyone).among(Workspace())
     few = relationship.of(everyone).cross_products(Workspace().progress)
     monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", 0)
+    monkeypatch.setattr(genomic, "COUNTED_ABOVE", 0)
     large = relationship.of(everyone).among(Workspace(), double)
     assert counted.call_count == countable
     assert large.dtype == (np.float64 if double else np.float32)

@@ -12,6 +12,7 @@ from scipy import stats
 from kinfold.core.base import linear
 from kinfold.core.base.workspace import Workspace
 from kinfold.core.data import markers
+from kinfold.core.kernels import genomic
 from kinfold.core.scan import absorbed, nulls, scanner
 from kinfold.core.scan.significance import neg_log10_p
 from tests.harness.textbook import FIXED, ROUTES, Panel, dense_model, routed
@@ -241,6 +242,7 @@ def test_single_precision_moves_no_p_value_visibly(bench, fields, heritability, 
     y = panel.genetic_values(rng) + panel.filled[:, 0] + rng.normal(size=500) * np.sqrt(1 / heritability - 1)
     double = scanned(bench, panel.dosages, y, **{"model": {}} | fields)["associations"]["neg_log10_p"].to_numpy()
     monkeypatch.setattr(linear, "SINGLE_PRECISION_ABOVE", -1)
+    monkeypatch.setattr(genomic, "COUNTED_ABOVE", 0)
     single = scanned(bench, panel.dosages, y, **{"model": {}} | fields)["associations"]["neg_log10_p"].to_numpy()
     assert 0 < (np.abs(single - double) / np.maximum(double, 1)).max() < 1e-3
 
