@@ -20,11 +20,15 @@ Given = Mapping[str, Floats]
 
 @dataclass(frozen=True)
 class VarianceRule:
-    """Variances are estimated, unless a `heritability` is given, or for the traits of a fit the matrices themselves."""
+    """Variances are estimated, unless a `heritability` is given, or for the traits of a fit the matrices themselves.
+
+    `near` has, by trait and term, the variances of a model much like this one, from which the search may start.
+    """
 
     likelihood: Likelihood = "reml"
     heritability: float | None = None
     given: Mapping[tuple[str, ...], Given] = field(default_factory=dict)
+    near: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     @property
     def estimates(self) -> bool:
@@ -56,7 +60,15 @@ class VarianceRule:
             return Estimate(solver.solve(in_order(self.given[assembly.traits], assembly, solver.model)))
         if self.heritability is not None:
             return given_ratios(solver, ratios_of(solver.model, self.heritability), self.likelihood)
-        return estimate_covariances(solver, self.likelihood, progress, least_residual)
+        return estimate_covariances(
+            solver, self.likelihood, progress, least_residual, self._start(assembly, solver.model)
+        )
+
+    def _start(self, assembly: Assembly, model: MixedModel) -> Covariances | None:
+        near = self.near.get(assembly.traits[0], {})
+        if any(term.facets > 1 or term.name not in near for term in model.terms):
+            return None
+        return in_order({term.name: np.array([[near[term.name]]]) for term in model.terms}, assembly, model)
 
 
 def check_related(assembly: Assembly, model: MixedModel) -> None:

@@ -73,6 +73,10 @@ class Parameters:
             parts.append(term.covariance.parameters(share * self._correlations(term) * np.outer(sd, sd)))
         return np.concatenate(parts) / self.units
 
+    def near(self, variances: Covariances) -> Floats:
+        """A start at these single variances, but off the boundary, where a term cannot show what is known of it."""
+        return np.asarray(np.maximum(np.ravel(variances) / self.units, 0.01))
+
     def _correlations(self, term: Term) -> Floats:
         """Of the sums of y at the term's levels. A level without a facet counts as 0, which shrinks them."""
         if term.facets == 1:

@@ -92,13 +92,17 @@ def given_ratios(solver: Solver, ratios: Covariances, likelihood: Likelihood) ->
 
 
 def estimate_covariances(
-    solver: Solver, likelihood: Likelihood, progress: Progress = no_progress, least_residual: float = LEAST_RESIDUAL
+    solver: Solver,
+    likelihood: Likelihood,
+    progress: Progress = no_progress,
+    least_residual: float = LEAST_RESIDUAL,
+    near: Covariances | None = None,
 ) -> Estimate:
     """A covariance that the records say nothing about stays a parameter. It does not touch the likelihood, and moves
     only to let the others be any that some positive semi-definite matrix has.
     """
     parameters = Parameters(solver.model)
-    theta = parameters.start()
+    theta = parameters.near(near) if near else parameters.start()
     solution = solver.solve(parameters.covariances(theta))
     if len(theta) == 1:
         return _scaled(solution, parameters, theta, likelihood)

@@ -99,6 +99,7 @@ def nulls_without(nulls: Nulls, group: Sequence[Null], left_out: Ints, workspace
         shape, choice = kept[null.trait, null.grid_value]
         return replace(null, shape=shape, choice=choice)
 
-    for again in replace(nulls, design=design, multi_locus=None).groups(trainings):
+    variances = replace(nulls.variances, near={null.trait: null.variances.by_name for null in group})
+    for again in replace(nulls, design=design, variances=variances, multi_locus=None).groups(trainings):
         yield list(map(as_before, again))
         del again
