@@ -12,14 +12,14 @@ from kinfold.core.base.arrays import Array, Bools, Floats, Ints
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.records import Records
 from kinfold.core.design.classes import Classes, classes_of, codes_if_present
-from kinfold.core.design.splines import Axis, linear_parts, smooth_parts
+from kinfold.core.design.splines import MOST_SEGMENTS, Axis, linear_parts, smooth_parts
 from kinfold.core.design.terms import Spatial
 
 MOST_FIELDS = 60
 MOST_SHARED_POSITIONS = 0.2
 """A larger share of positions with several individuals shows that the records come from more than one field."""
 
-Parts = Callable[[Axis, Axis, Floats, Floats], dict[str, Floats]]
+Parts = Callable[["Field", Floats, Floats], dict[str, Floats]]
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,17 @@ class Field:
             return cls(label, Axis(0, 0, 0), Axis(0, 0, 0), {})
         rows = Axis.of(row)
         columns = Axis.of(column)
-        parts = linear_parts(rows, columns, row, column) | smooth_parts(rows, columns, row, column)
+        segments = [min(side.count, MOST_SEGMENTS) for side in (rows, columns)]
+        parts = linear_parts(rows, columns, row, column) | smooth_parts(rows, columns, row, column, segments)
         return cls(label, rows, columns, {name: values.mean(axis=0) for name, values in parts.items()})
+
+    def linear(self, row: Floats, column: Floats) -> dict[str, Floats]:
+        return linear_parts(self.rows, self.columns, row, column)
+
+    def smooth(self, row: Floats, column: Floats) -> dict[str, Floats]:
+        """With the knots that the field was fitted with: a side has one curve more than segments."""
+        segments = [len(self.centres.get(part, ())) - 1 for part in ("f(row)", "f(column)")]
+        return smooth_parts(self.rows, self.columns, row, column, segments)
 
     def name(self, part: str) -> str:
         return f"spatial[{self.label}: {part}]" if self.label else f"spatial[{part}]"
@@ -59,12 +68,12 @@ class Surfaces:
 
     def slopes(self, records: Records) -> csr_array:
         """Their columns of X."""
-        parts = [values for _, values in self._laid_over(records, linear_parts)]
+        parts = [values for _, values in self._laid_over(records, Field.linear)]
         return csr_array(sparse.hstack([csr_array((len(records), 0)), *parts], format="csr"))
 
     def smooth(self, records: Records) -> dict[str, csr_array]:
         """The Z of each random term, by its name."""
-        return dict(self._laid_over(records, smooth_parts))
+        return dict(self._laid_over(records, Field.smooth))
 
     def places(self, records: Records) -> dict[str, Array]:
         """The `field`, if there are several, and the `row` and `column` of records that the fit used."""
@@ -78,7 +87,7 @@ class Surfaces:
             plots = np.flatnonzero((codes == code) & field.rows.holds(row) & field.columns.holds(column))
             # A spline cannot be evaluated at no position at all.
             place = (np.append(row[plots], 0), np.append(column[plots], 0))
-            for part, values in parts(field.rows, field.columns, *place).items():
+            for part, values in parts(field, *place).items():
                 yield field.name(part), _in_rows(values[:-1] - field.centres[part], plots, len(records))
 
 

@@ -14,9 +14,8 @@ from scipy.interpolate import BSpline
 
 from kinfold.core.base.arrays import Bools, Floats
 
-PLOTS_PER_SEGMENT = 2
 MOST_SEGMENTS = 40
-"""Along one side of a field. f₅ has half as many, since its basis is the product of two."""
+"""Along one side of a field, which has one for each plot. f₅ has half as many, since its basis is a product of two."""
 FEWEST_TO_BEND = 4
 """With fewer rows or columns than this, the trend across them is a straight line."""
 
@@ -48,10 +47,8 @@ class Axis:
         """From -1 to 1."""
         return np.asarray(np.clip(2 * (positions - self.low) / (self.high - self.low or 1) - 1, -1, 1))
 
-    def curves(self, positions: Floats, coarse: bool = False) -> tuple[Floats, Floats]:
+    def curves(self, positions: Floats, segments: int) -> tuple[Floats, Floats]:
         """BU (plots, k) and d (k,), where B has the B-splines and U diag(d) U' penalises their second differences."""
-        segments = min(ceil(self.count / PLOTS_PER_SEGMENT), MOST_SEGMENTS)
-        segments = ceil(segments / 2) if coarse else segments
         knots = -1 + 2 * np.arange(-3, segments + 4) / segments
         B = BSpline.design_matrix(self.scaled(positions), knots, 3, extrapolate=True)
         differences = np.diff(np.eye(segments + 3), 2, axis=0)
@@ -72,20 +69,20 @@ def linear_parts(rows: Axis, columns: Axis, row: Floats, column: Floats) -> dict
     return {name: values for name, (present, values) in parts.items() if present}
 
 
-def smooth_parts(rows: Axis, columns: Axis, row: Floats, column: Floats) -> dict[str, Floats]:
-    """Each is a Z (plots, k) whose effects are independent and have one variance."""
+def smooth_parts(rows: Axis, columns: Axis, row: Floats, column: Floats, segments: list[int]) -> dict[str, Floats]:
+    """Each is a Z (plots, k) whose effects are independent and have one variance. Each side has its `segments`."""
     parts = {}
     if rows.bends:
-        parts["f(row)"] = _whitened(*rows.curves(row))
+        parts["f(row)"] = _whitened(*rows.curves(row, segments[0]))
     if columns.bends:
-        parts["f(column)"] = _whitened(*columns.curves(column))
+        parts["f(column)"] = _whitened(*columns.curves(column, segments[1]))
     if rows.bends and columns.slopes:
         parts["f(row):column"] = parts["f(row)"] * columns.scaled(column)[:, None]
     if columns.bends and rows.slopes:
         parts["row:f(column)"] = parts["f(column)"] * rows.scaled(row)[:, None]
     if rows.bends and columns.bends:
-        of_row, row_penalty = rows.curves(row, coarse=True)
-        of_column, column_penalty = columns.curves(column, coarse=True)
+        of_row, row_penalty = rows.curves(row, ceil(segments[0] / 2))
+        of_column, column_penalty = columns.curves(column, ceil(segments[1] / 2))
         products = (of_row[:, :, None] * of_column[:, None]).reshape(len(row), -1)
         parts["f(row):f(column)"] = _whitened(products, np.add.outer(row_penalty, column_penalty).ravel())
     return parts

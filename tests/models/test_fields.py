@@ -95,3 +95,12 @@ def test_a_site_without_positions_keeps_its_records(bench):
     fit = bench.run("fit", data_of(bench, plots), traits=["y"], model={"spatial": SPATIAL})
     assert fit["summary"]["n"].item() == len(plots)
     assert (fit["residuals"].filter(field="narrow")["trend"] == 0).all()
+
+
+def test_a_trend_may_turn_within_a_few_plots(bench):
+    plots = field("north", 12, 20, 1)
+    ridges = 2 * np.sin(1.8 * plots["column"].to_numpy())
+    fit = bench.run(
+        "fit", data_of(bench, plots.with_columns(y=plots["y"] + ridges)), traits=["y"], model={"spatial": SPATIAL}
+    )
+    assert np.corrcoef(plots["truth"] + ridges, fit["residuals"]["trend"])[0, 1] > 0.95

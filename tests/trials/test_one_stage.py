@@ -125,7 +125,8 @@ def test_spatial_trends_in_one_stage_and_in_two(bench):
     assert_covers(one["predictions"], simulation.truth, "total_value")
     assert_covers(one["predictions"], simulation.truth, "total_value", "total_")
     for name, ratio in zip(trial.names, trial.residual_ratios, strict=True):
-        assert_on_average(estimates(one, f"residual[{name}]"), ratio, name)
+        # The individual effect is truly zero. It can only be estimated too high, and takes that from the residual.
+        assert_on_average(estimates(one, f"residual[{name}]") + estimates(one, "individual"), ratio, name)
 
     data = {"phenotypes": bench.upload("phenotypes", simulation.phenotypes)}
     first = bench.run("trial", data, traits=TRAITS, by="environment", model=SPATIAL)

@@ -87,7 +87,7 @@ def measure(spec: TrialSpec, season: Season, inputs: Inputs) -> Cost:
     classes = [pl.DataFrame(list(map(records.text, product))) for product in (*terms.factors, *terms.random)]
 
     def width(plots: Ints) -> int:
-        splines = min(len(plots) // 4, MOST_SPLINES) if terms.spatial else 0
+        splines = min(len(plots) // 2, MOST_SPLINES) if terms.spatial else 0
         return min(ids[plots].n_unique(), MOST_DENSE) + sum(each[plots].n_unique() for each in classes) + splines
 
     sizes = [(len(trial.records), width(trial.records)) for trial in season.trials]
