@@ -1,16 +1,11 @@
 """Records of hybrids, whose parents are named in two columns."""
 
-from collections.abc import Callable
-
-import numpy as np
 import polars as pl
 
-from kinfold.core.base.arrays import Ints
 from kinfold.core.base.errors import InputError, quoted
 from kinfold.core.data.records import Records
 from kinfold.core.design.terms import Product, term_name
-from kinfold.core.kernels.base import Relationship
-from kinfold.core.kernels.hybrids import Hybrids, Pool
+from kinfold.core.kernels.hybrids import Side
 
 PAIR = ("parent1", "parent2")
 
@@ -32,11 +27,7 @@ def crosses_in(records: Records, columns: Product) -> pl.DataFrame:
     return crosses
 
 
-def hybrids_of(ids: list[str], parents: Ints, columns: Product, kernel_of: Callable[[Ints], Relationship]) -> Hybrids:
-    """`kernel_of` relates a pool's lines. The two columns are one pool if any line occurs in both."""
-    first, second = (np.unique(side) for side in parents.T)
-    if len(np.intersect1d(first, second)):
-        lines = np.union1d(first, second)
-        return Hybrids(ids, parents, [Pool(term_name(columns), (0, 1), kernel_of(lines), lines)])
-    pools = [Pool(columns[side], (side,), kernel_of(lines), lines) for side, lines in enumerate((first, second))]
-    return Hybrids(ids, parents, pools)
+def pools_in(records: Records, columns: Product) -> dict[str, tuple[Side, ...]]:
+    """The sides of each, by its name. The two columns are one pool if any line occurs in both."""
+    first, second = (set(records.text(column).drop_nulls()) for column in columns)
+    return {term_name(columns): (0, 1)} if first & second else {columns[0]: (0,), columns[1]: (1,)}

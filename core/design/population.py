@@ -11,14 +11,14 @@ from kinfold.core.base.errors import InputError, Notice
 from kinfold.core.data.pedigree import Pedigree, with_founders
 from kinfold.core.data.records import positions
 from kinfold.core.data.study import Study
-from kinfold.core.design.hybrids import crosses_in, hybrids_of
+from kinfold.core.design.hybrids import crosses_in, pools_in
 from kinfold.core.design.links import Links, dams_of, links_of, markers_of
 from kinfold.core.design.terms import Terms
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.kernels.derived import DERIVED
 from kinfold.core.kernels.dominance import Dominance
 from kinfold.core.kernels.genomic import GenomicRelationship, genomic_relationship
-from kinfold.core.kernels.hybrids import Hybrids, pool_relationship
+from kinfold.core.kernels.hybrids import Hybrids, Pool, pool_relationship
 from kinfold.core.kernels.identity import Identity
 from kinfold.core.kernels.marker_effects import MarkerEffects
 from kinfold.core.kernels.pedigree import PedigreeRelationship
@@ -108,12 +108,17 @@ def _of_hybrids(study: Study, terms: Terms) -> Population:
         assert kernel
         return kernel
 
-    hybrids = hybrids_of(ids, parents[whole], terms.parents, kernel_of)
+    individual = positions(study.records.id_text, ids)
+    pools = []
+    for name, sides in pools_in(study.records.subset(individual >= 0), terms.parents).items():
+        own = np.unique(parents[whole][:, list(sides)])
+        pools.append(Pool(name, sides, kernel_of(own), own))
+    hybrids = Hybrids(ids, parents[whole], pools)
     kernels = hybrids.kernels(np.arange(len(ids)))
     lacks_a_parent = positions(study.records.id_text, crosses["id"].filter(~whole)) >= 0
     return Population(
         ids=ids,
-        individual=positions(study.records.id_text, ids),
+        individual=individual,
         dam=np.full(len(study.records), -1),
         genotype_rows=np.full(len(ids), -1),
         relationship=kernels["genetic"],

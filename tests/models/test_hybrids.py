@@ -153,3 +153,13 @@ def test_a_parent_that_the_pedigree_lacks_is_an_unrelated_founder_with_a_warning
     assert done.warnings["founders_added"].startswith("1 of 3 parents are not in the pedigree")
     gca = dict(fit["combining_ability"].select("id", "gca").iter_rows())
     assert_allclose(done.column("predictions", "genetic_value"), [gca[IDS[0]] + gca[IDS[12]], gca[IDS[12]]], atol=1e-9)
+
+
+@pytest.mark.parametrize("reciprocals_first", [True, False])
+def test_reciprocals_under_one_id_make_one_pool_in_any_order_of_the_records(bench, reciprocals_first):
+    crosses = table_of(np.array([(a, b) for a in range(6) for b in range(6, 12)]))
+    plots = pl.concat([crosses, crosses.head(5).with_columns(female="male", male="female")])
+    plots = plots.with_columns(y=np.random.default_rng(3).normal(size=len(plots)))
+    records = bench.upload("phenotypes", plots.reverse() if reciprocals_first else plots)
+    data = {"genotypes": bench.upload("genotypes", PANEL.table()), "phenotypes": records}
+    assert bench.run("fit", data, model=MODEL, **FIELDS)["combining_ability"]["pool"].to_list() == ["female:male"] * 12
