@@ -86,7 +86,22 @@ class Training:
         dropped = [self.design.columns[j] for j in np.flatnonzero(self.basis.redundant)]
         groups = [column.name for column in dropped if column.genetic and column.term == "group"]
         names = [column.name for column in dropped if not (column.spatial or column.name in groups)]
-        return [*self._of_redundant_terms(names), *self._of_confounded_groups(groups)]
+        return [*self._of_redundant_terms(names), *self._of_confounded_groups(groups), *self._of_constant_classes()]
+
+    def _of_constant_classes(self) -> Iterator[Notice]:
+        """As when nothing lodged at one site."""
+        if (column := self.design.terms.residual_by) is None:
+            return
+        coded = self.design.coded[column,]
+        levels = pl.DataFrame({"code": coded.codes[self.records], "y": self.y}).group_by("code")
+        constant = levels.agg(pl.n_unique("y"), pl.len()).filter(pl.col("y") == 1, pl.col("len") > 1)["code"].sort()
+        if len(constant):
+            yield Notice(
+                "constant_trait",
+                f"Trait {quoted([self.trait])} is constant in {quoted(coded.classes.labels[k] for k in constant)}. "
+                "Under `residual_by` that passes for an exact measurement of no differences, and can take the genetic "
+                "variance to zero. Leave those records out with `where`.",
+            )
 
     def _of_confounded_groups(self, groups: list[str]) -> Iterator[Notice]:
         """Where every founder has a group, the shares sum to 1, and one group repeats the others without harm."""

@@ -171,3 +171,10 @@ def test_an_environment_with_a_few_plots_is_named(bench, covariance, lines):
     plots = trial(ONE_FACTOR)[0].filter((pl.col("site") != "E4") | pl.col("id").is_in(PANEL.ids[1 : 1 + lines]))
     model = {"gxe": "site", "gxe_covariance": covariance}
     assert "'E4' has records of fewer than" in bench.refusal("fit", data_of(bench, plots), traits=["y"], model=model)
+
+
+def test_a_site_where_the_trait_is_constant_is_named_under_residual_by(bench):
+    plots = trial(np.ones((3, 1)))[0]
+    flat = plots.with_columns(y=pl.when(site="E1").then(1.0).otherwise("y"))
+    assert "'y' is constant in 'E1'." in run(bench, flat, residual_by="site").warnings["constant_trait"]
+    assert "constant_trait" not in run(bench, plots, residual_by="site").warnings
