@@ -263,3 +263,14 @@ def test_a_scan_names_its_strongest_hit_and_its_doubts(story, model, hits, infla
 )
 def test_cells_are_rounded_for_reading(value, shown):
     assert cell(value) == shown
+
+
+@pytest.mark.parametrize(
+    ("pedigree", "purpose", "sense"), [("p", "as parents", "narrow"), (None, "for their own performance", "broad")]
+)
+def test_without_relationships_nothing_is_claimed_of_inheritance(story, pedigree, purpose, sense):
+    predictions = {"id": ["a", "b"], "rank": [1, 2], "genetic_value": [2.0, 1.0], "reliability": [0.7, 0.7]}
+    spec = {"data": {"phenotypes": "y", "pedigree": pedigree}}
+    (told,) = story("fit", spec, summary=[{"markers": 0, "entry_mean_heritability": 0.5}], predictions=predictions)
+    assert told.headline == f"y: a ranks first of 2 {purpose}"
+    assert f"{sense}-sense heritability" in " ".join(told.details)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kinfold.worker.jobs.fit.values import Value, total_in
+from kinfold.worker.jobs.fit.values import Value
 from kinfold.worker.views.allowances import model_of
 from kinfold.worker.views.findings import Finding, Outcome, counted, excerpt, listed, number
 
@@ -12,9 +12,8 @@ CHECK_TERM = r"(?s)^unlinked\[(.*)\]$"
 NONE = pl.DataFrame(schema={"id": pl.String, "estimate": pl.Float64, "se": pl.Float64})
 
 
-def against_checks(trait: str, predictions: pl.DataFrame, outcome: Outcome) -> Iterator[Finding]:
+def against_checks(trait: str, predictions: pl.DataFrame, total: Value, outcome: Outcome) -> Iterator[Finding]:
     """On the total values, since the effect of a check without relationships is all that it shows."""
-    total = total_in(predictions)
     ranked = total.ranked(predictions)
     named = outcome.spec.get("checks", [])
     unlinked = _unlinked(trait, outcome)

@@ -9,7 +9,8 @@ from kinfold.worker.jobs.fit.values import in_order
 from kinfold.worker.views.findings import Finding, Outcome, Row, excerpt, listed, number
 
 POOR_AGREEMENT = 0.5
-"""A mean genetic correlation among environments."""
+CLOSE_AGREEMENT = 0.8
+"""Mean genetic correlations among environments. Under the second, ranks change enough to matter (Robertson 1959)."""
 
 
 def further_findings(summary: Row, outcome: Outcome) -> Iterator[Finding]:
@@ -38,7 +39,7 @@ def _agreement(summary: Row, correlations: pl.DataFrame) -> Iterator[Finding]:
     mean = float(pairs["correlation"].to_numpy().mean())
     advice = (
         "The best candidates overall are then not the best everywhere: see environment_predictions."
-        if mean < POOR_AGREEMENT
+        if mean < CLOSE_AGREEMENT
         else "Candidates then rank much alike everywhere."
     )
     details = [f"{advice} A candidate's stability is how far its value moves among them, so lower is steadier."]

@@ -6,7 +6,7 @@ import polars as pl
 
 from kinfold.worker.jobs.fit.check_varieties import against_checks
 from kinfold.worker.jobs.fit.further_findings import further_findings
-from kinfold.worker.jobs.fit.values import GENETIC, TOTAL, Value, in_order, total_in
+from kinfold.worker.jobs.fit.values import GENETIC, TOTAL, Value, genetic_in, in_order, total_in
 from kinfold.worker.views.allowances import allowances, model_of
 from kinfold.worker.views.findings import Finding, Outcome, Row, counted, excerpt, listed, number
 
@@ -17,29 +17,30 @@ CANDIDATE_COLUMNS = ("lower", "upper", "reliability", "records", "maternal_value
 def findings(outcome: Outcome) -> Iterator[Finding]:
     summaries = outcome.table("summary").to_dicts()
     if outcome.has("index"):
-        yield by_index(outcome, own_value(summaries[0]))
+        yield by_index(outcome, own_value(summaries[0], outcome))
     for summary in summaries:
         rows = outcome.table("predictions", trait=summary["trait"]) if outcome.has("predictions") else None
         if rows is not None and rows["genetic_value"].count() and not rows["rank"].count():
             yield unconverged(summary["trait"])
         elif rows is not None and rows["rank"].count():
-            yield from lists(summary, rows, outcome)
-            yield from against_checks(summary["trait"], rows, outcome)
+            total = total_in(rows, genetic_in(summary, outcome))
+            yield from lists(summary, rows, total, outcome)
+            yield from against_checks(summary["trait"], rows, total, outcome)
             yield from further_findings(summary, outcome)
         else:
             yield without_genetics(summary, outcome)
 
 
-def own_value(summary: Row) -> Value:
+def own_value(summary: Row, outcome: Outcome) -> Value:
     """The one that the job ranks by."""
-    return TOTAL if summary.get("rank_by") == TOTAL.column else GENETIC
+    return TOTAL if summary.get("rank_by") == TOTAL.column else genetic_in(summary, outcome)
 
 
-def lists(summary: Row, predictions: pl.DataFrame, outcome: Outcome) -> Iterator[Finding]:
+def lists(summary: Row, predictions: pl.DataFrame, total: Value, outcome: Outcome) -> Iterator[Finding]:
     """By both values where they differ, the job's own first. Hybrids are no parents, so they get one list."""
-    own = own_value(summary)
+    own = own_value(summary, outcome)
     yield by_trait(summary, own, own.ranked(predictions), list(model_fit(summary, outcome)), outcome)
-    if total_in(predictions) is TOTAL and not outcome.has("combining_ability"):
+    if total is TOTAL and not outcome.has("combining_ability"):
         other = GENETIC if own is TOTAL else TOTAL
         # The chance of being among the best is by the job's own value.
         yield by_trait(summary, other, other.ranked(predictions).drop("probability_top", strict=False), [], outcome)
@@ -120,9 +121,11 @@ def model_fit(summary: Row, outcome: Outcome) -> Iterator[str]:
         if model and model.random:
             yield "That is a share of all the variance, including that of random terms such as blocks."
     if summary.get("entry_mean_heritability") is not None:
+        value = genetic_in(summary, outcome)
         yield (
-            f"Breeding values make up {summary['entry_mean_heritability']:.0%} of the variance among the entries' "
-            "means over their records: that is the narrow-sense heritability of an entry mean."
+            f"The {value.name}s make up {summary['entry_mean_heritability']:.0%} of the variance among the entries' "
+            f"means over their records: that is the {'narrow' if value is GENETIC else 'broad'}-sense heritability of "
+            "an entry mean."
         )
     if summary.get("reliabilities") == "approximate":
         yield "The equations were solved by iteration, so the reliabilities are approximate."

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from kinfold.worker.views.findings import Outcome, Row
+
 ESTIMATES = ("rank", "lower", "upper", "reliability")
 
 
@@ -39,12 +41,27 @@ TOTAL = Value(
     "This list is by total value (total_value): all that an individual itself shows, of which its offspring inherit "
     "only a part. Use it to advance or release clones, lines and hybrids, or to keep animals for their own production.",
 )
+UNRELATED = Value(
+    "genetic_value",
+    "",
+    "genetic value",
+    "for their own performance",
+    "This list is by genetic_value, which without relationships is all that an individual itself shows. Use it to "
+    "advance or release entries. To tell what they would pass on as parents, add genotypes or a pedigree.",
+)
 
 
-def total_in(predictions: pl.DataFrame) -> Value:
-    """The genetic value itself, where the model has nothing to add to it."""
+def genetic_in(summary: Row, outcome: Outcome) -> Value:
+    """Records alone cannot tell the part that is inherited from the rest."""
+    data = {kind for kind, dataset in outcome.spec.get("data", {}).items() if dataset and kind != "covariates"}
+    is_unrelated = data == {"phenotypes"} and not summary["markers"] and not outcome.has("combining_ability")
+    return UNRELATED if is_unrelated else GENETIC
+
+
+def total_in(predictions: pl.DataFrame, genetic: Value) -> Value:
+    """The `genetic` value itself, where the model has nothing to add to it."""
     differs = TOTAL.column in predictions and (predictions[TOTAL.column] != predictions[GENETIC.column]).any()
-    return TOTAL if differs else GENETIC
+    return TOTAL if differs else genetic
 
 
 def in_order(table: pl.DataFrame) -> pl.DataFrame:
