@@ -97,7 +97,8 @@ class Conditional:
         slopes = (x * both) @ of_lead / np.maximum(both @ of_lead**2, 1e-9)
         x = np.where(both, x, np.outer(slopes, of_lead)).astype(np.float64)
         scanner = self._given(others)
-        moments = Moments(np.sum(scanner.times(x) * x, axis=2), scanner.response @ x.T)
+        xx = np.sum(scanner.times(x) * x, axis=2)
+        moments = Moments(np.where(xx > 0, xx, np.nan), scanner.response @ x.T)
         tests = tests_of(moments, scanner.total[:, None], scanner.df[:, None])
         return np.nan_to_num(tests.strength(scanner.df[0]))
 
