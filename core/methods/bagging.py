@@ -29,10 +29,12 @@ GIVE_UP_AT = 1.1
 
 
 class Base(Protocol):
+    @property
+    def reweightings(self) -> int:
+        """About how many a refit takes."""
+
     def refit(self, plain: Reweighting, y: Floats, counts: Floats, progress: Progress) -> Reweighted:
         """Its fits to responses (records, fits), with each record counted some number of times, at given variances."""
-
-    def cost(self, design: Design) -> Cost: ...
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ class IteratedBagging(Method):
             yield self._iterate(fit, np.random.default_rng(seed)).without_errors()
 
     def cost(self, design: Design) -> Cost:
-        """A bag has about two thirds of the individuals, and costs a quarter of a solution on them all."""
-        base = self.base.cost(design)
-        solutions = solutions_for(design, self.bags * min(self.max_stages, USUAL_STAGES) / 4)
-        return Cost(2 * base.memory, 0, base.each * (1 + solutions / self.variances.solutions))
+        """A bag costs a quarter of a refit on all the individuals, or half a solution if it must be solved anew."""
+        plain = LinearMixed(self.variances).cost(design)
+        refits = self.bags * min(self.max_stages, USUAL_STAGES) * self.base.reweightings
+        anew = refits * _chance_of_losing_a_level(design)
+        solutions = anew / 2 + solutions_for(design, (refits - anew) / 4)
+        return Cost(2 * plain.memory, 0, plain.each * (1 + solutions / self.variances.solutions))
 
     def _iterate(self, fit: TraitFit, rng: np.random.Generator) -> TraitFit:
         """Effects are linear in the working response, so one solution gives those of all the bags and stages."""
@@ -93,6 +97,16 @@ class IteratedBagging(Method):
 def _drawn(individuals: int, rng: np.random.Generator) -> Floats:
     """How often a bag has each. An unlinked record, of unit -1, takes the count at the end: it is in every bag."""
     return np.append(np.bincount(rng.integers(individuals, size=individuals), minlength=individuals), 1.0)
+
+
+def _chance_of_losing_a_level(design: Design) -> float:
+    """A bag lacks all the m individuals at a level of a factor with the probability e⁻ᵐ."""
+    keeps = 1.0
+    for factor in design.record_terms.factors:
+        records = pl.DataFrame({"level": factor.codes(design.study.records), "individual": design.individual})
+        m = records.filter(design.usable).unique()["level"].unique_counts().sort().to_numpy()
+        keeps *= np.prod(1 - np.exp(-m.astype(float)))
+    return 1 - keeps
 
 
 def _out_of_bag(training: Training, response: Floats, fitted: Floats, left_out: Bools) -> tuple[Floats, float]:

@@ -55,6 +55,7 @@ class LinearMixed(Method):
     variances: VarianceRule = field(default_factory=VarianceRule)
 
     linear = True
+    reweightings = 1
 
     def fit_traits(self, design: Design, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
         trainings = trainings_of(design, y, self.variances)

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Bools, Floats
+from kinfold.core.base.factorisation import factorised
 from kinfold.core.base.workspace import Progress
 from kinfold.core.design.design import Design
 from kinfold.core.fitting.assembly import Assembly
@@ -111,8 +113,14 @@ class Reweighting:
         return np.asarray(keeps & (counts.max(axis=0) < 1 / LEAST_SHARE))
 
     def _keeps_fixed_effects(self, counted: Bools) -> bool:
-        Q = self.assembly.model.fixed.Q[counted]
-        return bool(np.linalg.eigvalsh(Q.T @ Q)[0] > LEAST_SHARE)
+        """Whether these records hold the least share of what all tell of any contrast: Xc'Xc > share X'X."""
+        X = self.assembly.model.fixed.X
+        surplus = X.T @ (X * (counted - LEAST_SHARE)[:, None])
+        try:
+            np.linalg.cholesky(surplus) if isinstance(surplus, np.ndarray) else factorised(csr_array(surplus))
+        except np.linalg.LinAlgError:
+            return False
+        return True
 
     def _solved(self, y: Floats, counts: Floats) -> Effects:
         """What the counted records cannot tell about the fixed effects stays at its least-squares value from all."""

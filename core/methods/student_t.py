@@ -22,7 +22,6 @@ from kinfold.core.methods.reweighting import Reweighted, Reweighting, solutions_
 from kinfold.core.mixed.solution import Cost
 
 MOST_ITERATIONS = 1000
-USUAL_ITERATIONS = 40
 STEP_ACCURACY = 0.05
 """Of each repetition, as a share of its step. The next makes up for what it misses."""
 
@@ -36,6 +35,8 @@ class Mode(Reweighted):
 @dataclass(frozen=True)
 class StudentT(Method):
     df: float = 4.0
+
+    reweightings = 40
 
     def fit_traits(self, design: Design, y: Floats, rng: np.random.Generator) -> Iterator[TraitFit]:
         """The errors stay those of the Gaussian fit. The last weighted fit's would take its weights as known."""
@@ -53,7 +54,7 @@ class StudentT(Method):
 
     def cost(self, design: Design) -> Cost:
         gaussian = LinearMixed(self.variances).cost(design)
-        solutions = solutions_for(design, USUAL_ITERATIONS)
+        solutions = solutions_for(design, self.reweightings)
         return Cost(2 * gaussian.memory, 0, gaussian.each * (1 + solutions / self.variances.solutions))
 
     def refit(self, plain: Reweighting, y: Floats, counts: Floats, progress: Progress) -> Reweighted:

@@ -57,3 +57,38 @@ def test_student_settles_on_part_of_a_kernel_in_single_precision(bench, monkeypa
     assert "not_converged" not in single.warnings
     values = double.column("predictions", "genetic_value")
     assert_allclose(single.column("predictions", "genetic_value"), values, atol=0.01 * values.std())
+
+
+def test_bags_of_a_sparse_design_are_solved_anew_only_if_they_lose_a_level(bench, monkeypatch):
+    rng = np.random.default_rng(2)
+    line = np.arange(900).repeat(2)
+    pen = np.where(line == 0, 60, line % 60)
+    records = pl.DataFrame({"id": line, "pen": pen, "y": pen + rng.normal(size=900)[line] + rng.normal(size=1800)})
+    data = {"phenotypes": bench.upload("phenotypes", records)}
+    job = {"traits": ["y"], "model": BAGGING | {"relationship": "identity", "factors": ["pen"], "bags": 8}, "seed": 1}
+    has_it, solve = [], reweighting.Reweighting._solved
+    monkeypatch.setattr(reweighting.Reweighting, "_solved", lambda *all_: has_it.append(all_[2][0] > 0) or solve(*all_))
+    iterated = bench.run("fit", data, **job)
+    assert len(has_it) > 2 and not any(has_it[:-1])  # The last solution is that of the summed stages.
+    monkeypatch.setattr(reweighting, "LEAST_SHARE", 2)
+    assert_allclose(iterated["residuals"]["fitted"], bench.run("fit", data, **job)["residuals"]["fitted"], atol=1e-5)
+
+
+def test_the_estimate_counts_the_bags_that_lose_a_level_and_the_steps_of_their_base(bench):
+    def operations(pen, **fields):
+        """Beyond those of the plain fit."""
+        records = pl.DataFrame({"id": PANEL.ids, "pen": pen, "y": PANEL.genetic_values(np.random.default_rng(3))})
+        data = {
+            "genotypes": bench.upload("genotypes", PANEL.table()),
+            "phenotypes": bench.upload("phenotypes", records),
+        }
+        costs = []
+        for model in ({}, BAGGING | fields):
+            bench.run("fit", data, traits=["y"], model=model | {"factors": ["pen"], "heritability": 0.3}, seed=1)
+            costs.append(bench.costs[-1].operations)
+        return costs[1] - costs[0]
+
+    even, singles = np.arange(60) % 5, np.minimum(np.arange(60), 4)
+    lost = 1 - (1 - np.exp(-1)) ** 4
+    assert operations(singles) == pytest.approx((1 + 9 * lost) * operations(even), rel=0.01)
+    assert operations(even, base="t_gblup") == pytest.approx(40 * operations(even))
