@@ -20,7 +20,6 @@ from kinfold.core.data.records import Records, positions
 from kinfold.core.design.groups import shares_in
 from kinfold.core.design.links import unshared
 from kinfold.core.fitting.effects import Kernels
-from kinfold.core.fitting.errors import KernelErrors
 from kinfold.core.imputation.completion import imputation_notices
 from kinfold.core.kernels.base import Relationship
 from kinfold.core.kernels.derived import DERIVED
@@ -220,8 +219,7 @@ class Candidates:
     @property
     def _at_once(self) -> int:
         """A relationship takes at least four times the bytes of a call. Equations need no relationships at all."""
-        needs_blocks = any(each.errors and isinstance(each.errors.genetic, KernelErrors) for each in self.stored)
-        if not (self.training or needs_blocks):
+        if not (self.training or any(each.needs_blocks for each in self.stored)):
             return len(self.ids)
         relatives = len(self.model.genotyped) or len(self.model.training)
         widest = max(4 * relatives, len(self.training.markers) if self.training else 0)

@@ -174,6 +174,17 @@ def test_a_newly_genotyped_animal_gets_what_a_new_run_would_give(bench):
     assert "founders_added" not in scored.warnings
 
 
+def test_no_genotyped_animal_is_taken_as_a_founder_without_a_warning(bench):
+    young = GENOTYPED[GENOTYPED >= N - SIZE]
+    shorter = bench.upload("pedigree", PEDIGREE[: N - SIZE])
+    later = bench.run("predict", {"pedigree": shorter}, fit=single_step(bench, variances=GIVEN).id)
+    assert later.warnings["founders_added"].startswith(f"{len(young)} of {len(GENOTYPED)} genotyped individuals")
+    lacking = single_step(bench, PEDIGREE[: N - SIZE], variances=GIVEN)
+    again = bench.run("predict", {"genotypes": bench.upload("genotypes", GENOTYPES[young])}, fit=lacking.id)
+    assert again.warnings["founders_added"].startswith(f"{len(young)} of {len(young)} genotyped individuals")
+    assert "founders_added" not in bench.run("predict", {"pedigree": shorter}, fit=lacking.id).warnings
+
+
 def test_a_cross_of_an_ungenotyped_animal_asks_for_the_pedigree(bench):
     fit = single_step(bench, variances=GIVEN)
     sexes = {"fit": fit.id, "males": [IDS[GENOTYPED[0]]], "females": [IDS[1]]}
@@ -263,6 +274,18 @@ def test_columns_are_carried_and_the_trend_is_by_year(bench):
     means = table["genetic_value", "inbreeding"].to_numpy().reshape(YEARS, SIZE, 2).mean(axis=1)
     assert_allclose(fit["trend"]["genetic_value", "inbreeding"], means, atol=1e-12)
     assert "unknown_column" in bench.refusal("fit", data_of(bench), traits=["y"], model=MODEL, carry=["colour"])
+
+
+@pytest.mark.parametrize("use", [{"carry": ["pen"]}, {"trend": "pen"}])
+@pytest.mark.parametrize(("kind", "table"), [("pedigree", PEDIGREE), ("phenotypes", RECORDS)])
+def test_a_spreadsheets_error_is_not_carried(bench, kind, table, use):
+    table = table.with_columns(pen=pl.when(id="A100").then(pl.lit("#REF!")).otherwise(pl.lit("7")))
+    data = data_of(bench) | {kind: bench.upload(kind, table)}
+    refusal = bench.refusal("fit", data, traits=["y"], model=MODEL, **use)
+    assert refusal.startswith("spreadsheet_error") and all(word in refusal for word in ("'pen'", "'A100'", "'#REF!'"))
+    data[kind] = bench.upload(kind, table, missing=["#REF!"])
+    fit = bench.run("fit", data, traits=["y"], model=MODEL, carry=["pen"])
+    assert fit["predictions"].filter(pl.col("id").is_in(["A100", "A101"])).sort("id")["pen"].to_list() == [None, 7]
 
 
 @pytest.mark.parametrize("code", [None, "0", "unknown"])

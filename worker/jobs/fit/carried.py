@@ -8,6 +8,7 @@ from pydantic import Field
 
 from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.data.pedigree import Pedigree
+from kinfold.core.data.phenotypes import spreadsheet_errors
 from kinfold.core.data.records import Records
 from kinfold.worker.analysis import Inputs
 from kinfold.worker.specs.base import Name
@@ -40,7 +41,7 @@ def check_carried(carry: Sequence[str], trend: str | None, data: Data, inputs: I
 def of_individuals(column: str, pedigree: Pedigree | None, records: Records | None) -> pl.DataFrame:
     """`id` and `text`, from the pedigree, or else from the covariates or the phenotypes."""
     if pedigree and column in pedigree.columns:
-        return pl.DataFrame({"id": pedigree.ids, "text": pedigree.columns[column]}).drop_nulls()
+        return _of_pedigree(column, pedigree)
     assert records
     table = records.covariates if records.covariates and column in records.covariates.columns else records.phenotypes
     values = pl.DataFrame({"id": table.ids, "text": table.text(column)}).drop_nulls().unique(maintain_order=True)
@@ -49,6 +50,17 @@ def of_individuals(column: str, pedigree: Pedigree | None, records: Records | No
             "column_varies",
             f"{quoted([column])} cannot describe individuals: {quoted(twice['id'][:1])} has the values "
             f"{quoted(twice['text'])} in its records. Name a column that is the same in all.",
+        )
+    return values
+
+
+def _of_pedigree(column: str, pedigree: Pedigree) -> pl.DataFrame:
+    values = pl.DataFrame({"id": pedigree.ids, "text": pedigree.columns[column]}).drop_nulls()
+    if len(bad := values.filter(spreadsheet_errors(values["text"]))):
+        raise InputError(
+            "spreadsheet_error",
+            f"The pedigree's column {quoted([column])} has a spreadsheet's error, {quoted(bad['text'][:1])}, for "
+            f"{quoted(bad['id'])}. Correct it, or upload again with it in the `missing` option.",
         )
     return values
 

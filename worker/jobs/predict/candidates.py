@@ -47,14 +47,18 @@ class FitFolders:
 
 @dataclass(frozen=True)
 class OpenedFit:
-    """All that is the same for any new genotypes. `uploads` numbers the upload that each of the fit's came in."""
+    """All that is the same for any new genotypes. `uploads` numbers the upload that each of the fit's came in.
+
+    The `pedigree` has the `listed` animals of its dataset, and after them as founders the fit's that those lack.
+    """
 
     model: StoredModel
     predictors: list[Predictor]
     genotypes: Genotypes | None
     uploads: Ints
-    pedigree: Pedigree | None
-    A: PedigreeRelationship | None
+    pedigree: Pedigree | None = None
+    A: PedigreeRelationship | None = None
+    listed: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,10 +78,12 @@ def open_fit(folders: FitFolders) -> OpenedFit:
     genotypes = open_genotypes(folders.genotypes) if folders.genotypes else None
     uploads = batches_in(folders.genotypes).to_numpy() if folders.genotypes else NOBODY
     if folders.pedigree is None:
-        return OpenedFit(model, predictors, genotypes, uploads, None, None)
+        return OpenedFit(model, predictors, genotypes, uploads)
     fitted = [model.ids[i] for i in np.append(model.training, model.genotyped)]
-    pedigree = with_founders(open_pedigree(folders.pedigree), fitted)
-    return OpenedFit(model, predictors, genotypes, uploads, pedigree, extended_pedigree(model, pedigree))
+    given = open_pedigree(folders.pedigree)
+    pedigree = with_founders(given, fitted)
+    A = extended_pedigree(model, pedigree)
+    return OpenedFit(model, predictors, genotypes, uploads, pedigree, A, listed=len(given.ids))
 
 
 def open_candidates(spec: CandidatesSpec, fit: FitSpec, context: Context, opener: FitOpener = open_fit) -> Opened:
@@ -128,14 +134,14 @@ def _related(
         return replace(candidates, relationship=Identity.of(everyone)), []
     if not (opened.pedigree and opened.A):
         return candidates, []
-    if model.hybrids:
-        needed, who = named, "parents"
-    else:
-        needed, who = genotyped if model.relationship == "single_step" else [], "genotyped individuals"
+    needed = set(named if model.hybrids else genotyped if model.relationship == "single_step" else ())
+    if data.pedigree:  # It may have dropped genotyped animals whose parents the fit knew.
+        needed |= {model.ids[i] for i in model.genotyped[(model.parents[model.genotyped] >= 0).any(axis=1)]}
     pedigree = with_founders(opened.pedigree, needed)
     A = with_more_founders(opened.A, pedigree, context.workspace)
-    absent = pedigree.ids[len(opened.pedigree.ids) :]
-    notices = [founders_added(absent, len(set(needed)), who)] if absent else []
+    absent = [name for name in pedigree.ids[opened.listed :] if name in needed]
+    who = "parents" if model.hybrids else "genotyped individuals"
+    notices = [founders_added(absent, len(needed), who)] if absent else []
     return replace(candidates, relationship=A, pedigree=pedigree), notices
 
 
