@@ -76,6 +76,12 @@ def run_api(backend: Backend, listener: socket.socket, announce: Callable[[], No
             state.watcher.closing = self.should_exit = True  # Those who wait are answered now.
 
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=5
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        timeout_keep_alive=75,  # Longer than clients and proxies keep one, or closing it could cut off their request.
+        timeout_graceful_shutdown=5,
     )
     Server(config).run([listener])

@@ -1,5 +1,9 @@
 """The finer points of HTTP, and requests that are out of all proportion."""
 
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+
 import pytest
 from pydantic import ValidationError
 
@@ -8,6 +12,15 @@ from kinfold.service.api.schemas import JobSpec
 from tests.harness import work
 from tests.harness.api import path_of
 from tests.harness.problems import problem
+
+
+def test_an_idle_connection_outlasts_the_five_seconds_for_which_httpx_reuses_it(api):
+    with closing(HTTPConnection(api.url.removeprefix("http://"))) as connection:
+        for pause in (0, 5.5):
+            time.sleep(pause)
+            connection.request("GET", "/healthz")
+            answer = connection.getresponse()
+            assert answer.read() and answer.status == 200
 
 
 def test_a_second_prefer_line_counts(api):
