@@ -29,6 +29,7 @@ class Done:
     tables: dict
     warnings: dict
     shards: int
+    passed: bool | None
 
     def __getitem__(self, name):
         return self.tables[name]
@@ -68,9 +69,9 @@ class Bench:
     def read(self, kind, paths, **options):
         return self._run(DATASET, DatasetSpec(kind=kind, options=options), kind, paths).id
 
-    def run(self, type, data, **fields):
+    def run(self, type, data=None, **fields):
         analysis = ANALYSES[type]
-        spec = analysis.spec.model_validate({"type": type, "data": data} | fields)
+        spec = analysis.spec.model_validate({"type": type} | ({} if data is None else {"data": data}) | fields)
         # A worker gets the spec as it was stored, with every default filled in.
         done = self._run(analysis, analysis.spec.model_validate_json(spec.model_dump_json()), type, [])
         for row in done["summary"].to_dicts():
@@ -103,8 +104,9 @@ class Bench:
         context, count = self._context(None, uploads), 0
         if isinstance(result := analysis.run(spec, context), Shards):
             count = result.count
-            elsewhere = (replace(self._context(context.output), shard_operations=1e30) for _ in range(count))
-            parts = [analysis.sharding.shard(spec, each, Share(k, count)) for k, each in enumerate(elsewhere)]
+            # The workers that take the shards may have other settings, and end in any order.
+            elsewhere = {k: replace(self._context(context.output), shard_operations=1e30) for k in range(count)[::-1]}
+            parts = [analysis.sharding.shard(spec, each, Share(k, count)) for k, each in elsewhere.items()][::-1]
             context = self._context(context.output)
             result = analysis.sharding.combine(spec, context, parts)
         tables = {name: table.with_columns(pl.col(pl.Float64).fill_nan(None)) for name, table in result.tables.items()}
@@ -114,7 +116,7 @@ class Bench:
         summary = result.description.model_dump() if result.description else tables["summary"].to_dicts()
         name = context.output.name
         self.inputs[name] = Input(name, type, spec.model_dump(mode="json"), summary)
-        return Done(name, tables, {notice.code: notice.message for notice in result.notices}, count)
+        return Done(name, tables, {notice.code: notice.message for notice in result.notices}, count, result.passed)
 
 
 @pytest.fixture

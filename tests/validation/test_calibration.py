@@ -66,8 +66,8 @@ def test_nor_under_leave_one_out_which_tests_only_predictions_that_vary_enough(v
 @pytest.mark.parametrize("keep", ["highest", "lowest"])
 def test_training_on_selected_wheat_lines_is_rejected(lab, shared, keep):
     data = {
-        "genotypes": lab.upload("genotypes", shared / "data/wheat/markers.csv", ploidy=1),
-        "phenotypes": lab.upload("phenotypes", shared / "data/wheat/yield.csv"),
+        "genotypes": lab.read("genotypes", [shared / "data/wheat/markers.csv"], ploidy=1),
+        "phenotypes": lab.read("phenotypes", [shared / "data/wheat/yield.csv"]),
     }
     scheme = {"method": "truncation", "train_size": 499, "keep": keep}
     job = lab.run("validate", data=data, traits=["env1"], scheme=scheme, bootstrap=200, seed=1)

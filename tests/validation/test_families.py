@@ -5,7 +5,7 @@ import pytest
 
 from kinfold.core.simulation.architectures import Polygenic
 from kinfold.core.simulation.populations import Families
-from kinfold.core.simulation.simulate import simulate, write_files
+from kinfold.core.simulation.simulate import simulate
 from kinfold.core.simulation.trials import Trial
 
 WITHIN = "within_family_ability"
@@ -19,8 +19,7 @@ def crosses():
 
 @pytest.fixture(scope="module")
 def uploads(lab, crosses):
-    files = write_files(crosses, lab.folder())
-    return {kind: lab.upload(kind, *files[kind]) for kind in ("genotypes", "pedigree")}
+    return lab.data(crosses, ("genotypes", "pedigree"))
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.mixed.solvers.spectral import Spectral
+from kinfold.core.simulation.architectures import Polygenic
+from kinfold.core.simulation.populations import Families
+from kinfold.core.simulation.simulate import simulate
+from kinfold.core.simulation.trials import Trial
+from tests.harness.work import assert_same_tables
+
 FORWARD = {"method": "forward", "column": "year"}
 HERD = {"relationship": "pedigree", "factors": ["group", "sex"], "random": ["litter"]}
 LR = "lr_bias", "lr_slope", "lr_correlation"
@@ -43,6 +51,28 @@ def test_they_are_those_of_separate_fits_though_no_record_can_be_predicted(lab, 
     np.testing.assert_allclose(job["splits"].select(LR), [statistics(season) for season in seasons], atol=1e-4)
     both = job["predictions"].join(pl.concat(seasons), "id")
     np.testing.assert_allclose(both.select("value_before", "value_after"), both.select("before", "after"), atol=1e-4)
+
+
+def test_shards_change_neither_the_solver_of_the_last_fit_nor_any_table(lab, monkeypatch):
+    """The splits share a decomposition of K, which a job without shards still holds at its end."""
+    simulated = simulate(Families(400, 600), Polygenic(), Trial(), ["y"], seed=2)
+    table = simulated.phenotypes.with_columns(year=(pl.int_range(400) // 10).clip(29), pen=pl.int_range(400) % 9)
+    data = lab.data(simulated) | {"phenotypes": lab.upload("phenotypes", table)}
+    job = {"data": data, "traits": ["y"], "models": {"m": {"factors": [], "random": ["pen"]}}, "scheme": FORWARD}
+    solvers, trait_fits = {}, LinearMixed.trait_fits
+
+    def noted(method, assembly, estimate):
+        if assembly.design.relationship:
+            solvers[len(assembly.records)] = type(estimate.solution.solver)
+        return trait_fits(method, assembly, estimate)
+
+    monkeypatch.setattr(LinearMixed, "trait_fits", noted)
+    whole = lab.run("validate", **job, seed=1, bootstrap=0)
+    without = dict(solvers)
+    cut = lab.run("validate", **job, seed=1, bootstrap=0, shard_operations=1e10)
+    assert cut.shards > 1 and without[390] is Spectral
+    assert solvers == without and 400 in solvers
+    assert_same_tables(cut.tables, whole.tables)
 
 
 @pytest.mark.parametrize("markers", [[], ["M010", "M080"]])
