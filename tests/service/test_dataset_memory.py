@@ -3,6 +3,9 @@
 import gzip
 
 import numpy as np
+import pytest
+
+pytestmark = pytest.mark.xdist_group("guarded")
 
 
 def test_a_small_upload_that_cannot_fit_is_refused_at_once(guarded, tmp_path):

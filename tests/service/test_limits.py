@@ -28,6 +28,12 @@ def data(caller):
     return work.population(caller)
 
 
+def until_idle(api):
+    """A simulation leaves datasets that no test waits for. They take places in the queue, and room on the disk."""
+    for dataset in api.http.get("/v1/datasets").json()["items"]:
+        api.wait(dataset)
+
+
 def upload(api, content):
     return api.http.post("/v1/datasets", data={"kind": "phenotypes"}, files={"file": ("plots.csv", content)})
 
@@ -58,6 +64,7 @@ def test_fits_and_rows_are_capped(caller, data):
 
 
 def test_a_full_queue_refuses_one_project_but_not_its_retries(guarded, caller, data):
+    until_idle(caller)
     jobs = [caller.submit(work.endless(data), headers={"Idempotency-Key": str(i)}) for i in range(4)]
     for answer in (caller.http.post("/v1/jobs", json=work.TINY), upload(caller, b"id,y\nA,1\n")):
         problem(answer, 429, "queue_full")
@@ -74,14 +81,14 @@ def test_the_files_of_a_lost_attempt_are_swept_and_no_others(guarded, caller, da
     kept = set((root / data["genotypes"]).rglob("*"))
     abandoned.mkdir()
     (abandoned / "left.csv").write_text("over")
-    eventually(lambda: not abandoned.exists(), 60)
+    eventually(lambda: not abandoned.exists())
     assert set((root / data["genotypes"]).rglob("*")) == kept
 
 
 @pytest.fixture(scope="module")
 def cramped(tmp_path_factory):
-    """A service on a disk of 40 MB that only it can see, with a short time limit."""
-    service = Service(tmp_path_factory.mktemp("cramped"), min_free_disk="4MB", time_limit_seconds=10)
+    """A service on a disk of 40 MB that only it can see."""
+    service = Service(tmp_path_factory.mktemp("cramped"), min_free_disk="4MB")
     service.data.mkdir()
     mounted = [program("unshare"), "--map-root-user", "--mount"]
     mounted += ["sh", "-c", 'mount -t tmpfs -o size=40m none "$0" && exec "$@"']
@@ -141,6 +148,7 @@ def filled(cramped):
 
 def test_on_a_full_disk_things_can_be_deleted(cramped):
     datasets = [cramped.api.records("phenotypes", work.RECORDS) for _ in range(3)]
+    until_idle(cramped.api)
     with filled(cramped) as top_up:
         problem(upload(cramped.api, b"id,y\nA,1\n"), 507, "storage_full")
         for dataset in datasets:
@@ -157,6 +165,7 @@ def opened_if_read(pipe):
 def test_a_running_job_fails_when_another_program_fills_the_disk(cramped):
     """The job is held at its first input, a named pipe, until the disk is full."""
     data = work.population(cramped.api, 40, 60, kinds=["genotypes"])
+    until_idle(cramped.api)
     [facts] = small_disk(cramped).glob(f"blobs/*/{data['genotypes']}/*/dataset.json")
     whole = facts.rename(facts.with_name("whole"))
     os.mkfifo(facts)
@@ -175,7 +184,11 @@ def test_an_archive_that_fills_the_disk_is_not_called_damaged(cramped):
     assert cramped.api.wait(accepted(upload(cramped.api, packed.getvalue())))["error"]["code"] == "storage_full"
 
 
-def test_a_job_has_a_time_limit(cramped):
-    error = cramped.api.failure(work.endless(work.population(cramped.api)))
+def test_a_job_has_a_time_limit(tmp_path):
+    """The data are made without it, since on a busy machine any work may pass a short one."""
+    with Service(tmp_path) as unlimited:
+        data = work.population(unlimited.api, 40, 60)
+    with Service(tmp_path, time_limit_seconds=2) as limited:
+        error = limited.api.failure(work.endless(data))
     assert error["code"] == "time_limit"
-    assert "10 seconds" in error["message"]
+    assert "2 seconds" in error["message"]

@@ -12,6 +12,7 @@ from kinfold.service.api.openapi import openapi_text
 from kinfold.service.api.schemas import JobSpec
 from kinfold.worker.jobs.registry import ANALYSES
 from tests.harness import work
+from tests.harness.api import PATIENCE
 
 TEXT = openapi_text(create_app())
 DOCUMENT = json.loads(TEXT)
@@ -90,6 +91,7 @@ def test_schemathesis_finds_no_500_and_no_departure(guarded, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{caller.url}/openapi.json", "--seed=1"]
     command += [f"--checks={checks},response_schema_conformance", "--phases=examples,fuzzing", "--max-examples=12"]
+    command += [f"--request-timeout={PATIENCE}"]
     command += ["--suppress-health-check=all", "--header", f"Authorization: {caller.http.headers['authorization']}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "*"})
     for each in caller.http.get("/v1/jobs", params={"limit": 500}).json()["items"]:

@@ -2,7 +2,6 @@ import os
 import signal
 import time
 from io import BytesIO
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,6 +10,7 @@ from python_calamine import CalamineWorkbook
 from tests.harness import work
 from tests.harness.api import path_of
 from tests.harness.problems import problem
+from tests.harness.processes import live_processes
 
 
 @pytest.fixture(scope="module")
@@ -124,10 +124,10 @@ def test_a_view_is_made_once_and_kept(service, api, job, view, media_type, start
 def test_the_api_outlives_the_process_that_draws(service, api, job):
     assert api.http.get(f"{path_of(job)}/plots/qq").is_success
     api_pid = service.events("Request answered")[-1]["pid"]
-    children = [pid for file in Path(f"/proc/{api_pid}/task").glob("*/children") for pid in file.read_text().split()]
+    children = [pid for pid, parent, _ in live_processes("ppid") if parent == api_pid]
     assert children
     for pid in children:
-        os.kill(int(pid), signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)
     statuses = [api.http.get(f"{path_of(job)}/plots/manhattan?format=svg").status_code for _ in range(3)]
     assert set(statuses) <= {200, 503}
     assert statuses[-1] == 200

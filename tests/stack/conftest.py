@@ -1,6 +1,8 @@
 import os
 import signal
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,7 @@ def baseline(running_stack):
 class Caught:
     """A pool process that has been stopped in the middle of a step."""
 
+    job: dict
     worker: object
     pid: int
     position: int
@@ -60,12 +63,22 @@ class Caught:
     def resume(self):
         os.kill(self.pid, signal.SIGCONT)
 
-    def was_done_again(self, workers, job):
-        return any(each.events("Step ended", job_id=job["id"], position=self.position, attempt=2) for each in workers)
+    def was_done_again(self, workers):
+        step = {"job_id": self.job["id"], "position": self.position, "attempt": 2}
+        return any(each.events("Step ended", **step) for each in workers)
 
 
-def catch(workers, job, **which):
-    """So that a fault strikes during the work, however fast or slow the machine is."""
+def has_yet_to_write(pid):
+    """Whether it holds an empty folder for its output. The log cannot tell: "Step ended" comes after the commit."""
+    for held in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            if not any((held / "files").iterdir()):
+                return True
+    return False
+
+
+def try_to_catch(api, workers, job, **which):
+    """None if the job ends first."""
 
     def is_under_way(worker, event):
         return not worker.events("Step ended", **{key: event[key] for key in ("job_id", "position", "attempt")})
@@ -75,9 +88,18 @@ def catch(workers, job, **which):
             for event in worker.events("Step started", job_id=job["id"], **which)[-1:]:
                 if is_under_way(worker, event):
                     os.kill(event["pid"], signal.SIGSTOP)
-                    if is_under_way(worker, event):
-                        return Caught(worker, event["pid"], event["position"])
+                    if has_yet_to_write(event["pid"]) and is_under_way(worker, event):
+                        return Caught(job, worker, event["pid"], event["position"])
                     os.kill(event["pid"], signal.SIGCONT)
         return None
 
-    return eventually(caught)
+    found = eventually(lambda: caught() or api.get(job)["finished_at"])
+    if isinstance(found, Caught):
+        return found
+    api.succeeded(job)
+    return None
+
+
+def catch(api, workers, spec):
+    """A shard of such a job, so that a fault strikes during the work, however fast or slow the machine is."""
+    return eventually(lambda: try_to_catch(api, workers, api.submit(spec), step="shard"))

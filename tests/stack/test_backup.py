@@ -17,7 +17,7 @@ def run(*arguments, **settings):
 
 
 def test_a_backup_of_a_running_service_restores_anywhere(stack, baseline, tmp_path):
-    caught = catch(stack.workers, unfinished := stack.api.submit(baseline.spec), step="shard")
+    caught = catch(stack.api, stack.workers, baseline.spec)
     run("backup", tmp_path / "first", **stack.service.settings)
     caught.resume()
 
@@ -29,7 +29,7 @@ def test_a_backup_of_a_running_service_restores_anywhere(stack, baseline, tmp_pa
     with single:
         assert single.api.get(baseline.job) == baseline.job
         baseline.check(single.api, baseline.job)
-        resumed = work.tables(single.api, single.api.succeeded(unfinished))
+        resumed = work.tables(single.api, single.api.succeeded(caught.job))
         work.assert_same_tables(resumed, baseline.tables, rel_tol=1e-6, abs_tol=1e-6)
         run("backup", tmp_path / "second", **single.settings)
 

@@ -133,8 +133,7 @@ def test_a_long_chain_fails_behind_its_first_link(service):
 def test_a_small_job_runs_while_a_long_one_holds_the_memory(service):
     api = with_worker(service)
     data = work.population(api)
-    long = api.submit(work.endless(data))
-    catch([service.worker], long, step="shard")  # Or the small job could slip in between two shards.
+    long = catch(api, [service.worker], work.endless(data)).job  # Or the small job could slip in between two shards.
     with psycopg.connect(service.settings["database_url"]) as connection:  # Whatever its estimate was.
         connection.execute("UPDATE steps SET memory = %s WHERE resource_id = %s", [MEMORY, long["id"]])
     api.run(work.scan(data))

@@ -7,38 +7,38 @@ import pytest
 from tests.harness import work
 from tests.harness.api import accepted, eventually, path_of
 from tests.harness.problems import problem
-from tests.stack.conftest import catch
+from tests.stack.conftest import catch, try_to_catch
 
 pytestmark = pytest.mark.xdist_group("stack")
 
 
 @pytest.fixture
-def job(stack, baseline):
-    return stack.api.submit(baseline.spec)
+def caught(stack, baseline):
+    return catch(stack.api, stack.workers, baseline.spec)
 
 
 @pytest.fixture
-def caught(stack, job):
-    return catch(stack.workers, job, step="shard")
+def job(caught):
+    return caught.job
 
 
 def test_a_killed_pool_process(stack, baseline, job, caught):
     caught.kill()
     baseline.check(stack.api, job)
-    eventually(lambda: caught.was_done_again(stack.workers, job), 10)
+    eventually(lambda: caught.was_done_again(stack.workers))
 
 
 def test_a_killed_worker(stack, baseline, job, caught):
     caught.worker.kill()
     baseline.check(stack.api, job)
-    eventually(lambda: caught.was_done_again(stack.workers, job), 10)
+    eventually(lambda: caught.was_done_again(stack.workers))
 
 
 def test_a_worker_told_to_stop_hands_its_step_back(stack, baseline, job, caught):
     caught.worker.popen.terminate()
     assert caught.worker.popen.wait(60) == 0
     baseline.check(stack.api, job)
-    eventually(lambda: caught.was_done_again(stack.workers, job), 10)
+    eventually(lambda: caught.was_done_again(stack.workers))
     assert not any(each.events("A step was lost with its process", job_id=job["id"]) for each in stack.workers)
 
 
@@ -53,7 +53,8 @@ def test_a_frozen_worker_that_wakes_late(stack, baseline, job, caught):
     baseline.check(stack.api, job)
 
 
-def test_a_killed_api(stack, baseline, job):
+def test_a_killed_api(stack, baseline):
+    job = stack.api.submit(baseline.spec)
     stack.service.kill()
     stack.mend()
     baseline.check(stack.api, job)
@@ -97,17 +98,23 @@ def test_the_storage_away_for_a_while(stack, baseline, job, caught):
     stack.api.succeeded(accepted(stack.api.http.post("/v1/datasets", **request)))
 
 
-def test_a_step_that_keeps_crashing_fails_its_job(stack, job):
-    for attempt in (1, 2, 3):
-        catch(stack.workers, job, position=1, attempt=attempt).kill()
-    error = stack.api.wait(job)["error"]
+def test_a_step_that_keeps_crashing_fails_its_job(stack, baseline):
+    def crashed_three_times():
+        job = stack.api.submit(baseline.spec)
+        for attempt in (1, 2, 3):
+            if not (caught := try_to_catch(stack.api, stack.workers, job, position=1, attempt=attempt)):
+                return None
+            caught.kill()
+        return job
+
+    error = stack.api.wait(eventually(crashed_three_times))["error"]
     assert error["code"] == "worker_crashed"
     assert "3 times" in error["message"]
 
 
 def test_cancelling_ends_even_a_step_that_does_not_answer(stack, job, caught):
     assert stack.api.http.post(f"{path_of(job)}/cancel").json()["status"] == "cancelled"
-    eventually(lambda: not list(stack.folder.glob(f"*/workers/*/busy * {job['id']} *")), 30)
+    eventually(lambda: not list(stack.folder.glob(f"*/workers/*/busy * {job['id']} *")))
     stack.api.run(work.TINY)
 
 

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -20,7 +22,12 @@ def test_reference_case(stack, shared, case):
 
 
 def test_both_workers_take_shards_and_the_result_is_that_of_one_process(stack, baseline, api):
-    assert all(shards_of(worker, baseline.job) for worker in stack.workers)
+    def shared_job():
+        """On a busy machine, one worker may finish these short shards before the other has woken."""
+        job = stack.api.run(baseline.spec)
+        return all(shards_of(worker, job) for worker in stack.workers) and job
+
+    baseline.check(stack.api, eventually(shared_job))
     alone = api.run(baseline.spec | {"data": work.population(api)})
     work.assert_same_tables(work.tables(api, alone), baseline.tables, rel_tol=1e-6, abs_tol=1e-6)
 
@@ -70,7 +77,9 @@ def test_shards_and_deleted_data_leave_nothing_behind(stack, baseline):
     stack.api.run(work.scan(data, "gblup"))
     eventually(lambda: len(folders(data["genotypes"])) > 2)  # The upload, what was read from it, and cached arrays.
     stack.api.http.delete(path_of(data["genotypes"])).raise_for_status()
-    eventually(lambda: not folders(data["genotypes"]) and not list(stack.folder.rglob(data["genotypes"])))
+    eventually(lambda: not folders(data["genotypes"]))
+    # Unlike rglob, this passes over a folder that vanishes meanwhile.
+    eventually(lambda: not any(data["genotypes"] in inside for _, inside, _ in os.walk(stack.folder)))
 
 
 def test_text_of_any_kind_survives_postgresql_and_s3(stack):

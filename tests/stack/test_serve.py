@@ -48,28 +48,26 @@ def stop_cleanly(service):
     logged = len(service.log.read_text().splitlines())
     service.signal(signal.SIGINT)
     assert service.popen.wait(60) == 0
-    eventually(lambda: not family(service), 10)
+    eventually(lambda: not family(service))
     assert [line for line in service.log.read_text().splitlines()[logged:] if '"level": "info"' not in line] == []
 
 
 def test_all_of_it_killed(service, baseline):
-    job = service.api.submit(baseline.spec)
-    caught = catch([service], job, step="shard")
+    caught = catch(service.api, [service], baseline.spec)
     service.kill()
-    baseline.check(service.start().ready().api, job)
-    assert caught.was_done_again([service], job)
+    baseline.check(service.start().ready().api, caught.job)
+    eventually(lambda: caught.was_done_again([service]))
     eventually(lambda: not list(service.data.glob("scratch/*")))
 
 
 def test_the_worker_and_the_api_are_started_again(service, baseline):
-    job = service.api.submit(baseline.spec)
-    caught = catch([service], job, step="shard")
+    caught = catch(service.api, [service], baseline.spec)
     halves = [pid for pid, line in family(service).items() if "--supervised" in line]
     assert len(halves) == 2
     for pid in halves:
         os.kill(pid, signal.SIGKILL)
-    baseline.check(service.ready().api, job)
-    assert caught.was_done_again([service], job)
+    baseline.check(service.ready().api, caught.job)
+    eventually(lambda: caught.was_done_again([service]))
 
 
 def test_idle_pool_processes_killed(service):
@@ -80,18 +78,18 @@ def test_idle_pool_processes_killed(service):
 
 
 def test_ctrl_c_stops_it_cleanly_in_the_middle_of_a_job(service, baseline):
-    job = service.api.submit(baseline.spec)
-    catch([service], job, step="shard").resume()
+    caught = catch(service.api, [service], baseline.spec)
+    caught.resume()
     stop_cleanly(service)
-    baseline.check(service.start().ready().api, job)
-    assert not service.events("A step was lost with its process", job_id=job["id"])
+    baseline.check(service.start().ready().api, caught.job)
+    assert not service.events("A step was lost with its process", job_id=caught.job["id"])
 
 
 def test_ctrl_c_does_not_reach_a_pool_process_that_is_starting(service):
     victim = min(whole_pool(service))
     before = set(family(service))
     os.kill(victim, signal.SIGKILL)
-    (successor,) = eventually(lambda: set(family(service)) - before)
+    successor = min(eventually(lambda: set(family(service)) - before))  # Its imports may start others.
 
     def is_warm_though_interrupted():
         os.kill(successor, signal.SIGINT)
@@ -108,4 +106,4 @@ def test_stopping_does_not_wait_for_a_pool_process(service):
 def test_its_children_do_not_outlive_it(service):
     service.popen.kill()
     service.popen.wait()
-    eventually(lambda: not family(service), 30)
+    eventually(lambda: not family(service))
