@@ -141,6 +141,14 @@ def test_a_fixed_marker_whose_carriers_all_have_one_outcome_has_a_finite_effect(
     assert -5 < fit["coefficients"]["estimate"][1] < -2
 
 
+@pytest.mark.parametrize("model", [{"relationship": "identity"}, {"random": ["plot"]}])
+def test_a_term_with_one_score_to_a_level_cannot_be_told_from_the_residual(bench, model):
+    data = data_of(bench, scores([0.5])[0][::4].with_row_index("plot"))
+    data = {"phenotypes": data["phenotypes"]} if "relationship" in model else data
+    refusal = bench.refusal("fit", data, traits=["y"], model={"factors": []} | model)
+    assert refusal.startswith("inseparable_variances") and "'residual'" in refusal
+
+
 def test_the_categories_are_those_of_the_usable_records(bench):
     records = scores([0.5])[0]
     model = {"factors": ["site"], "individual_effect": False}

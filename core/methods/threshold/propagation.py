@@ -72,6 +72,7 @@ class Sites:
 
 def propagated(scored: Scored) -> tuple[State, Search]:
     """Each round improves the sites. Once the step that they ask of the variances stands still, it is taken."""
+    _check_separable(scored)
     sites = Sites.matching(scored, scored.start(), np.zeros(len(scored.category)))
     parameters = Parameters(scored.working(sites.z, sites.w).model)
     theta: Floats = parameters.start() / 2
@@ -81,7 +82,7 @@ def propagated(scored: Scored) -> tuple[State, Search]:
     reach = np.inf
     for done in range(MOST_ROUNDS):
         progress(1 - 0.9**done, "estimating variances")
-        sites, score, information = _round(scored, sites, parameters, theta, is_first=not done)
+        sites, score, information = _round(scored, sites, parameters, theta)
         step = _step(parameters, theta, score, information)
         size, doubt, last = (float(np.sqrt(np.abs(own @ information @ own))) for own in (step, step - asked, taken))
         if converged := bool(size < SETTLED and doubt < SETTLED / 2):
@@ -102,22 +103,31 @@ def propagated(scored: Scored) -> tuple[State, Search]:
     return sites.state, search
 
 
-def _round(
-    scored: Scored, sites: Sites, parameters: Parameters, theta: Floats, is_first: bool
-) -> tuple[Sites, Floats, Floats]:
+def _check_separable(scored: Scored) -> None:
+    """Scores show only ratios to the residual variance, so it too must be told from the others.
+
+    That is a matter of the design, and is judged on noise, which unlike scores is never the same in repeated records.
+    """
+    noise = np.random.default_rng(0).standard_normal(len(scored.category))
+    working = Working([scored.training], z=noise, w=1 / scored.variance)
+    parameters = Parameters(working.model)
+    theta = parameters.start()
+    solution = solver_for(working, solutions=1).solve(parameters.covariances(theta))
+    information = derivatives(solution, parameters, theta, "reml").information
+    check_separable(parameters, information, np.diag(information) > 1e-8, solution.resolution)
+
+
+def _round(scored: Scored, sites: Sites, parameters: Parameters, theta: Floats) -> tuple[Sites, Floats, Floats]:
     """Better sites, and from these the score and the information of the variances."""
     working = scored.working(sites.z, sites.w)
     solution = solver_for(working, solutions=1).solve(parameters.covariances(theta))
     slope = derivatives(solution, parameters, theta, "reml")
-    information = slope.information
-    if is_first:
-        check_separable(parameters, information, np.diag(information) > 1e-8, solution.resolution)
     weights = _weights(parameters)
     score = slope.score - scored.flat_effects / 2 * weights / (1 + weights @ theta)
     others, variance = _without_each(scored, working, solution)
     state = _with_better_thresholds(scored, State(others, sites.state.thresholds), variance)
     sites = sites.towards(Sites.matching(scored, state, variance))
-    return sites, score, _without_scale(information, solution, parameters, theta)
+    return sites, score, _without_scale(slope.information, solution, parameters, theta)
 
 
 def _without_scale(information: Floats, solution: Solution, parameters: Parameters, theta: Floats) -> Floats:
