@@ -51,6 +51,22 @@ def test_shards_of_chains_give_the_tables_of_one_step(bench):
         assert_frame_equal(shared[name], table, check_exact=True)
 
 
+@pytest.mark.parametrize("method", [{}, {"method": "bayes_r", "iterations": 200}], ids=["gblup", "bayes_r"])
+def test_only_the_order_of_the_categories_counts_and_no_files_order_or_allele(bench, method):
+    rng = np.random.default_rng(3)
+    panel = Panel.of(rng, 60, 40)
+    records = trial(panel, rng, np.arange(50).repeat(3))
+    records = records.with_columns(y=pl.col("y").round().clip(9, 13))
+    model = method | {"factors": ["site"], "covariates": ["age"], "random": ["block"], "weights": "weight"}
+    spec = {"traits": ["y"], "trait_types": {"y": "ordinal"}, "model": model, "seed": 1}
+    before = bench.run("fit", uploaded(bench, panel, records), **spec)
+    recoded = records.with_columns(y=pl.col("y") ** 3).sample(fraction=1, shuffle=True, seed=1)
+    genotypes = bench.upload("genotypes", Panel(2 - panel.dosages).table()[::-1], panel.map())
+    after = bench.run("fit", {"genotypes": genotypes, "phenotypes": bench.upload("phenotypes", recoded)}, **spec)
+    for then, now in (("genetic_value", "genetic_value"), ("pev", "pev"), ("probability_10", "probability_1000")):
+        assert_allclose(after.column("predictions", now), before.column("predictions", then), atol=1e-4)
+
+
 def test_a_slip_is_named_as_gblup_names_it(bench):
     rng = np.random.default_rng(2)
     panel = Panel.of(rng, 150, 60)
