@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from kinfold.core.base.errors import InputError
-from kinfold.core.design.terms import Terms
+from kinfold.core.design.terms import Slope, Terms
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.methods.bayes.chains import Scalars
 from kinfold.core.methods.bayes.convergence import effective_samples
@@ -55,7 +55,7 @@ def test_a_chain_agrees_with_the_posterior_of_the_probit_model_without_liabiliti
         variance = shown / W.var(axis=0).sum() if estimated else 0.8 / np.sum(means * (1 - means / 2))
         priors = [
             stats.norm.logpdf(b, scale=np.sqrt(variance)),
-            stats.t.logpdf(contrast, 3, scale=np.sqrt(2)),
+            stats.t.logpdf(contrast, 3, scale=np.sqrt(2 * np.mean(1 / weight))),
             log_widths * (not estimated),
             stats.f.logpdf(np.exp(log_ratio), 5, 5) + log_ratio,
         ]
@@ -152,6 +152,21 @@ def test_a_level_with_one_outcome_has_a_finite_effect_even_as_the_reference(leve
     assert fit.probabilities(np.flatnonzero(site == level))[:, 1].mean() > 0.97
     others = fitted(method("bayesian_ridge"), design, np.where(site == level, np.nan, y))
     assert np.corrcoef(genetic_values(fit), genetic_values(others))[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("how", [method("bayes_c", 200), Threshold(VarianceRule())], ids=["bayes_c", "gblup"])
+@pytest.mark.parametrize("factor", [2.0**-10, 2.0**14])
+def test_a_common_factor_of_the_weights_changes_only_the_unit_of_the_liability(how, factor):
+    rng = np.random.default_rng(9)
+    dosages, y = scored(rng, [-1, 0, 0.5], individuals=120)
+    site, weight = np.arange(120) % 3, rng.uniform(0.5, 2, 120)
+    records = {"y": y * (site > 0), "site": site, "age": rng.normal(size=120)}
+    terms = Terms(factors=(("site",),), covariates=(Slope(("age",)),), weights="weight")
+    plain, scaled = (
+        fitted(how, designed(dosages, records | {"weight": own * weight}, terms, ordinal=True)) for own in (1, factor)
+    )
+    assert_allclose(genetic_values(scaled) * np.sqrt(factor), genetic_values(plain), atol=1e-3)
+    assert_allclose(scaled.effects.fixed * np.sqrt(factor), plain.effects.fixed, atol=1e-3)
 
 
 def test_a_score_that_one_marker_decides_is_ranked_and_the_marker_found():

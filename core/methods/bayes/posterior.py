@@ -190,7 +190,8 @@ class Posterior:
             return None
         bounds = np.array([-np.inf, *map(self._mean, self._scalars.thresholds.T), np.inf])
         seen_so_far = np.cumsum(np.isin(training.categories, training.y))
-        error = np.concatenate(self._standardised).var(axis=0).mean() * (1 + self._mean(self._scalars.realised))
+        whole = self.regression.mean_residual + self._mean(self._scalars.realised)
+        error = np.concatenate(self._standardised).var(axis=0).mean() * whole
         return Link(training.categories, bounds[seen_so_far[:-1]], float(np.sqrt(1 + error)))
 
     @cached_property
@@ -199,8 +200,9 @@ class Posterior:
 
         Where one gene all but decides a score, their scale is wide open. That changes neither a rank nor a category.
         """
-        realised = (Scalars.of(chain.scalars, self.regression).realised for chain in self.chains)
-        return [chain.values / np.sqrt(1 + own[:, None]) for chain, own in zip(self.chains, realised, strict=True)]
+        regression = self.regression
+        wholes = (regression.mean_residual + Scalars.of(chain.scalars, regression).realised for chain in self.chains)
+        return [chain.values / np.sqrt(whole[:, None]) for chain, whole in zip(self.chains, wholes, strict=True)]
 
     @cached_property
     def _r_hat(self) -> float:

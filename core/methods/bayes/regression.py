@@ -71,6 +71,11 @@ class Regression:
         return 1 + len(self.columns.terms)
 
     @cached_property
+    def mean_residual(self) -> float:
+        """The residual variance of a score's average record, to which the priors of its fixed effects are relative."""
+        return float(np.mean(1 / self.weights))
+
+    @cached_property
     def prior_squares(self) -> Floats:
         """The S of each variance's prior, S / χ²(5), whose mode is S / 7."""
         of_residuals = np.bincount(self.group, 1 / self.weights) / np.bincount(self.group)

@@ -35,7 +35,7 @@ class Sampler:
             self.liabilities = Liabilities.of(regression.y.astype(np.int64), regression.weights, regression.estimates)
             self.effects[columns.intercept] = self.liabilities.values[0]
             self.errors[:] = 0
-            self._column_variances[columns.intercept + 1 :] = WEAK_VARIANCE
+            self._column_variances[columns.intercept + 1 :] = WEAK_VARIANCE * regression.mean_residual
         else:
             # Large classes take their part first, or the markers would.
             self._draw_columns(self._precisions())
@@ -83,7 +83,7 @@ class Sampler:
         for group in columns.groups:
             if group.start > columns.intercept:
                 levels = self.effects[group]
-                squares = LEVEL_DEGREES + np.square(levels).sum()
+                squares = LEVEL_DEGREES * self.regression.mean_residual + np.square(levels).sum()
                 self._column_variances[group] = squares / self.rng.chisquare(LEVEL_DEGREES + len(levels))
 
     def _draw_markers(self, of_records: Floats) -> None:

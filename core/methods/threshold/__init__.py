@@ -66,7 +66,7 @@ class Threshold(Method):
             converged=fit.variances.converged and mode.converged,
         )
         notices = [*fit.notices, *scored.separated.notices]
-        if estimate.search and is_at_the_most(estimate.search):
+        if estimate.search and is_at_the_most(scored, estimate.search):
             variances = replace(variances, heritability_se=np.nan)
             message = (
                 f"The scores of {quoted([fit.training.trait])} are likeliest without any residual, as when one gene "

@@ -59,7 +59,7 @@ def joint_mode(scored: Scored, covariances: Covariances, state: State) -> Mode:
         at_these_thresholds = working.z - solution.Py / working.w - state.liability
         of_thresholds = np.linalg.solve(information, slope - crossed.T @ at_these_thresholds)
         of_liability = at_these_thresholds - fitted @ of_thresholds
-        size = np.mean(working.w * of_liability**2) + np.sum(of_thresholds**2)
+        size = np.mean(working.w * of_liability**2) + np.sum(of_thresholds**2) / scored.unit**2
         steps += 1
         if (converged := size < max(1e-11, 10 * solution.resolution**1.5)) or steps == MOST_STEPS:
             return Mode(working, solution, state.thresholds, B, information, bool(converged))

@@ -75,6 +75,7 @@ def propagated(scored: Scored) -> tuple[State, Search]:
     _check_separable(scored)
     sites = Sites.matching(scored, scored.start(), np.zeros(len(scored.category)))
     parameters = Parameters(scored.working(sites.z, sites.w).model)
+    weights = _weights(scored, parameters)
     theta: Floats = parameters.start() / 2
     progress = settling_progress(scored.training.design)
     asked = np.full(len(theta), np.nan)
@@ -83,7 +84,7 @@ def propagated(scored: Scored) -> tuple[State, Search]:
     for done in range(MOST_ROUNDS):
         progress(1 - 0.9**done, "estimating variances")
         sites, score, information = _round(scored, sites, parameters, theta)
-        step = _step(parameters, theta, score, information)
+        step = _step(parameters, weights, theta, score, information)
         size, doubt, last = (float(np.sqrt(np.abs(own @ information @ own))) for own in (step, step - asked, taken))
         if converged := bool(size < SETTLED and doubt < SETTLED / 2):
             break
@@ -93,7 +94,6 @@ def propagated(scored: Scored) -> tuple[State, Search]:
         if doubt < allowed / 4:
             taken = step * allowed / size
             reach = 1.5 * allowed if allowed < size else reach
-            weights = _weights(parameters)
             sites = sites.stretched(scored, float(np.sqrt(1 + weights @ taken / (1 + weights @ theta))))
             theta = theta + taken
             asked = np.full(len(theta), np.nan)
@@ -122,7 +122,7 @@ def _round(scored: Scored, sites: Sites, parameters: Parameters, theta: Floats) 
     working = scored.working(sites.z, sites.w)
     solution = solver_for(working, solutions=1).solve(parameters.covariances(theta))
     slope = derivatives(solution, parameters, theta, "reml")
-    weights = _weights(parameters)
+    weights = _weights(scored, parameters)
     score = slope.score - scored.flat_effects / 2 * weights / (1 + weights @ theta)
     others, variance = _without_each(scored, working, solution)
     state = _with_better_thresholds(scored, State(others, sites.state.thresholds), variance)
@@ -136,24 +136,23 @@ def _without_scale(information: Floats, solution: Solution, parameters: Paramete
     return np.asarray(information - np.outer(along_scale, along_scale) / (2 * solution.yPy))
 
 
-def _step(parameters: Parameters, theta: Floats, score: Floats, information: Floats) -> Floats:
+def _step(parameters: Parameters, weights: Floats, theta: Floats, score: Floats, information: Floats) -> Floats:
     """Newton's, but the variances at most triple at once, and stop at the most."""
     curvature = information + 1e-3 * np.eye(len(theta))
     step = best_step(score, curvature, parameters.constraint, parameters.bounded(theta))
-    weights = _weights(parameters)
     total, growth = float(weights @ theta), float(weights @ step)
     room = max(min(MOST_VARIANCE - total, 2 * total + 0.5), 0)
     return step if growth <= room else step * room / growth
 
 
-def is_at_the_most(search: Search) -> bool:
-    return bool(_weights(search.parameters) @ search.theta > 0.999 * MOST_VARIANCE)
+def is_at_the_most(scored: Scored, search: Search) -> bool:
+    return bool(_weights(scored, search.parameters) @ search.theta > 0.999 * MOST_VARIANCE)
 
 
-def _weights(parameters: Parameters) -> Floats:
-    """What takes θ to the variance of the random terms together."""
+def _weights(scored: Scored, parameters: Parameters) -> Floats:
+    """What takes θ to the variance of the random terms together, over the residual one."""
     contributions = np.array([term.contribution for term in parameters.terms])[parameters.term]
-    return np.asarray(parameters.is_variance * parameters.units * contributions)
+    return np.asarray(parameters.is_variance * parameters.units * contributions / scored.unit**2)
 
 
 def _without_each(scored: Scored, working: Working, solution: Solution) -> tuple[Floats, Floats]:

@@ -60,13 +60,18 @@ class Scored:
 
     def start(self) -> State:
         """Where everyone has the same liability."""
-        cuts = special.ndtri(np.cumsum(np.bincount(self.category))[:-1] / len(self.category))
+        cuts = self.unit * special.ndtri(np.cumsum(np.bincount(self.category))[:-1] / len(self.category))
         return State(np.full(len(self.category), -cuts[0]), cuts - cuts[0])
 
     @cached_property
     def variance(self) -> Floats:
         """Of each record's residual. A weight divides it, as for any trait."""
         return 1 / self.training.design.weights[self.training.records]
+
+    @cached_property
+    def unit(self) -> float:
+        """The residual standard deviation of the average record, to which priors and limits are relative."""
+        return float(np.sqrt(self.variance.mean()))
 
     def interval(self, state: State, sd: Floats) -> Interval:
         ends = np.concatenate([[-np.inf], state.thresholds, [np.inf]])
@@ -108,7 +113,7 @@ class Scored:
     def prior_precision(self) -> Floats:
         """Of each record's liability. Without it, a separated effect would be infinite."""
         records = self.separated.records
-        return np.asarray(records @ (1 / (records.sum(axis=0) * ONE_OUTCOME_SD**2)))
+        return np.asarray(records @ (1 / (records.sum(axis=0) * (ONE_OUTCOME_SD * self.unit) ** 2)))
 
     @property
     def flat_effects(self) -> int:
