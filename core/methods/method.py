@@ -72,11 +72,24 @@ class TraitFit:
     def predict(self, records: Ints) -> Prediction:
         """Each array is (records,). For a score, `predicted` is its expected value, and the rest are liabilities."""
         prediction = self._on_the_linear_scale(records)
-        return replace(prediction, predicted=self.link.expected(prediction.predicted)) if self.link else prediction
+        link = self.link_of(records)
+        return replace(prediction, predicted=link.expected(prediction.predicted)) if link else prediction
 
     def probabilities(self, records: Ints) -> Floats | None:
         """(records, categories), for a score."""
-        return self.link.probabilities(self._on_the_linear_scale(records).predicted) if self.link else None
+        link = self.link_of(records)
+        return link.probabilities(self._on_the_linear_scale(records).predicted) if link else None
+
+    def link_of(self, records: Ints) -> Link | None:
+        if self.link is None:
+            return None
+        design = self.training.design
+        unseen = np.zeros(len(records))
+        for term in design.random:
+            if loads := self.effects.of("individual", "class").get(term.name):
+                is_unseen = ~np.isin(np.arange(term.Z.shape[1]), loads.levels)
+                unseen += self.variances.of_effects[term.name] * (term.Z @ is_unseen)[records]
+        return self.link.of_records(design.weights[records], unseen)
 
     def _on_the_linear_scale(self, records: Ints) -> Prediction:
         """All of `records` must be usable in the design."""

@@ -105,7 +105,7 @@ def _coefficients(fit: TraitFit) -> pl.DataFrame:
     table = table.with_columns(note=note).filter(basis.kept | basis.redundant)
     if fit.link is None:
         return table
-    names = [f"threshold[{below:g}|{above:g}]" for below, above in pairwise(fit.link.categories)]
+    names = [f"threshold[{below}|{above}]" for below, above in pairwise(fit.link.labels)]
     return pl.concat([table, pl.DataFrame({"term": names, "estimate": fit.link.thresholds})], how="diagonal")
 
 

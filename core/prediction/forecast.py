@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from kinfold.core.base.arrays import Floats, Ints
+from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.base.linear import Matrix, beside
 from kinfold.core.design.basis import estimable
 from kinfold.core.fitting.effects import Draws
@@ -57,7 +57,11 @@ def forecast(predictor: Predictor, scores: Scores, records: NewRecords, level: f
     for effects, errors in _unrelated_terms(predictor, records):
         value += effects
         variance += errors
-    if link := predictor.link:
+    if predictor.link:
+        unseen = sum(
+            (predictor.variances[name] * own for name, own in _unseen(predictor, records)), np.zeros(len(value))
+        )
+        link = predictor.link.of_records(np.nan_to_num(records.weights, nan=1), unseen)
         lower, upper = (link.quantile(value, (1 + side * level) / 2) for side in (-1, 1))
         return _table(link.expected(value), lower, upper).with_columns(**link.columns(value, "predicted_probability"))
     if predictor.draws:
@@ -81,11 +85,18 @@ def _predictive(
     variances += own.genetic.unexplained[:, None]
     for name, loads in draws.effects.of("individual", "class").items():
         means += loads.at(records.codes[name])
-        unseen = ~np.isin(records.codes[name], loads.levels) & ((records.candidate >= 0) | (loads.role == "class"))
+    for name, unseen in _unseen(predictor, records):
         variances += np.outer(unseen, draws.variances[name])
     for name, loads in draws.effects.of("spatial").items():
         means += records.smooth[name] @ loads.values
     return means, variances
+
+
+def _unseen(predictor: Predictor, records: NewRecords) -> Iterator[tuple[str, Bools]]:
+    """For the individual effect and each class, which records have a level without training records."""
+    for name, loads in predictor.effects.of("individual", "class").items():
+        has_level = (records.candidate >= 0) | (loads.role == "class")
+        yield name, has_level & ~np.isin(records.codes[name], loads.levels)
 
 
 def _unrelated_terms(predictor: Predictor, records: NewRecords) -> Iterator[tuple[Floats, Floats | float]]:

@@ -27,11 +27,11 @@ def brier_of_two(categories: Floats, observed: Floats, predicted: Floats) -> Flo
 
 def liability_scale(fit: TraitFit) -> float:
     """What a unit of liability adds to the expected score of the average training record. 1 without a link."""
-    if fit.link is None:
+    if (link := fit.link_of(fit.training.records)) is None:
         return 1
     prediction = fit.predict(fit.training.records)
     liability = prediction.background + prediction.total
-    return float(np.mean(fit.link.expected(liability + STEP) - fit.link.expected(liability - STEP)) / (2 * STEP))
+    return float(np.mean(link.expected(liability + STEP) - link.expected(liability - STEP)) / (2 * STEP))
 
 
 def score_terms(observed: Floats, predicted: Floats, brier: Floats, group: Ints) -> Floats:

@@ -67,6 +67,22 @@ def test_only_the_order_of_the_categories_counts_and_no_files_order_or_allele(be
         assert_allclose(after.column("predictions", now), before.column("predictions", then), atol=1e-4)
 
 
+def test_no_test_score_reaches_a_prediction_even_through_a_category_of_its_own(bench):
+    rng = np.random.default_rng(4)
+    panel = Panel.of(rng, 60, 40)
+    y = np.digitize(panel.genetic_values(rng) + rng.normal(size=60), [-1, 1]) * 2
+    models = {"gblup": {}, "bayes_c": {"method": "bayes_c", "iterations": 100}}
+    scheme = {"method": "holdout", "test_ids": panel.ids[::6]}
+    spec = {"traits": ["y"], "trait_types": {"y": "ordinal"}, "models": models, "scheme": scheme, "seed": 1}
+    before, after = (
+        bench.run("validate", uploaded(bench, panel, pl.DataFrame({"id": panel.ids, "y": own})), **spec)["predictions"]
+        for own in (y, np.where(np.arange(60) % 6, y, np.arange(60) % 12 // 6 * 4 - 1))
+    )
+    assert (before["observed"] != after["observed"]).all() and before["predicted"].std() > 0.05
+    for column in ("predicted", "genetic_value"):
+        assert_allclose(after[column], before[column], atol=1e-9)
+
+
 def test_a_slip_is_named_as_gblup_names_it(bench):
     rng = np.random.default_rng(2)
     panel = Panel.of(rng, 150, 60)

@@ -187,3 +187,41 @@ def test_a_threshold_that_a_factor_separates_stops_nothing(bench, seed, given):
     model = {"factors": ["site"], "individual_effect": False} | given
     plain, done = (bench.run("fit", data_of(bench, own), model=model, **ORDINAL) for own in (binary, shifted))
     assert np.corrcoef(plain["predictions"]["genetic_value"], done["predictions"]["genetic_value"])[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("method", [{}, {"method": "bayesian_ridge", "iterations": 400}], ids=["gblup", "ridge"])
+def test_a_records_chances_allow_for_its_weight_and_for_levels_without_records(bench, method):
+    """Half of the 2,000 records are in new pens. The share of cases among 500 has an sd of about 0.015."""
+    rng = np.random.default_rng(1)
+    panel = Panel.of(rng, 1000, 20, missing=0)
+    is_new = np.arange(2000) >= 1000
+    pen = np.where(is_new, np.arange(2000), np.arange(2000) // 10)
+    weight = np.tile([0.25, 16], 1000)
+    liability = 0.3 * np.tile(panel.genetic_values(rng), 2) + rng.normal(size=2000)[pen]
+    y = 1000001 + (liability + rng.normal(size=2000) / np.sqrt(weight) > 1.5)
+    records = pl.DataFrame({"id": panel.ids * 2, "pen": pen, "w": weight, "new": 1 * is_new, "y": y})
+    model = method | {"factors": [], "random": ["pen"], "weights": "w", "individual_effect": False}
+    spec = ORDINAL | {"seed": 1}
+    data = data_of(bench, records, panel)
+    fit = bench.run("fit", data, model=model, where=[{"column": "new", "op": "lt", "value": 1}], **spec)
+    planned = bench.run("predict", data, fit=fit.id)["predictions"].sort("record")
+    chances = planned["predicted_probability_1000002"].to_numpy()
+    if method:
+        shares = records.with_columns(chance=chances).group_by("new", "w").agg(pl.mean("chance", "y"))
+        assert_allclose(shares["chance"], shares["y"] - 1000001, atol=0.05)
+    else:
+        at_the_mode = fit["coefficients"]["estimate"][0] + planned["genetic_value"].to_numpy()
+        expected = special.ndtr(at_the_mode / np.sqrt(1 / weight + fit.variances["pen"]))
+        assert_allclose(chances[is_new], expected[is_new], atol=1e-6)
+    scheme = {"method": "forward", "column": "new"}
+    tested = bench.run("validate", data, models={"m": model}, scheme=scheme, bootstrap=0, **spec)["predictions"]
+    assert_allclose(tested.sort("record")["predicted"] - 1000001, chances[is_new], atol=0.05 if method else 1e-4)
+
+
+def test_the_chances_of_a_new_individual_allow_for_its_unknown_individual_effect(bench):
+    records, line = scores([0.5])
+    model = {"factors": [], "variances": {"genetic": 0.5, "individual": 0.7, "residual": 1}}
+    fit = bench.run("fit", data_of(bench, records.filter(line < 20)), model=model, **ORDINAL)
+    planned = bench.run("predict", data_of(bench, records), fit=fit.id)["predictions"].sort("record")
+    liability = fit["coefficients"]["estimate"][0] + planned["total_value"].to_numpy()
+    assert_allclose(planned["predicted_probability_10"], special.ndtr(liability / np.sqrt(1 + 0.7 * (line >= 20))))
