@@ -12,7 +12,7 @@ MOST_NAMED = 40
 
 
 def best_candidates(panel: Panel) -> None:
-    _best(panel, "genetic_value", "", "Breeding value")
+    _best(panel, "genetic_value", "", "Genetic value")
 
 
 def best_totals(panel: Panel) -> None:
@@ -37,7 +37,7 @@ def two_values(panel: Panel) -> None:
 
 def stability(panel: Panel) -> None:
     points(panel, panel.rows["genetic_value"], panel.rows["stability"])
-    panel.axes.set(xlabel="Breeding value", ylabel="Standard deviation among environments", ylim=(0, None))
+    panel.axes.set(xlabel="Genetic value", ylabel="Standard deviation among environments", ylim=(0, None))
 
 
 def environment_correlations(panel: Panel) -> None:
@@ -57,7 +57,7 @@ def environment_correlations(panel: Panel) -> None:
 
 
 def genetic_trend(panel: Panel) -> None:
-    _over_levels(panel, panel.rows["genetic_value"], "Mean breeding value")
+    _over_levels(panel, panel.rows["genetic_value"], "Mean genetic value")
 
 
 def inbreeding_trend(panel: Panel) -> None:
@@ -96,7 +96,7 @@ def windows(panel: Panel) -> None:
 
 def reliability(panel: Panel) -> None:
     points(panel, panel.rows["genetic_value"], panel.rows["reliability"])
-    panel.axes.set(xlabel="Breeding value", ylabel="Reliability", ylim=(-0.02, 1.02))
+    panel.axes.set(xlabel="Genetic value", ylabel="Reliability", ylim=(-0.02, 1.02))
 
 
 def variance_components(panel: Panel) -> None:
@@ -141,7 +141,7 @@ PLOTS = (
         "predictions",
         ("genetic_value", "rank"),
         best_candidates,
-        "The best breeding values, each with the range in which the true one probably lies (95% unless the job set "
+        "The best genetic values, each with the range in which the true one probably lies (95% unless the job set "
         "another level). Where ranges overlap much, the order could well be different.",
         uses=("id", "lower", "upper"),
     ),
