@@ -23,7 +23,7 @@ from kinfold.core.scan.absorbed import absorbed
 from kinfold.core.scan.content import content_of
 from kinfold.core.scan.per_marker import RatioGrid
 from kinfold.core.scan.residuals import RETESTED_BELOW, MarkerTests, Shape, marker_tests, shape_of
-from kinfold.core.scan.scanner import Moments, Scanner, scan, scanner_of, tests_of
+from kinfold.core.scan.scanner import LEAST_BLOCK, Moments, Scanner, scan, scanner_of, tests_of
 from kinfold.core.scan.significance import neg_log10_p
 
 ROUNDING = 0.01
@@ -74,13 +74,18 @@ def _most_strength(scanner: Scanner, markers: Markers, progress: Progress) -> Fl
     if not form.triangular:
         return most
     k = len(form.factor) // 3 + 1
-    head = QuadraticForm(np.zeros(k), np.asfortranarray(form.factor[:k, :k]), form.weights[0, :k], triangular=True)
-    for block in markers.blocks(len(scanner.individuals), np.float64):
+    H = np.asfortranarray(form.factor[:k, :k], np.float32)
+    head = QuadraticForm(np.zeros(k), H, form.weights[0, :k], triangular=True)
+    # The trait's units could overflow single precision.
+    length = np.sqrt(scanner.total[0])
+    linear = np.column_stack([scanner.response[0] / length, scanner.fixed[0]])
+    for block in markers.blocks(len(scanner.individuals), np.float32, light=True, least=LEAST_BLOCK):
         progress(block.start / len(markers), "testing markers")
-        x = scanner.dosages(markers.subset(block))
+        x = scanner.dosages(markers.subset(block), np.float32)
         whole = head(x[:, :k])
-        xx = whole - row_squares(product(x, scanner.fixed[0]))
-        moments = Moments(np.where(xx > 0.01 * whole, xx, np.nan), x @ scanner.response[0])
+        sums = product(x, linear)
+        xx = whole - row_squares(sums[:, 1:])
+        moments = Moments(np.where(xx > 0.01 * whole, xx, np.nan), sums[:, 0] * length)
         tests = tests_of(moments, scanner.total, scanner.df)
         most[block] = np.nan_to_num(neg_log10_p(tests.effect / tests.se, scanner.df[0]), nan=np.inf, posinf=np.inf)
     return most
