@@ -18,6 +18,9 @@ from kinfold.service.cli import app
 from tests.harness.api import Api, eventually
 
 KINFOLD = [sys.executable, "-m", "kinfold.service.cli"]
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_FIRST_PORT = 10_000 + (os.getppid() + _WORKER) % 40 * 500
+_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 500))
 
 
 def program(name):
@@ -39,8 +42,11 @@ def live_processes(column):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It may be bound only minutes later, so it is none that the system, or another test process, will hand out."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("This process has used up its ports.")
 
 
 def environment(**settings):

@@ -132,7 +132,7 @@ class Seaweed(Server):
     def __init__(self, folder):
         (data := folder / "seaweed").mkdir()
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-        ports = dict(zip(names, distinct_ports(len(names)), strict=True))
+        ports = {name: free_port() for name in names}
         self.endpoint = f"http://127.0.0.1:{ports['s3.port']}"
         self.settings = {
             "AWS_ENDPOINT_URL": self.endpoint,
@@ -154,11 +154,3 @@ class Seaweed(Server):
 
     def probe(self):
         return self._bucket("probe").put("probe", b"probe")  # A write makes its bucket, and Kinfold must make its own.
-
-
-def distinct_ports(count):
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    return ports
