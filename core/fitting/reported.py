@@ -1,7 +1,7 @@
 """What is reported about one trait's variances."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -107,4 +107,20 @@ def variance_notices(variances: Variances, trait: str) -> list[Notice]:
     if not variances.converged:
         message = f"The variances of {quoted([trait])} did not converge, so nobody is ranked. Try a simpler model."
         notices.append(Notice("not_converged", message))
-    return notices
+    return [*notices, *_among_environments(variances, trait)]
+
+
+def _among_environments(variances: Variances, trait: str) -> Iterator[Notice]:
+    if (sigma := variances.among_environments) is None or not variances.records:
+        return
+    varies = np.diag(sigma) > 0
+    sds = np.sqrt(np.diag(sigma)[varies])
+    correlations = sigma[np.ix_(varies, varies)] / np.outer(sds, sds)
+    is_said = any(each.boundary and each.role in ("genetic", "interaction") for each in variances.components)
+    subject = f"For {quoted([trait])}, the genetic covariance"
+    if np.isnan(correlations).any():
+        reason = "since they share no individuals or relatives. The values of each in the other rest on an assumption."
+        yield Notice("unknown_covariance", f"{subject} of some environments is null, {reason}")
+    elif not is_said and (rank := np.sum(np.linalg.eigvalsh(correlations) > 1e-6)) < len(sds):
+        advice = "The predictions stand, but a `factor_analytic` `gxe_covariance` may serve as well."
+        yield Notice("singular_covariance", f"{subject} of {len(sds)} environments has rank {rank}. {advice}")

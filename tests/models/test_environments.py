@@ -178,3 +178,14 @@ def test_a_site_where_the_trait_is_constant_is_named_under_residual_by(bench):
     flat = plots.with_columns(y=pl.when(site="E1").then(1.0).otherwise("y"))
     assert "'y' is constant in 'E1'." in run(bench, flat, residual_by="site").warnings["constant_trait"]
     assert "constant_trait" not in run(bench, plots, residual_by="site").warnings
+
+
+def test_an_unstructured_covariance_says_where_it_is_singular_or_unknown(bench):
+    def warnings(plots):
+        fit = run(bench, plots, "identity", gxe_covariance="unstructured")
+        return fit.warnings.keys() & {"singular_covariance", "unknown_covariance"}
+
+    plots, line, site = trial(np.eye(3), repeats=4, K=np.eye(N))
+    assert not warnings(plots)
+    assert warnings(plots.filter((line < 25) == (site == 0))) == {"unknown_covariance"}
+    assert warnings(trial(np.ones((8, 1)), K=np.eye(N))[0]) == {"singular_covariance"}

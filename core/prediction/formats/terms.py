@@ -36,7 +36,7 @@ def record_terms_from_json(stored: Json, array: Arrays) -> RecordTerms:
 
 
 def _surfaces_to_json(surfaces: Surfaces) -> Json:
-    """The knots follow from each axis, so `splines.py` is a part of the format."""
+    """The knots follow from each axis and the number of its `centres`, so `splines.py` is a part of the format."""
     fields = [
         {
             "label": field.label,
