@@ -135,7 +135,7 @@ def _related(
     if not (opened.pedigree and opened.A):
         return candidates, []
     needed = set(named if model.hybrids else genotyped if model.relationship == "single_step" else ())
-    if data.pedigree:  # It may have dropped genotyped animals whose parents the fit knew.
+    if data.pedigree and len(model.genotyped):  # It may have dropped genotyped animals whose parents the fit knew.
         needed |= {model.ids[i] for i in model.genotyped[(model.parents[model.genotyped] >= 0).any(axis=1)]}
     pedigree = with_founders(opened.pedigree, needed)
     A = with_more_founders(opened.A, pedigree, context.workspace)
