@@ -165,3 +165,9 @@ def test_they_are_all_validated_alike(bench, data, variance):
     summary = bench.run("validate", data("genomic"), traits=["y", "z"], **fields)["summary"]
     assert len(summary) == 6
     assert summary["predictive_ability"].min() > 0.25
+
+
+def test_a_fit_without_genotypes_is_told_what_else_can_relate_its_individuals(bench):
+    data = {"phenotypes": bench.upload("phenotypes", pl.DataFrame({"id": list("abcd"), "y": [1.5, 2, 4, 3]}))}
+    assert "`relationship` to `identity`" in bench.refusal("fit", data, traits=["y"])
+    assert "identity" not in bench.refusal("fit", data, traits=["y"], model={"principal_components": 2})

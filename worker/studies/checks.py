@@ -1,6 +1,7 @@
 """What can be refused at once, from a spec and the summaries of its datasets."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from kinfold.core.base.errors import InputError, quoted, unknown_name
 from kinfold.core.design.terms import Terms
@@ -41,7 +42,14 @@ def _check_data(spec: TraitsSpec, terms: list[Terms], scanned: bool) -> None:
             raise InputError("unused_data", f"The model would ignore `data.{kind}`. {hints[kind]}, or leave it out.")
     for kind, used in uses.items():
         if used and kind not in spec.data.given:
-            raise InputError("missing_data", f"The model needs `data.{kind}`: the id of a `{kind}` dataset.")
+            message = f"The model needs `data.{kind}`: the id of a `{kind}` dataset."
+            if kind == "genotypes" and not (scanned or any(_has_marker_terms(each) for each in terms)):
+                message += " Without one, set its `relationship` to `identity`, or with a pedigree to `pedigree`."
+            raise InputError("missing_data", message)
+
+
+def _has_marker_terms(terms: Terms) -> bool:
+    return replace(terms, relationship=None).uses_genotypes
 
 
 def _check_columns(spec: TraitsSpec, read: list[str], inputs: Inputs) -> None:
