@@ -119,7 +119,10 @@ class Features:
         """F'F: counted if it is much work and the calls allow."""
         are_calls = self.are_dosages and are_diploid_calls(self.markers) and not len(self._imputed)
         if are_calls and len(self.individuals) * len(self.markers) ** 2 > COUNTED_ABOVE:
-            return counted_cross_products(self.markers, self.individuals, progress) * np.outer(self.scales, self.scales)
+            counted = counted_cross_products(self.markers, self.individuals, progress)
+            counted *= self.scales
+            counted *= self.scales[:, None]
+            return counted
         total = np.zeros((len(self.markers),) * 2)
         for part in slices(len(self.individuals), 4096):
             progress(part.start / len(self.individuals), "computing the markers' cross-products")

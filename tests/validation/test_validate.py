@@ -17,7 +17,7 @@ MIXED = {
 def test_the_tables_do_not_depend_on_the_shards(validate, lines):
     job = {"traits": ["a", "b"], "models": MIXED, "scheme": {"folds": 3, "repeats": 2}, "bootstrap": 50}
     whole, cut = validate(lines, **job), validate(lines, **job, shard_operations=3e9)
-    assert whole.shards == 0 < 1 < cut.shards < 6
+    assert whole.shards == 0 and 1 < cut.shards < 6
     for name, table in whole.tables.items():
         assert_frame_equal(cut[name], table, abs_tol=1e-9)
 
