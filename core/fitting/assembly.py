@@ -164,17 +164,7 @@ class Assembly:
         _, first, owner = np.unique(self.design.individual[self.records], return_index=True, return_inverse=True)
         return self.records[first[owner]]
 
-    def recounted(self, y: Floats, counts: Floats) -> tuple[MixedModel, Floats]:
-        """The model of another response, with each observation counted `counts` times, and its Q in terms of ours.
-
-        What the counted observations cannot tell about the fixed effects is no part of it.
-        """
-        fixed = self.model.fixed
+    def recounted(self, y: Floats, counts: Floats, fixed: Fixed) -> MixedModel:
+        """The model of another response, with each observation counted `counts` times. `fixed` is of those counted."""
         counted = counts > 0
-        terms = self.terms(self.weights * counts)
-        if counted.all():
-            return replace(self.model, y=y, terms=terms), np.eye(fixed.rank)
-        values, vectors = np.linalg.eigh(fixed.Q[counted].T @ fixed.Q[counted])
-        seen = vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])
-        fixed = Fixed(fixed.Q[counted] @ seen, np.eye(seen.shape[1]))
-        return MixedModel(y[counted], fixed, terms, self.trait[counted]), seen
+        return MixedModel(y[counted], fixed, self.terms(self.weights * counts), self.trait[counted])

@@ -17,7 +17,7 @@ from kinfold.core.base.workspace import Progress, Workspace
 from kinfold.core.design.design import Design
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.settling import SETTLED
-from kinfold.core.methods.linear_mixed import LinearMixed
+from kinfold.core.methods.linear_mixed import LinearMixed, least_squares_cost
 from kinfold.core.methods.method import Method, TraitFit
 from kinfold.core.methods.reweighting import Reweighted, Reweighting, solutions_for
 from kinfold.core.mixed.solution import Cost
@@ -56,7 +56,8 @@ class IteratedBagging(Method):
         refits = self.bags * min(self.max_stages, USUAL_STAGES) * self.base.reweightings
         anew = refits * _chance_of_losing_a_level(design)
         solutions = anew / 2 + solutions_for(design, (refits - anew) / 4)
-        return Cost(2 * plain.memory, 0, plain.each * (1 + solutions / self.variances.solutions))
+        dense = least_squares_cost(int(design.usable.sum()), len(design.columns)).memory if anew > 0.01 else 0
+        return Cost(2 * plain.memory + dense, 0, plain.each * (1 + solutions / self.variances.solutions))
 
     def _iterate(self, fit: TraitFit, rng: np.random.Generator) -> TraitFit:
         """Effects are linear in the working response, so one solution gives those of all the bags and stages."""

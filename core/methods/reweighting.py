@@ -8,6 +8,7 @@ With R the residual variances, the plain fit gives f = Mg for g = R⁻¹z and M 
 Conjugate gradients solve that by a few products with the P that is at hand, and for many responses at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +24,7 @@ from kinfold.core.fitting.effects import Effects, effects_of
 from kinfold.core.fitting.records import predict_records
 from kinfold.core.fitting.variances import Given, in_order
 from kinfold.core.methods.method import TraitFit
+from kinfold.core.mixed.fixed import Fixed
 from kinfold.core.mixed.solution import Solution
 from kinfold.core.mixed.solvers import best_solver
 from kinfold.core.mixed.solvers.iterative import Iterative
@@ -126,9 +128,23 @@ class Reweighting:
         """What the counted records cannot tell about the fixed effects stays at its least-squares value from all."""
         fixed = self.assembly.model.fixed
         offset = fixed.coefficients(y)
-        model, seen = self.assembly.recounted(y - fixed.fitted(offset), counts)
+        own, to_ours = self._fixed_among(counts > 0)
+        model = self.assembly.recounted(y - fixed.fitted(offset), counts, own)
         solution = best_solver(model).solve(in_order(self.covariances, self.assembly, model))
-        return effects_of(self.assembly, solution, 0, beta=offset + seen @ solution.beta)
+        return effects_of(self.assembly, solution, 0, beta=offset + to_ours(solution.beta))
+
+    def _fixed_among(self, counted: Bools) -> tuple[Fixed, Callable[[Floats], Floats]]:
+        """What these records tell of the fixed effects, and what takes its β to ours. It is dense if they lose some."""
+        fixed = self.assembly.model.fixed
+        if counted.all():
+            return fixed, lambda beta: beta
+        if self._keeps_fixed_effects(counted):
+            own = Fixed.of(fixed.X[counted])
+            return own, lambda beta: fixed.in_basis(own.T @ beta)
+        Q = fixed.Q[counted]
+        values, vectors = np.linalg.eigh(Q.T @ Q)
+        seen = vectors[:, values > 1e-9] / np.sqrt(values[values > 1e-9])
+        return Fixed(Q @ seen, np.eye(seen.shape[1])), lambda beta: seen @ beta
 
     def _M(self, g: Floats) -> Floats:
         return self.R * (g - self.solution.P(self.R * g))

@@ -70,8 +70,10 @@ def test_bags_of_a_sparse_design_are_solved_anew_only_if_they_lose_a_level(bench
     monkeypatch.setattr(reweighting.Reweighting, "_solved", lambda *all_: has_it.append(all_[2][0] > 0) or solve(*all_))
     iterated = bench.run("fit", data, **job)
     assert len(has_it) > 2 and not any(has_it[:-1])  # The last solution is that of the summed stages.
-    monkeypatch.setattr(reweighting, "LEAST_SHARE", 2)
-    assert_allclose(iterated["residuals"]["fitted"], bench.run("fit", data, **job)["residuals"]["fitted"], atol=1e-5)
+    for name, value in [("Reweighting._is_well_conditioned", False), ("LEAST_SHARE", 2)]:  # Sparse, and then dense.
+        monkeypatch.setattr(f"{reweighting.__name__}.{name}", value)
+        anew = bench.run("fit", data, **job)
+        assert_allclose(iterated["residuals"]["fitted"], anew["residuals"]["fitted"], atol=1e-5)
 
 
 def test_the_estimate_counts_the_bags_that_lose_a_level_and_the_steps_of_their_base(bench):
