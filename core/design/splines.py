@@ -15,7 +15,7 @@ from scipy.interpolate import BSpline
 from kinfold.core.base.arrays import Bools, Floats
 
 MOST_SEGMENTS = 40
-"""Along one side of a field, which has one for each plot. f₅ has half as many, since its basis is a product of two."""
+"""Of a side, which has one for each row or column. f₅ has half as many, since its basis is the product of two."""
 FEWEST_TO_BEND = 4
 """With fewer rows or columns than this, the trend across them is a straight line."""
 

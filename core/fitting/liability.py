@@ -12,7 +12,8 @@ from kinfold.core.base.arrays import Floats
 class Link:
     """`categories` (c,) are the trait's values, and `thresholds` (c - 1,) lie between them. Both ascend.
 
-    `sd` is 1, or more where η is a posterior mean and the link takes in its error.
+    `sd` is that of the residual, for each record or for one of weight 1. Where η is a posterior mean, it takes in the
+    error of that too.
     """
 
     categories: Floats
@@ -38,7 +39,7 @@ class Link:
     def quantile(self, liability: Floats, share: float) -> Floats:
         """The least score that this share of such records do not exceed."""
         category = np.sum(self._at_most(liability) < share, axis=1)
-        return np.where(np.isnan(liability), np.nan, self.categories[category])
+        return np.where(np.isnan(liability / self.sd), np.nan, self.categories[category])
 
     def columns(self, liability: Floats, prefix: str = "probability") -> dict[str, Floats]:
         names = (f"{prefix}_{label}" for label in self.labels)

@@ -61,7 +61,7 @@ def forecast(predictor: Predictor, scores: Scores, records: NewRecords, level: f
         unseen = sum(
             (predictor.variances[name] * own for name, own in _unseen(predictor, records)), np.zeros(len(value))
         )
-        link = predictor.link.of_records(np.nan_to_num(records.weights, nan=1), unseen)
+        link = predictor.link.of_records(records.weights, unseen)
         lower, upper = (link.quantile(value, (1 + side * level) / 2) for side in (-1, 1))
         return _table(link.expected(value), lower, upper).with_columns(**link.columns(value, "predicted_probability"))
     if predictor.draws:

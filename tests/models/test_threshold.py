@@ -131,6 +131,25 @@ def test_a_covariate_that_marks_one_outcome_is_fitted_as_such_a_level_is(bench, 
     assert_allclose(slope["residuals"]["fitted"], level["residuals"]["fitted"], atol=1e-4)
 
 
+def test_a_covariate_that_orders_all_the_categories_has_a_finite_effect(bench):
+    records = scores([0])[0]
+    x = np.random.default_rng(4).normal(size=len(records))
+    data = data_of(bench, records.with_columns(x=x, y=np.digitize(x, [-0.5, 0.5])))
+    fit = bench.run("fit", data, model={"factors": [], "covariates": ["x"], "individual_effect": False}, **ORDINAL)
+    assert "'x'" in fit.warnings["one_outcome"] and fit["summary"]["converged"].item()
+    assert 2 < fit["coefficients"]["estimate"][1] < 50
+
+
+def test_a_planned_record_without_its_weight_gets_no_chances(bench):
+    records = scores([0.5])[0].with_columns(w=100.0)
+    model = {"factors": [], "weights": "w", "individual_effect": False}
+    fit = bench.run("fit", data_of(bench, records), model=model, **ORDINAL)
+    planned = records[:3].with_columns(w=pl.Series([100, None, 0]))
+    table = bench.run("predict", data_of(bench, planned), fit=fit.id)["predictions"].filter(pl.col("record") > 0)
+    for column in table.sort("record").select("^predicted.*$"):
+        assert column.is_null().to_list() == [False, True, True]
+
+
 def test_a_fixed_marker_whose_carriers_all_have_one_outcome_has_a_finite_effect(bench):
     records, line = scores([0])
     marker = int(np.argmin(np.abs(PANEL.dosages.mean(axis=0) - 0.5)))

@@ -1,4 +1,4 @@
-"""Fixed effects that scores would make infinite, since all the records that show them have an extreme score."""
+"""Fixed effects that scores would make infinite, since the records that show them leave no doubt of their score."""
 
 from dataclasses import dataclass
 
@@ -23,8 +23,9 @@ class Separated:
     def of(cls, training: Training) -> "Separated":
         columns = training.design.columns
         X = csc_array(training.design.X(training.records))
-        lowest = training.y == training.y.min()
-        highest = training.y == training.y.max()
+        y = training.y
+        lowest = y == y.min()
+        highest = y == y.max()
         is_level = np.array([column.level or column.unlinked for column in columns])
         counts = X.sum(axis=0)
         levels = np.flatnonzero(is_level & (counts > 0) & (np.maximum(X.T @ lowest, X.T @ highest) == counts))
@@ -32,7 +33,7 @@ class Separated:
         records = [X[:, levels]]
         for j in np.flatnonzero(~is_level & training.basis.kept):
             x = X[:, [j]].toarray()[:, 0]
-            if (shown := _past_a_cut(x, lowest, highest) | _past_a_cut(-x, lowest, highest)).any():
+            if (shown := _set_apart(x, y) | _set_apart(-x, y)).any():
                 names.append(columns[j].name)
                 records.append(csc_array(shown[:, None], dtype=float))
         return cls(training.trait, names, sparse.hstack(records, format="csc"))
@@ -41,14 +42,18 @@ class Separated:
     def notices(self) -> list[Notice]:
         message = (
             f"For {quoted([self.trait])}, the records that show the effect of {quoted(self.names)} have only the "
-            "lowest score or the highest. A weak prior keeps that effect finite, and its size means little."
+            "lowest score or the highest, or follow it without exception. A weak prior keeps that effect finite, and "
+            "its size means little."
         )
         return [Notice("one_outcome", message)] if self.names else []
 
 
-def _past_a_cut(x: Floats, lowest: Bools, highest: Bools) -> Bools:
-    """If all records below some x have the lowest score and all above it the highest, those. Otherwise none."""
-    last_below_highest = x[~highest].max()
-    first_above_lowest = x[~lowest].min()
-    is_past = (x > last_below_highest) | (x < first_above_lowest)
-    return np.asarray(is_past & (last_below_highest <= first_above_lowest))
+def _set_apart(x: Floats, y: Floats) -> Bools:
+    """If no record has a larger x than one with a higher score: those whose x no other score shares. Otherwise none."""
+    in_order = np.lexsort((x, y))
+    if (np.diff(x[in_order]) < 0).any():
+        return np.zeros(len(x), bool)
+    last_of_a_score = np.flatnonzero(np.diff(y[in_order]))
+    below = x[in_order[last_of_a_score]]
+    above = x[in_order[last_of_a_score + 1]]
+    return ~np.isin(x, below[below == above])
