@@ -154,9 +154,9 @@ class Relationship(ABC):
         """The kernel through which estimated effects are kept, and passed on to individuals that the fit lacked."""
         return self
 
-    def cross_products(self, rows: Ints) -> Floats:
-        """F'F over these individuals. Only where there is a `feature_count`."""
-        raise NotImplementedError
+    def cross_products(self, rows: Ints) -> Floats | None:
+        """F'F over these individuals, if there is a quicker way to it than the product."""
+        return None
 
     def in_double_precision(self) -> Self:
         """Computed anew, however large. It is seldom needed, and stays out of the cache.

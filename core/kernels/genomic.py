@@ -115,10 +115,15 @@ class Features:
         mirror_lower(K)
         return K.T.astype(kept, copy=False)
 
-    def cross_products(self, progress: Progress) -> Floats:
-        """F'F: counted if it is much work and the calls allow."""
+    @property
+    def counts_cross_products(self) -> bool:
+        """If they are much work, and the calls allow."""
         are_calls = self.are_dosages and are_diploid_calls(self.markers) and not len(self._imputed)
-        if are_calls and len(self.individuals) * len(self.markers) ** 2 > COUNTED_ABOVE:
+        return are_calls and len(self.individuals) * len(self.markers) ** 2 > COUNTED_ABOVE
+
+    def cross_products(self, progress: Progress) -> Floats:
+        """F'F."""
+        if self.counts_cross_products:
             counted = counted_cross_products(self.markers, self.individuals, progress)
             counted *= self.scales
             counted *= self.scales[:, None]
@@ -189,11 +194,12 @@ class GenomicRelationship(Relationship):
                 self.workspace.remembered(key, lambda: {"F'F": F.cross_products(self.workspace.progress)})
             )
 
-    def cross_products(self, rows: Ints) -> Floats:
-        """F'F over some of the members. It may be quicker to take the others away from what is kept."""
+    def cross_products(self, rows: Ints) -> Floats | None:
+        """F'F over some of the members, if it can be counted, or the others be taken away from what is kept."""
         progress = self.workspace.within(0, 0.4).progress
         if not self._kept or 2 * len(rows) < len(self.members):
-            return self.of(rows).cross_products(progress)
+            F = self.of(rows)
+            return F.cross_products(progress) if F.counts_cross_products else None
         others = self.of(np.setdiff1d(self.members, rows)).cross_products(progress)
         return np.subtract(self._kept["F'F"], others, out=others)
 

@@ -8,6 +8,9 @@ import numpy as np
 from kinfold.core.base.arrays import Bools, Floats, Ints, consecutive
 from kinfold.core.mixed.terms import Covariances, MixedModel, Term
 
+LEAST_START = 0.01
+"""The search judges at its start which variances the records can tell apart, and V must not be near singular there."""
+
 
 @dataclass(frozen=True)
 class Parameters:
@@ -74,8 +77,8 @@ class Parameters:
         return np.concatenate(parts) / self.units
 
     def near(self, variances: Covariances) -> Floats:
-        """A start at these single variances, but off the boundary, where a term cannot show what is known of it."""
-        return np.asarray(np.maximum(np.ravel(variances) / self.units, 0.01))
+        """A start at these single variances."""
+        return np.asarray(np.maximum(np.ravel(variances) / self.units, LEAST_START))
 
     def _correlations(self, term: Term) -> Floats:
         """Of the sums of y at the term's levels. A level without a facet counts as 0, which shrinks them."""

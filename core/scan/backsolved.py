@@ -27,8 +27,9 @@ class Backsolved:
 
 
 def backsolved(training: Training, null: Solution) -> Backsolved | None:
+    """None too for a K that leaves out the very markers to be tested."""
     kernel = training.design.relationship
-    if not (isinstance(null, DenseSolution) and isinstance(kernel, GenomicRelationship)):
+    if not (isinstance(null, DenseSolution) and isinstance(kernel, GenomicRelationship)) or kernel.whole:
         return None
     if (whole := null.inverse.of_features(kernel, training.Z)) is None:
         return None

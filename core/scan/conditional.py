@@ -27,6 +27,8 @@ LEAST_LEFT = 1e-4
 """Leads that leave less of y'Py than this explain the trait, but for rounding."""
 DOUBLE_UP_TO = 2**21
 """More dosages than these are held in single precision."""
+MOST_FORESEEN = 2**23
+"""Entries of the products that are kept. With more, only true leads get theirs."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class Conditional:
 
     def foresee(self, lead: int, likely: Ints) -> None:
         """A product with P takes hardly longer for several markers than for one, so the `likely` go with a new lead."""
-        if lead not in self._leads and not self.ratios:
+        has_room = len(self._leads) * len(self.scanner.individuals) < MOST_FORESEEN
+        if lead not in self._leads and has_room and not self.ratios:
             self._multiply(sorted({lead, *likely.tolist()} - self._leads.keys()))
 
     def by_t(self, tested: Ints, leads: Sequence[int]) -> Floats:

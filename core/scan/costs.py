@@ -5,6 +5,7 @@ from kinfold.core.fitting.assembly import Assembly
 from kinfold.core.fitting.settling import TRAITS_WORTH_A_SPECTRUM, fullest_training, solver_for
 from kinfold.core.kernels.base import DECOMPOSITION
 from kinfold.core.mixed.solution import Cost
+from kinfold.core.mixed.solvers.woodbury import Woodbury
 from kinfold.core.scan.absorbed import absorbing_cost, reported_count
 from kinfold.core.scan.content import content_of
 from kinfold.core.scan.genome import GenomeScan
@@ -30,7 +31,8 @@ def scan_cost(scan: GenomeScan) -> Cost:
     thin = 32 * m * rank * traits * (len(LOG_RATIOS) if nulls.per_marker else grid)
     # For each dosage: a row of a triangular product, or of a full one for a rotation, and the fixed effects.
     whitening = min(m, 2 * markers) * (2 if nulls.per_marker or traits * grid > 1 else 1) if kernel else 0
-    if kernel and kernel.in_marker_space and not (nulls.per_marker or scan.leave_one_chromosome_out):
+    is_held = isinstance(chosen, Woodbury) and chosen.model.terms[0].facets == 1
+    if kernel and kernel.in_marker_space and is_held and not (nulls.per_marker or scan.leave_one_chromosome_out):
         whitening = 0  # The tests are back-solved.
     tests = float(m * markers * (whitening + 50 + 2 * rank * traits))
     if kernel is None:

@@ -71,7 +71,7 @@ def _most_strength(scanner: Scanner, markers: Markers, progress: Progress) -> Fl
     """
     form = scanner.form
     most = np.full(len(markers), np.inf)
-    if not form.triangular:
+    if scanner.backsolved or not form.triangular:
         return most
     k = len(form.factor) // 3 + 1
     H = np.asfortranarray(form.factor[:k, :k], np.float32)

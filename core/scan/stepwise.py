@@ -26,6 +26,7 @@ ROUNDS = 5
 """After these, leads can only be dropped, so that the search ends."""
 RETESTED_AT_ONCE = 16
 STRETCHES = 24
+"""The markers are cut into so many, and the strongest of each is taken for a likely lead."""
 TIED = 1e-5
 """Relative to -log₁₀ p. Of markers that only rounding tells apart, the first in the file leads."""
 

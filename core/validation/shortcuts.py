@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from kinfold.core.base.arrays import Bools, Floats, Ints
 from kinfold.core.base.linear import inverse_cholesky, precision, product, row_squares, slices
-from kinfold.core.base.workspace import content_key
+from kinfold.core.base.workspace import content_key, no_progress
 from kinfold.core.design.training import Training
 from kinfold.core.fitting.variances import VarianceRule
 from kinfold.core.kernels.base import Relationship, Spectrum, spectrum_of
@@ -276,7 +276,8 @@ class ByMarkers(ExactGblup):
 
     def solve(self, test: Ints, e: Floats, rotated: Floats) -> tuple[Floats, Floats]:
         trained = np.delete(self.whole.individuals, test)
-        FF = self.relationship.cross_products(trained)
+        if (FF := self.relationship.cross_products(trained)) is None:
+            FF = self.relationship.of(trained).cross_products(no_progress)
         FQ = self.FQ - self.relationship.of(self.whole.individuals[test]).transposed_times(self.Q[test])
         whitening = inverse_cholesky(np.eye(FQ.shape[1]) - self.Q[test].T @ self.Q[test])
         absorbed = FQ @ whitening.T / np.sqrt(self.unit)

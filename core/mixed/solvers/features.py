@@ -204,8 +204,8 @@ def _weighted_gram(group: Group, weights: Floats) -> Floats:
     if (F := group.F) is None:
         return np.diag(weights)
     if np.ptp(weights) == 0:
-        FF = group.kernel.cross_products(group.incidence.levels) if group.kernel.feature_count else F.T @ F
-        return np.asarray(weights[0] * FF)
+        known = group.kernel.cross_products(group.incidence.levels) if group.kernel.feature_count else None
+        return np.asarray(weights[0] * (F.T @ F if known is None else known))
     total = np.zeros((group.count, group.count))
     for rows in slices(len(F), ROWS_AT_ONCE):
         scaled = F[rows] * np.sqrt(weights[rows, None])
