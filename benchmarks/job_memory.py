@@ -62,6 +62,7 @@ def without_genotypes(bench: Bench) -> Data:
 
 BLOCKS = {"factors": ["site"], "random": [["site", "block"]]}
 JOINT = {"method": "multitrait_gblup"}
+BAGGED = {"method": "iterated_bagging", "bags": 3}
 FOLDS = {"scheme": {"method": "kfold", "folds": 5}, "bootstrap": 100}
 CASES: dict[str, tuple[Source, str, dict[str, Any]]] = {
     "small fit": (population(500, 2000), "fit", {}),
@@ -76,9 +77,11 @@ CASES: dict[str, tuple[Source, str, dict[str, Any]]] = {
     "kinship": (kinship, "fit", {"model": {"relationship": "kinship"}}),
     "herd": (herd(100_000), "fit", {"traits": ["gain"], "model": HERD_MODEL}),
     "herd, two traits": (herd(10_000), "fit", {"traits": ["gain", "fat"], "model": HERD_MODEL | JOINT}),
+    "herd, bagged": (herd(10_000), "fit", {"traits": ["gain"], "model": HERD_MODEL | BAGGED, "seed": 1}),
     "least squares": (population(20_000, 1500), "fit", {"model": {"method": "ols", "fixed_markers": {"top": 300}}}),
     "scan": (population(6000, 8000), "gwas", {}),
     "scan of four traits": (population(6000, 8000), "gwas", {"traits": ["t1", "t2", "t3", "t4"]}),
+    "scan in marker space": (population(20_000, 1500), "gwas", {}),
     "scan of plots": (population(2000, 4000, plots=4), "gwas", {"model": BLOCKS}),
     "validation": (population(6000, 8000), "validate", FOLDS | {"scheme": {"method": "kfold", "repeats": 2}}),
     "validation in marker space": (population(50_000, 1000), "validate", FOLDS),

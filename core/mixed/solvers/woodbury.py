@@ -233,6 +233,7 @@ class WoodburyInverse(Inverse):
                 of_factors = lifted[self.features.levels(group)].reshape(group.facets, draw.size, -1)
                 entries = draw.incidence.entries
                 sums[draw.index] = sums[draw.index] + _paired_rows(B, entries.row, of_factors, entries.place)
+            del lifted, B  # They should not be held beside the next ones.
         return within, sums
 
     def within(self) -> BlockMatrix:
