@@ -56,7 +56,8 @@ class _Child:
         self._start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, **options)
         self._lock = threading.Lock()
         self._process: Any = self._start()
-        threading.Thread(target=self._restart_when_dead, daemon=True).start()
+        self._watcher = threading.Thread(target=self._restart_when_dead, daemon=True)
+        self._watcher.start()
 
     def _restart_when_dead(self) -> None:
         while True:
@@ -85,11 +86,9 @@ class _Child:
             self._process.stdin.close()
 
     def join(self) -> None:
-        try:
-            self._process.wait(_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self._watcher.join(_STOP_SECONDS)
+        self._process.kill()
+        self._process.wait()
 
 
 @contextmanager

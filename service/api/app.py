@@ -1,5 +1,6 @@
 """The FastAPI application, and the server that runs it."""
 
+import os
 import socket
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -73,6 +74,8 @@ def run_api(backend: Backend, listener: socket.socket, announce: Callable[[], No
             announce()
 
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            if is_private:  # Its caller has gone, and its folder is about to go.
+                os._exit(0)
             state.watcher.closing = self.should_exit = True  # Those who wait are answered now.
 
     config = uvicorn.Config(
