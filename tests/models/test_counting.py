@@ -23,18 +23,23 @@ def centred(dosages, markers):
     return Panel(dosages[:, markers.used]).W
 
 
-@pytest.mark.parametrize(("n", "p"), [(2, 9), (33, 63), (31, 64), (64, 65), (300, 517)])
-@pytest.mark.parametrize("missing", [0, 0.02, 0.5])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-13), (np.float32, 1e-6)])
-def test_counting_gives_the_product_of_the_centred_dosages(n, p, missing, dtype, tolerance, monkeypatch):
-    monkeypatch.setattr(counting, "MARKERS_AT_ONCE", 192)
+def samples(n, p, missing):
+    """All the individuals, shuffled, and half of them."""
     rng = np.random.default_rng(n)
     dosages = rng.binomial(2, rng.beta(0.5, 0.5, p), (n, p)).astype(float)
     dosages[rng.random((n, p)) < missing] = np.nan
     dosages[:2, 0] = 0, 2
     markers = markers_of(dosages)
     for individuals in (np.arange(n), rng.permutation(n), np.arange(n)[::2]):
-        W = centred(dosages, markers)[individuals]
+        yield markers, individuals, centred(dosages, markers)[individuals]
+
+
+@pytest.mark.parametrize(("n", "p"), [(2, 9), (33, 63), (31, 64), (64, 65), (300, 517)])
+@pytest.mark.parametrize("missing", [0, 0.02, 0.5])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-13), (np.float32, 1e-6)])
+def test_counting_gives_the_product_of_the_centred_dosages(n, p, missing, dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(counting, "MARKERS_AT_ONCE", 192)
+    for markers, individuals, W in samples(n, p, missing):
         counted = counting.counted_products(markers, individuals, dtype, Workspace().progress)
         assert counted.dtype == dtype
         assert np.array_equal(counted, counted.T)
@@ -44,13 +49,7 @@ def test_counting_gives_the_product_of_the_centred_dosages(n, p, missing, dtype,
 @pytest.mark.parametrize(("n", "p"), [(2, 9), (63, 33), (512, 31), (1100, 70)])
 @pytest.mark.parametrize("missing", [0, 0.02, 0.5])
 def test_counting_gives_the_cross_products_of_the_markers(n, p, missing):
-    rng = np.random.default_rng(n)
-    dosages = rng.binomial(2, rng.beta(0.5, 0.5, p), (n, p)).astype(float)
-    dosages[rng.random((n, p)) < missing] = np.nan
-    dosages[:2, 0] = 0, 2
-    markers = markers_of(dosages)
-    for individuals in (np.arange(n), rng.permutation(n), np.arange(n)[::2]):
-        W = centred(dosages, markers)[individuals]
+    for markers, individuals, W in samples(n, p, missing):
         counted = counting.counted_cross_products(markers, individuals, Workspace().progress)
         assert_allclose(counted, W.T @ W, rtol=0, atol=1e-14 * n)
 
