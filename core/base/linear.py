@@ -17,12 +17,8 @@ SINGLE_PRECISION_ABOVE = 4e10
 """Work of more operations than this is done in single precision, at twice the speed and half the memory."""
 
 
-def is_heavy(operations: float) -> bool:
-    return operations > SINGLE_PRECISION_ABOVE
-
-
 def precision(operations: float, double: bool = False) -> np.dtype[Any]:
-    return np.dtype(np.float32 if is_heavy(operations) and not double else np.float64)
+    return np.dtype(np.float32 if operations > SINGLE_PRECISION_ABOVE and not double else np.float64)
 
 
 def square_bytes(size: int) -> int:

@@ -199,7 +199,7 @@ class GenomicRelationship(Relationship):
         progress = self.workspace.within(0, 0.4).progress
         if not self._kept or 2 * len(rows) < len(self.members):
             F = self.of(rows)
-            return F.cross_products(progress) if F.counts_cross_products else None
+            return F.cross_products(progress) if self.in_marker_space and F.counts_cross_products else None
         others = self.of(np.setdiff1d(self.members, rows)).cross_products(progress)
         return np.subtract(self._kept["F'F"], others, out=others)
 

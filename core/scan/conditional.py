@@ -88,7 +88,7 @@ class Conditional:
         """Of each marker with this one, in the metric of P, which takes out what mere kinship makes them share."""
         middle = len(self.moments.xx) // 2
         xx = self.moments.xx[middle]
-        return np.asarray(self._between([lead], np.arange(len(xx)))[middle, 0] ** 2 / (xx * xx[lead]))
+        return np.asarray(self._cross(lead)[middle] ** 2 / (xx * xx[lead]))
 
     def on_shared_calls(self, tested: Ints, lead: int, others: Sequence[int]) -> Floats | None:
         """As `by_t`, where only the individuals that have both calls tell a marker from the lead. None if all have."""
@@ -155,8 +155,12 @@ class Conditional:
         """X'Px (s, leads, markers)."""
         between = np.empty((len(self.moments.xx), len(leads), len(markers)))
         for k, lead in enumerate(leads):
-            between[:, k] = self._lead(lead).crossed[-len(between) :].take(markers, axis=1)
+            between[:, k] = self._cross(lead).take(markers, axis=1)
         return between
+
+    def _cross(self, lead: int) -> Floats:
+        """x'P times each marker, under the models of the `moments`."""
+        return self._lead(lead).crossed[-len(self.moments.xx) :]
 
     def _lead(self, lead: int) -> _Lead:
         if lead not in self._leads:

@@ -57,6 +57,12 @@ class Scanner:
         )
         return whole, whole - np.square(self.fixed[0]).sum(axis=1)
 
+    @property
+    def linear(self) -> Floats:
+        """Z'Py / √(y'Py) for each model, and then the columns of each Z'A. Z'Py could overflow single precision."""
+        s, m, r = self.fixed.shape
+        return np.vstack([self.response / np.sqrt(self.total)[:, None], self.fixed.mT.reshape(s * r, m)])
+
     def dosages(self, markers: Markers, dtype: DTypeLike = np.float64) -> Floats:
         """x (markers, m), centred."""
         x = markers.centred(self.individuals, dtype)
@@ -150,7 +156,7 @@ def stacked(parts: Sequence[Tests], axis: int) -> Tests:
 
 @dataclass(frozen=True)
 class _Pass:
-    """`linear` is Z'Py / √(y'Py) for each null model and then the columns of each Z'A, in the precision to work in."""
+    """`form` and `linear` are the scanner's, in the precision to work in."""
 
     scanner: Scanner
     form: QuadraticForm
@@ -194,7 +200,7 @@ def _by_blocks(scanner: Scanner, markers: Markers, progress: Progress) -> Iterat
     (s, m, r), factor = scanner.fixed.shape, scanner.form.factor
     dtype = precision(m * len(markers) * max(len(factor), PASS_OPERATIONS)) if factor.itemsize == 8 else factor.dtype
     length = np.sqrt(scanner.total)[:, None]
-    linear = np.vstack([scanner.response / length, scanner.fixed.transpose(0, 2, 1).reshape(s * r, m)])
+    linear = scanner.linear
     exact = _Pass(scanner, scanner.form, linear)
     quick = _Pass(scanner, replace(scanner.form, factor=factor.astype(dtype, copy=False)), linear.astype(dtype))
     width = max(m, s * r)

@@ -76,9 +76,8 @@ def _most_strength(scanner: Scanner, markers: Markers, progress: Progress) -> Fl
     k = len(form.factor) // 3 + 1
     H = np.asfortranarray(form.factor[:k, :k], np.float32)
     head = QuadraticForm(np.zeros(k), H, form.weights[0, :k], triangular=True)
-    # The trait's units could overflow single precision.
     length = np.sqrt(scanner.total[0])
-    linear = np.column_stack([scanner.response[0] / length, scanner.fixed[0]])
+    linear = scanner.linear.T
     for block in markers.blocks(len(scanner.individuals), np.float32, light=True, least=LEAST_BLOCK):
         progress(block.start / len(markers), "testing markers")
         x = scanner.dosages(markers.subset(block), np.float32)

@@ -83,7 +83,7 @@ def propagated(scored: Scored) -> tuple[State, Search]:
     reach = np.inf
     for done in range(MOST_ROUNDS):
         progress(1 - 0.9**done, "estimating variances")
-        sites, score, information = _round(scored, sites, parameters, theta)
+        sites, score, information = _round(scored, sites, parameters, weights, theta)
         step = _step(parameters, weights, theta, score, information)
         size, doubt, last = (float(np.sqrt(np.abs(own @ information @ own))) for own in (step, step - asked, taken))
         if converged := bool(size < SETTLED and doubt < SETTLED / 2):
@@ -117,12 +117,13 @@ def _check_separable(scored: Scored) -> None:
     check_separable(parameters, information, np.diag(information) > 1e-8, solution.resolution)
 
 
-def _round(scored: Scored, sites: Sites, parameters: Parameters, theta: Floats) -> tuple[Sites, Floats, Floats]:
+def _round(
+    scored: Scored, sites: Sites, parameters: Parameters, weights: Floats, theta: Floats
+) -> tuple[Sites, Floats, Floats]:
     """Better sites, and from these the score and the information of the variances."""
     working = scored.working(sites.z, sites.w)
     solution = solver_for(working, solutions=1).solve(parameters.covariances(theta))
     slope = derivatives(solution, parameters, theta, "reml")
-    weights = _weights(scored, parameters)
     score = slope.score - scored.flat_effects / 2 * weights / (1 + weights @ theta)
     others, variance = _without_each(scored, working, solution)
     state = _with_better_thresholds(scored, State(others, sites.state.thresholds), variance)

@@ -204,7 +204,7 @@ def _weighted_gram(group: Group, weights: Floats) -> Floats:
     if (F := group.F) is None:
         return np.diag(weights)
     if np.ptp(weights) == 0:
-        known = group.kernel.cross_products(group.incidence.levels) if group.kernel.feature_count else None
+        known = group.kernel.cross_products(group.incidence.levels)
         return np.asarray(weights[0] * (F.T @ F if known is None else known))
     total = np.zeros((group.count, group.count))
     for rows in slices(len(F), ROWS_AT_ONCE):
